@@ -1,0 +1,41 @@
+"""The error for bad input, and the checks that raise it with the key, the value and the fix."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+
+class InputError(ValueError):
+    """The user can put this right. Commands print it without a traceback."""
+
+
+def refuse(key: str, value: Any, fix: str) -> InputError:
+    shown = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return InputError(f"{key}={shown if len(shown) <= 80 else shown[:77] + '...'}: {fix}")
+
+
+def whole_number(key: str, value: Any, low: int, high: float = math.inf) -> int:
+    if type(value) is not int or not low <= value <= high:
+        span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise refuse(key, value, f"use a whole number {span}.")
+    return value
+
+
+def number(key: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and low <= value <= high):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise refuse(key, value, f"use a number {span}.")
+    return float(value)
+
+
+def flag(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise refuse(key, value, "use true or false.")
+    return value
+
+
+def one_of(key: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise refuse(key, value, f"use one of {', '.join(choices)}.")
+    return value

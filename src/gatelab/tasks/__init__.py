@@ -1,0 +1,1 @@
+"""What is learned: each task gives one kind of truth table."""
