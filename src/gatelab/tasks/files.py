@@ -1,0 +1,41 @@
+"""A user's own truth table, from a file of delimited text or a Berkeley PLA."""
+
+import os
+import re
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from gatelab.errors import refuse
+from gatelab.tasks.columns import Columns
+from gatelab.tasks.delimited import read_delimited
+from gatelab.tasks.lines import read_lines
+from gatelab.tasks.pla import read_pla
+from gatelab.tasks.task import TableTask, TruthTable
+
+
+def read_table(path: str | Path, outputs: Columns | None = None) -> TruthTable:
+    """The table in a file, with a row per distinct input, in counting order.
+
+    `outputs` gives the output columns by name or by position, counted from 1. The default is the last
+    column of delimited text, and every output of a PLA.
+    """
+    if path is None or path == "":
+        raise refuse("data.path", path, "give the path of a table file.")
+    # Hydra makes a number of a name such as 2024, and Path.expanduser raises on one such as ~draft.csv.
+    file = Path(os.path.expanduser(str(path)))  # noqa: PTH111
+    lines = read_lines(file)
+    first = next(lines, None)
+    if first is None:
+        raise refuse("data.path", path, "the file is empty. Give it a line for each row of the table.")
+    is_pla = file.suffix.lower() == ".pla" or re.match(r"\.[a-z]", first.text)
+    table = (read_pla if is_pla else read_delimited)(chain([first], lines), outputs)
+    if np.isnan(table.outputs).all():
+        raise refuse("data.path", path, "every output is a don't-care. Set at least one to 0 or 1.")
+    return table
+
+
+class TableFile(TableTask):
+    def __init__(self, path: str | Path, outputs: Columns | None = None) -> None:
+        super().__init__(Path(str(path)).stem, read_table(path, outputs))
