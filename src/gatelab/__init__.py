@@ -4,19 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gatelab.checkpoint import load
+    from gatelab.cli.api import train
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
-    from gatelab.population import load
     from gatelab.tasks.files import read_table
 
-__all__ = ["GateDataModule", "GateModule", "load", "read_table"]
+__all__ = ["GateDataModule", "GateModule", "load", "read_table", "train"]
 
 # Lightning takes seconds to import, which `--help` and the tables should not pay.
 _HOMES = {
     "GateDataModule": "data",
     "GateModule": "module",
-    "load": "population",
+    "load": "checkpoint",
     "read_table": "tasks.files",
+    "train": "cli.api",
 }
 
 

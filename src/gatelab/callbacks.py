@@ -1,0 +1,21 @@
+"""Lightning callbacks that only log. They work in any Trainer."""
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch.nn.utils import get_total_norm
+
+
+class LayerNorms(Callback):
+    """Logs the norm of each layer's parameters and of their gradient, before any clipping."""
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        if not trainer.loggers or (trainer.global_step + 1) % trainer.log_every_n_steps:  # type: ignore[attr-defined]
+            return
+        for name, layer in pl_module.named_modules():
+            if parameters := list(layer.parameters(recurse=False)):
+                gradients = [p.grad for p in parameters if p.grad is not None]
+                label = name.removeprefix("head.") or "module"
+                pl_module.log(f"weight_norm/{label}", get_total_norm(parameters))
+                pl_module.log(f"grad_norm/{label}", get_total_norm(gradients))

@@ -1,0 +1,86 @@
+"""The multilayer perceptron. With no hidden layer it is the perceptron."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from gatelab.errors import flag, one_of, refuse, whole_number
+from gatelab.heads.initialisers import SeededHead
+
+MAX_DEPTH = 100
+MAX_PARAMETERS = 100_000_000
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "identity": nn.Identity,
+}
+
+
+class MLP(SeededHead):
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        hidden: Sequence[int] = (4,),
+        depth: int | None = None,
+        width: int | Sequence[int] | None = None,
+        activation: str = "sigmoid",
+        bias: bool = True,
+        output_bias: bool = True,
+        init: str = "uniform",
+        bias_init: str | None = None,
+        init_scale: float = 1.0,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(init, bias_init, init_scale)
+        self.sizes = [inputs, *hidden_widths(hidden, depth, width), outputs]
+        if sum(a * b for a, b in pairwise(self.sizes)) > MAX_PARAMETERS:
+            raise refuse("model.width", self.sizes[1:-1], f"keep a network to {MAX_PARAMETERS:,} weights.")
+        self.layers = nn.ModuleList(
+            nn.Linear(*pair, flag("model.bias", bias)) for pair in pairwise(self.sizes)
+        )
+        if not flag("model.output_bias", output_bias):
+            self.layers[-1].register_parameter("bias", None)
+        self.activation_name = one_of("model.activation", activation, ACTIVATIONS)
+        self.activation = ACTIVATIONS[activation]()
+        self.reset_parameters(seed)
+
+    def hidden_activations(self, x: Tensor) -> list[Tensor]:
+        activations = []
+        for layer in list(self.layers)[:-1]:
+            x = self.activation(layer(x))  # [rows, width]
+            activations.append(x)
+        return activations
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers[-1]([x, *self.hidden_activations(x)][-1])  # [rows, outputs]
+
+    def extra_repr(self) -> str:
+        return "-".join(map(str, self.sizes)) + (f" {self.activation_name}" if len(self.layers) > 1 else "")
+
+
+def hidden_widths(preset: Sequence[int], depth: int | None, width: int | Sequence[int] | None) -> list[int]:
+    """A preset's layers, cut or extended to `depth` and resized to `width`."""
+    if depth is not None:
+        whole_number("model.depth", depth, 0, MAX_DEPTH)
+    if isinstance(width, list | tuple):
+        if depth not in (None, len(width)):
+            fix = (
+                f"this lists {len(width)} layers but model.depth={depth}; drop the depth or make them agree."
+            )
+            raise refuse("model.width", list(width), fix)
+        return [whole_number("model.width", units, 1) for units in width]
+    if not isinstance(preset, list | tuple):
+        raise refuse("model.hidden", preset, "use a list such as [10,5], or set model.width.")
+    widths = [whole_number("model.hidden", units, 1) for units in preset]
+    depth = len(widths) if depth is None else depth
+    if width is not None:
+        return [whole_number("model.width", width, 1)] * depth
+    if depth and not widths:
+        raise refuse("model.depth", depth, "this model has no hidden layer to repeat; set model.width too.")
+    return (widths + widths[-1:] * depth)[:depth]

@@ -1,0 +1,76 @@
+"""The LightningModule. Edit it freely: the fast engines trace whatever it computes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torchmetrics import MeanMetric
+
+from gatelab.data import Batch
+from gatelab.finite_differences import FiniteDifferences
+from gatelab.objectives import Objective, SigmoidBCE
+from gatelab.schedules import Schedule, Scheduler
+
+
+class GateModule(LightningModule):
+    def __init__(
+        self,
+        head: nn.Module,
+        objective: Objective | None = None,
+        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+        schedule: Schedule | None = None,
+        gradients: FiniteDifferences | None = None,
+    ) -> None:
+        super().__init__()
+        self.head = head
+        self.objective = objective or SigmoidBCE()
+        self.optimizer = optimizer or partial(torch.optim.SGD, lr=0.5)
+        self.schedule = schedule
+        self.gradients = gradients
+        # A weighted mean, because a row may stand for several samples and a don't-care for none.
+        self.train_accuracy = MeanMetric(nan_strategy="disable")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.objective.output(self.head(x))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        x, y, w = batch  # [rows, inputs], [rows, outputs], [rows, outputs]
+        z = self.head(x)
+        loss = self.objective.loss(z, y, w)
+        if self.gradients:
+            loss = self.gradients(loss, self.head, self.objective, batch)
+        self.train_accuracy(self.objective.is_right(z, y), w)
+        self.log("train/loss", loss)
+        self.log("train/accuracy", self.train_accuracy)
+        return loss
+
+    def judge(self, batch: Batch) -> dict[str, Tensor]:
+        """The scores behind every verdict, curve and early stop, on every engine."""
+        x, y, w = batch
+        z = self.head(x)
+        right = self.objective.is_right(z, y)
+        return {
+            "loss": self.objective.loss(z, y, w),
+            "accuracy": (w * right).sum() / w.sum(),
+            "solved": (right | (w == 0)).all(),
+        }
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_scores("val", batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._log_scores("test", batch)
+
+    def _log_scores(self, part: str, batch: Batch) -> None:
+        scores = {f"{part}/{name}": score.float() for name, score in self.judge(batch).items()}
+        self.log_dict(scores, batch_size=len(batch.x), sync_dist=True)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = self.optimizer(self.parameters())
+        if self.schedule is None:
+            return optimizer
+        scheduler = Scheduler(optimizer, self.schedule)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
