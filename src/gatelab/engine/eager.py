@@ -1,0 +1,169 @@
+"""The reference engine: an ordinary `Trainer.fit` for each network in turn."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.utilities import move_data_to_device
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+
+from gatelab import checkpoint as checkpoints
+from gatelab.data import GateDataModule
+from gatelab.engine import counters, handover, judging
+from gatelab.engine.harness import Harness
+from gatelab.engine.muting import is_users_own
+from gatelab.population import Population, Tensors, weights_of
+from gatelab.schedules import Scheduler
+
+
+def fit(population: Population, harness: Harness, data: GateDataModule) -> None:
+    population.engine = "eager"
+    for replica in range(len(population)):
+        population.serve(data, replica)
+        keeper = Keeper(population, replica, harness, data)
+        keeper.observe(keeper.step)
+        if keeper.step < harness.max_steps and not population.progress["stopped"][replica]:
+            with isolate_rng():
+                harness.trainer([keeper], logged=replica == 0).fit(keeper.module, datamodule=data)
+
+
+class Keeper(Callback):
+    """Starts a fit from one network's row of the population, judges it, and writes it back."""
+
+    def __init__(self, population: Population, replica: int, harness: Harness, data: GateDataModule) -> None:
+        self.population, self.replica, self.harness, self.data = population, replica, harness, data
+        self.module = population.module(replica)
+        self.seed = int(population.settings["seed"][replica])
+        self.extras = population.extras.get(replica, {})
+        self.step = self.saved_step = int(population.progress["steps"][replica])
+        self.batches = self.batches_at_step = data.step = self.extras.get("batches", self.step)
+        self.interval = judging.judging_interval(population.recipe, data)
+        self.is_first_batch = True
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.harness.interruption.listen()
+        if self.step:
+            self._restore(trainer)
+            counters.seek(trainer, self.step, self.batches, int(trainer.num_training_batches))
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if self.is_first_batch:
+            counters.start_epoch_at(trainer, self.batches % int(trainer.num_training_batches) + 1)
+            self.is_first_batch = False
+        # Saving waits until here, where validation and the schedulers have finished with the last update.
+        if self.batches == self.batches_at_step:
+            self._save_if_due(trainer)
+            if trainer.strategy.reduce_boolean_decision(bool(self.harness.interruption.signal), all=False):
+                self._store(trainer)
+                if trainer.is_global_zero:
+                    self.harness.save(self.population)
+                raise self.harness.interruption.error()
+        # Dropout and the like then depend on the seed and the step alone, which makes resuming exact.
+        seed_everything(hash((self.seed, self.batches, trainer.global_rank)) % 2**32, verbose=False)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self.batches += 1
+        if trainer.global_step == self.step:  # gradients are still accumulating
+            return
+        history = self.population.history
+        if self.step in history.marks:
+            logged = {name: value for name, value in trainer.callback_metrics.items() if is_users_own(name)}
+            history.record(self.step, _as_row(logged), len(self.population), self.replica)
+        self.step, self.batches_at_step = trainer.global_step, self.batches
+        if self.step % self.interval == 0 or self.step in history.marks:
+            self.observe(self.step)
+            trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
+            self.harness.on_progress(
+                (self.replica + self.step / self.harness.max_steps) / len(self.population)
+            )
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._store(trainer)
+        self._save_if_due(trainer)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict) -> None:
+        """Makes a file from Lightning's ModelCheckpoint a gatelab checkpoint too."""
+        self._store(trainer)
+        checkpoint.update(checkpoints.contents(self.population, self.harness.config))
+
+    def observe(self, step: int, is_final: bool = False) -> None:
+        population, history = self.population, self.population.history
+        draw = move_data_to_device(self.data.served, self.module.device)
+        before = {
+            name: values[self.replica].to(self.module.device) for name, values in population.progress.items()
+        }
+        scores, progress = judging.judge(
+            self.module, draw, before, torch.tensor(step), population.recipe, self.interval
+        )
+        if self.data.is_split and (is_final or step in history.marks or step == self.saved_step):
+            scores |= judging.part_scores(self.module, draw)
+        self._put(population.progress, progress)
+        self._put(population.scores, scores)
+        if step in history.marks:
+            history.record(step, _as_row(scores), len(population), self.replica)
+            history.snapshot(step, _as_row(weights_of(self.module)), self.replica)
+
+    def _put(self, stacked: Tensors, row: Tensors) -> None:
+        for name, value in row.items():
+            if name not in stacked:
+                stacked[name] = torch.zeros(len(self.population), *value.shape, dtype=value.dtype)
+            stacked[name][self.replica] = value.detach()
+
+    def _store(self, trainer: Trainer) -> None:
+        self.observe(self.step, is_final=True)
+        self._put(self.population.weights, weights_of(self.module))
+        extras: dict[str, Any] = {"module": {}}
+        slots = [handover.slots_of(self.module, optimizer) for optimizer in trainer.optimizers]
+        is_stackable = len(slots) == 1 and all(isinstance(value, Tensor) for value in slots[0].values())
+        if is_stackable:
+            self._put(self.population.optimizer, slots[0])  # type: ignore[arg-type]
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        if not is_stackable or not all(isinstance(scheduler, Scheduler) for scheduler in schedulers):
+            extras["optimizers"] = [optimizer.state_dict() for optimizer in trainer.optimizers]
+            extras["schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
+        extras["callbacks"] = {c.state_key: c.state_dict() for c in _callbacks(trainer) if c.state_dict()}
+        extras["batches"] = self.batches_at_step if self.batches_at_step != self.step else None
+        self.module.on_save_checkpoint(extras["module"])
+        if extras := {name: value for name, value in extras.items() if value}:
+            self.population.extras[self.replica] = extras
+
+    def _restore(self, trainer: Trainer) -> None:
+        if "optimizers" in self.extras:
+            schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+            states = [*self.extras["optimizers"], *self.extras.get("schedulers", [])]
+            owners: list[Any] = [*trainer.optimizers, *schedulers]
+            for owner, state in zip(owners, states, strict=True):
+                owner.load_state_dict(state)
+        else:
+            slots = {name: values[self.replica] for name, values in self.population.optimizer.items()}
+            handover.set_slots(self.module, trainer.optimizers[0], slots)
+            handover.set_schedule(trainer, self.step)
+        for callback in _callbacks(trainer):
+            if state := self.extras.get("callbacks", {}).get(callback.state_key):
+                callback.load_state_dict(state)
+        if "module" in self.extras:
+            self.module.on_load_checkpoint(self.extras["module"])
+
+    def _save_if_due(self, trainer: Trainer) -> None:
+        """Networks pass a step one after another, so each adds itself to that step's checkpoint."""
+        if self.step == self.saved_step or not self.harness.is_checkpoint_step(self.step):
+            return
+        self._store(trainer)
+        self.saved_step = self.step
+        if not trainer.is_global_zero:
+            return
+        population, path = self.population, self.harness.path(self.step)
+        if self.replica and path.exists():
+            population = checkpoints.read(path)[0]
+            population.take(self.replica, self.population)
+        self.harness.save(population, self.step)
+
+
+def _callbacks(trainer: Trainer) -> Iterable[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def _as_row(tensors: Tensors) -> Tensors:
+    return {name: value.detach().cpu()[None] for name, value in tensors.items()}

@@ -1,0 +1,194 @@
+"""Runs a traced population inside `Trainer.fit`.
+
+A backend makes every update of every network. Lightning is handed only the updates at which something is
+logged or validated, and repeats each on the first network as a real `training_step`. So whatever the module
+logs reaches the logger, and each of those steps also proves that the trace still matches the module.
+"""
+
+import time
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from gatelab.data import Batch, GateDataModule
+from gatelab.engine import counters, handover, vmap
+from gatelab.engine.harness import LOGGED_POINTS, Harness
+from gatelab.engine.muting import Unsupported
+from gatelab.engine.tracing import Trace, under, within
+from gatelab.population import Population, Tensors, set_weights, weights_of
+
+UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
+FIRST_CHECKED_STEPS = 3
+SLICE_SECONDS = 0.2  # how long a signal or the progress bar may have to wait
+
+
+class Backend(Protocol):
+    name: str
+
+    def train(self, start: int, stop: int) -> None:
+        """Run "update" for each step in range(start, stop), and "judge" after those that it is due."""
+
+    def run(self, program: str, step: int) -> None: ...
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        """Copies of the arrays whose names start so, for the first `networks` or for all."""
+
+
+def fit(
+    population: Population, harness: Harness, data: GateDataModule, trace: Trace, backend: Backend
+) -> None:
+    runner = Runner(population, harness, trace, backend)
+    if not runner.is_finished:
+        visits = Visits(runner, data)
+        trainer = harness.trainer([visits], points=LOGGED_POINTS if harness.logger else UNLOGGED_POINTS)
+        visits.plan(trainer)
+        data.train_dataloader = lambda: visits  # type: ignore[method-assign, assignment, return-value]
+        try:
+            trainer.fit(visits.module, datamodule=data)
+        finally:
+            del data.train_dataloader
+    runner.store()
+
+
+class Runner:
+    """Advances the backend, pausing for the history, checkpoints, signals and the progress bar."""
+
+    def __init__(self, population: Population, harness: Harness, trace: Trace, backend: Backend) -> None:
+        self.population, self.harness, self.trace, self.backend = population, harness, trace, backend
+        self.step = int(population.progress["steps"].max())
+        self.logging_program = trace.logging_program(vmap.decomposer)
+        self.slice = 1
+        self._observe()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.harness.max_steps or self.all_stopped
+
+    def advance(self, stop: int) -> None:
+        harness, marks = self.harness, self.population.history.marks
+        while self.step < stop and not self.all_stopped:
+            if harness.interruption.signal:
+                self.store()
+                harness.save(self.population)
+                raise harness.interruption.error()
+            pauses = [stop, self.step + self.slice, *marks[bisect_right(marks, self.step) :][:1]]
+            if every := harness.checkpoint_every:
+                pauses.append((self.step // every + 1) * every)
+            start, self.step, began = self.step, min(pauses), time.perf_counter()
+            if start == 0 and "first_update" in self.trace.recorded:
+                self.backend.run("first_update", 0)  # step 1 is a mark, so it is judged below
+            else:
+                self.backend.train(start, self.step)
+            pace = (self.step - start) / (time.perf_counter() - began)
+            self.slice = max(1, int(pace * SLICE_SECONDS))
+            self._observe()
+            if harness.is_checkpoint_step(self.step):
+                self.store()
+                harness.save(self.population, self.step)
+            harness.on_progress(self.step / harness.max_steps)
+
+    def _observe(self) -> None:
+        history, networks = self.population.history, len(self.population)
+        if self.step in history.marks:
+            self._judge()
+            history.record(self.step, within("scores", self.backend.read(("scores/",))), networks)
+            history.snapshot(
+                self.step, within("weights", self.backend.read(("weights/",), history.snapshot_networks))
+            )
+            if self.logging_program:
+                arrays = self.trace.arrays | self.backend.read(("weights/", "optimizer/"))
+                history.record(self.step, vmap.run_once(self.logging_program, arrays, self.step), networks)
+        self.all_stopped = bool(self.backend.read(("progress/stopped",))["progress/stopped"].all())
+
+    def _judge(self) -> None:
+        for program in ("judge", "judge_parts"):
+            if program in self.trace.recorded:
+                self.backend.run(program, self.step)
+
+    def store(self) -> None:
+        self._judge()
+        population = self.population
+        population.engine = self.backend.name
+        for name in ("weights", "optimizer", "progress", "scores"):
+            setattr(population, name, within(name, self.backend.read((f"{name}/",))))
+        for name, zero in self.trace.slots.counts.items():
+            population.optimizer[name] = population.progress["steps"].to(zero.dtype)
+
+
+class Visits(Callback):
+    """Lightning's training loader, which skips ahead between batches, and the callback that checks them."""
+
+    def __init__(self, runner: Runner, data: GateDataModule) -> None:
+        self.runner, self.data = runner, data
+        self.module = runner.population.module(0)
+        self.epoch = data.train_dataloader()
+
+    def plan(self, trainer: Trainer) -> None:
+        self.trainer, start, last = trainer, self.runner.step, self.runner.harness.max_steps
+        steps = {*range(start + 1, start + FIRST_CHECKED_STEPS + 1), last}
+        cadences: Any = trainer.log_every_n_steps, trainer.val_check_interval  # type: ignore[attr-defined]
+        for every in cadences:
+            steps.update(range(start - start % every + every, last, every))
+        self.steps = sorted(step for step in steps if step <= last)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for step in self.steps:
+            self.runner.advance(step - 1)
+            if self.runner.all_stopped:
+                self.trainer.should_stop = True
+                return
+            tensors = self._hand_over()
+            counters.seek(self.trainer, step - 1, step - 1, len(self.epoch))
+            self.before, self.expected = tensors, self.replays.get(step, self.replays[0])(tensors)
+            self.data.step = step - 1
+            yield next(iter(self.epoch))
+            self._compare(self.expected, "validation changes the weights")
+            if self.trainer.should_stop:
+                raise Unsupported("the module stops the Trainer")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.runner.harness.interruption.listen()
+        recorded, device = self.runner.trace.recorded, pl_module.device
+        self.replays = {
+            0: recorded["update"].to(device),
+            1: recorded.get("first_update", recorded["update"]).to(device),
+        }
+        self.fixed = {name: value.to(device) for name, value in self.runner.trace.example().items()}
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        step = trainer.global_step
+        self._compare(
+            self.expected, f"update {step} differs from the traced one, so it depends on Python state"
+        )
+        self.runner.advance(step)
+        self.expected = self._hand_over()
+
+    def _hand_over(self) -> Tensors:
+        """Puts the first network into Lightning's module and optimiser, and returns its arrays."""
+        step, device = self.runner.step, self.module.device
+        state = self.runner.backend.read(("weights/", "optimizer/"), 1)
+        tensors = self.fixed | {name: values[0].to(device) for name, values in state.items()}
+        set_weights(self.module, within("weights", tensors))
+        counts = {name: zero + step for name, zero in self.runner.trace.slots.counts.items()}
+        if step:
+            handover.set_slots(self.module, self.trainer.optimizers[0], within("optimizer", tensors) | counts)
+        handover.set_schedule(self.trainer, step)
+        return tensors | {"step": torch.tensor(step, device=device)}
+
+    def _compare(self, expected: Tensors, reason: str) -> None:
+        for name, actual in under("weights", weights_of(self.module)).items():
+            actual, wanted, before = (
+                actual.detach().double(),
+                expected[name].double(),
+                self.before[name].double(),
+            )
+            # Only the optimiser's rounding may differ: a hair of the update, or the last bits of a weight.
+            allowed = 1e-3 * (wanted - before).abs().max() + 1e-6 * wanted.abs()
+            if ((actual - wanted).abs() > allowed).any():
+                raise Unsupported(reason)

@@ -1,0 +1,198 @@
+"""Records the ATen ops that a function runs, as a graph over named tensors.
+
+This does the job of `make_fx` in a small fraction of its time, which matters when a sweep traces a dozen
+models, and it is where ops that no graph can stand for are refused.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._ops import OpOverload
+from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from gatelab.engine.muting import Unsupported
+from gatelab.population import Tensors
+
+aten = torch.ops.aten
+#: Gives a function that computes an op from simpler ones, or None to keep the op.
+Decomposer = Callable[[OpOverload], Callable[..., Any] | None]
+SHAPE_ONLY = {
+    *(aten.ones_like, aten.zeros_like, aten.full_like, aten.empty_like),
+    *(aten.new_ones, aten.new_zeros, aten.new_full, aten.new_empty),
+}
+
+
+@dataclass
+class Program:
+    """Each node's `meta["value"]` is what it gave while being recorded."""
+
+    graph: fx.Graph
+    inputs: list[str]  # the names of the graph's placeholders, constants included
+    outputs: list[str]
+    constants: Tensors
+    mutated: set[str]
+
+    @cached_property
+    def _function(self) -> Callable[..., tuple[Tensor, ...]]:
+        return fx.GraphModule({}, self.graph).forward
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        """Runs it with PyTorch, leaving `tensors` as they are."""
+        tensors = self.constants | tensors
+        arguments = [tensors[name].clone() if name in self.mutated else tensors[name] for name in self.inputs]
+        return dict(zip(self.outputs, self._function(*arguments), strict=True))
+
+    def to(self, device: torch.device) -> "Program":
+        graph = fx.Graph()
+        graph.output(graph.graph_copy(self.graph, {}))
+        for node in graph.nodes:
+            if node.kwargs.get("device") is not None:
+                node.update_kwarg("device", device)
+        constants = {name: value.to(device) for name, value in self.constants.items()}
+        return Program(graph, self.inputs, self.outputs, constants, self.mutated)
+
+
+def record(function: Callable[[], Tensors], inputs: Tensors) -> Program:
+    """What `function` does with `inputs`, op for op, writes included."""
+    return _Recorder(inputs).run(function)
+
+
+def simplify(function: Callable[[Tensors], Tensors], inputs: Tensors, decomposer: Decomposer) -> Program:
+    """The same without writes, constant arithmetic or repeats. `function` may call recorded programs."""
+    return _Simplifier(inputs, decomposer).run(lambda: torch.func.functionalize(function)(inputs))
+
+
+def _tensors_in(arguments: Iterable[Any]) -> list[Tensor]:
+    found: list[Any] = []
+    map_aggregate(tuple(arguments), found.append)
+    return [item for item in found if isinstance(item, Tensor)]
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, inputs: Tensors) -> None:
+        super().__init__()
+        self.graph = fx.Graph()
+        self.nodes: dict[int, fx.Node] = {}
+        self.alive: list[Tensor] = []  # so that no id is reused
+        self.sources: dict[fx.Node, tuple[str, Tensor, int]] = {}
+        self.constants: Tensors = {}
+        self.input_memory = {value.untyped_storage().data_ptr() for value in inputs.values() if value.numel()}
+        for name, value in inputs.items():
+            self._add_source(name, value)
+
+    def run(self, function: Callable[[], Tensors]) -> Program:
+        with self:
+            results = function()
+        self.graph.output(tuple(self._node(value) for value in results.values()))
+        self.graph.eliminate_dead_code()
+        for node in [node for node in self.sources if not node.users]:
+            self.graph.erase_node(node)
+        used = [self.sources[node] for node in self.graph.find_nodes(op="placeholder")]
+        mutated = {name for name, value, version in self.sources.values() if value._version != version}
+        if mutated & set(self.constants):
+            raise Unsupported("the step changes a tensor that is neither a parameter nor a buffer")
+        inputs = [name for name, *_ in used]
+        constants = {name: value.detach() for name, value in self.constants.items() if name in inputs}
+        return Program(self.graph, inputs, list(results), constants, mutated)
+
+    def _add_source(self, name: str, value: Tensor) -> None:
+        last = next(reversed(self.sources), None)
+        with self.graph.inserting_after(last):
+            node = self.graph.placeholder(f"tensor{len(self.sources)}")
+        self.sources[node] = name, value, value._version
+        self._bind(value, node)
+
+    def _bind(self, result: Any, node: fx.Node) -> None:
+        node.meta.setdefault("value", result)
+        if isinstance(result, Tensor):
+            self.nodes[id(result)] = node
+            self.alive.append(result)
+        elif isinstance(result, list | tuple):
+            for index, item in enumerate(result):
+                self._bind(item, self.graph.call_function(operator.getitem, (node, index)))
+
+    def _node(self, argument: Any) -> Any:
+        if not isinstance(argument, Tensor):
+            return argument
+        if id(argument) not in self.nodes:
+            if argument.untyped_storage().data_ptr() in self.input_memory:
+                raise Unsupported("the step reaches a parameter's memory through an untracked alias")
+            name = f"constant/{len(self.constants)}"
+            self.constants[name] = argument
+            self._add_source(name, argument)
+        return self.nodes[id(argument)]
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise Unsupported(f"the step draws random numbers ({op})")
+        if torch.Tag.data_dependent_output in op.tags:
+            raise Unsupported("the step turns a tensor into a Python value, as `if tensor:` does")
+        is_plain_index = op is aten.index.Tensor and all(t.dtype != torch.bool for t in _tensors_in(args[1]))
+        if torch.Tag.dynamic_output_shape in op.tags and not is_plain_index:
+            raise Unsupported(f"a shape in the step depends on the data ({op})")
+        if op is aten.lift_fresh.default:  # a literal tensor, which the step is free to write to
+            op = aten.clone.default
+        elif op is aten.native_batch_norm.default:  # it writes to its running statistics without saying so
+            has_statistics = args[3] is not None
+            op = (
+                aten._native_batch_norm_legit.default
+                if has_statistics
+                else aten._native_batch_norm_legit.no_stats
+            )
+            args = args if has_statistics else args[:3] + args[5:]
+        return self._call(op, args, kwargs)
+
+    def _call(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
+        arguments = map_aggregate((args, kwargs), self._node)
+        result = op(*args, **kwargs)
+        self._bind(result, self.graph.call_function(op, *arguments))
+        return result
+
+
+class _Simplifier(_Recorder):
+    def __init__(self, inputs: Tensors, decomposer: Decomposer) -> None:
+        super().__init__(inputs)
+        self.decomposer = decomposer
+        self.known: dict[str, Any] = {}
+        self.variable = set(self.nodes)
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = _tensors_in([args, kwargs])
+        if op.overloadpacket in SHAPE_ONLY or not any(id(tensor) in self.variable for tensor in tensors):
+            return op(*args, **kwargs)
+        if op is aten.clone.default and args[0].is_contiguous():
+            return self._again(args[0])
+        key = repr((op, map_aggregate((args, kwargs), self._node)))
+        if key in self.known:
+            return tree_map_only(Tensor, self._again, self.known[key])
+        self.known[key] = self._decompose_or_call(op, args, kwargs)
+        return self.known[key]
+
+    def _again(self, value: Tensor) -> Tensor:
+        """The same node as a new tensor, since the layers above take each result for their own."""
+        twin = value.detach()
+        if id(value) in self.variable:
+            self._bind(twin, self.nodes[id(value)])
+            self.variable.add(id(twin))
+        return twin
+
+    def _decompose_or_call(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if decomposition := self.decomposer(op):
+            with self:
+                result = decomposition(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        result = self._call(op, args, kwargs)
+        self.variable.update(map(id, _tensors_in([result])))
+        return result

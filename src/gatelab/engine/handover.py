@@ -1,0 +1,38 @@
+"""Moves one network between a population's tensors and the live objects of a Lightning fit."""
+
+import torch
+from lightning import Trainer
+from torch import nn
+from torch.optim import Optimizer
+
+from gatelab.population import Tensors
+from gatelab.schedules import Scheduler
+
+
+def slots_of(module: nn.Module, optimizer: Optimizer) -> dict[str, object]:
+    """The optimiser's state, keyed by "parameter name/slot"."""
+    return {
+        f"{name}/{slot}": value
+        for name, parameter in module.named_parameters()
+        for slot, value in optimizer.state.get(parameter, {}).items()
+    }
+
+
+def set_slots(module: nn.Module, optimizer: Optimizer, slots: Tensors, copy: bool = True) -> None:
+    parameters = dict(module.named_parameters())
+    optimizer.state.clear()
+    for key, value in slots.items():
+        name, _, slot = key.partition("/")
+        # torch.optim keeps its step counts on the CPU.
+        device = torch.device("cpu") if slot == "step" else parameters[name].device
+        optimizer.state[parameters[name]][slot] = value.to(device, copy=copy)
+
+
+def set_schedule(trainer: Trainer, step: int) -> None:
+    for config in trainer.lr_scheduler_configs:
+        if isinstance(scheduler := config.scheduler, Scheduler):
+            scheduler.last_epoch = step
+            for group, rate, factor in zip(
+                scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
+            ):
+                group["lr"] = rate * factor(step)

@@ -1,0 +1,138 @@
+"""Exponentials and logarithms in vector arithmetic, since the C library serves one lane at a time.
+
+They are right to a few units in the last place, and keep PyTorch's infinities and NaNs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gatelab.engine.llvm.vectors import Vec
+
+LN2 = math.log(2)
+LN2_HIGH = 355 / 512  # so few bits that multiplying it by an exponent is exact
+LN2_LOW = -2.121944400546905827678785e-4  # ln 2 - LN2_HIGH
+
+
+class Format(NamedTuple):
+    bits: torch.dtype
+    mantissa: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+    erf_degrees: tuple[int, int]
+    erf_limit: float  # beyond which erf rounds to 1
+
+
+FORMATS = {
+    torch.float32: Format(torch.int32, 23, 127, 6, 5, (6, 8), 4.0),
+    torch.float64: Format(torch.int64, 52, 1023, 13, 11, (12, 24), 6.0),
+}
+
+
+def at_most(x: Vec, limit: "Vec | float") -> Vec:
+    return (x > limit).select(limit, x)  # a NaN in x gets through
+
+
+def at_least(x: Vec, limit: "Vec | float") -> Vec:
+    return (x < limit).select(limit, x)
+
+
+def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _split_exp(x: Vec) -> tuple[Vec, Vec, Vec]:
+    """(k, r, q) such that e**x = 2**k * (1 + r * q). The integer k is in the low bits, plus the bias."""
+    form = FORMATS[x.dtype]
+    rounder = 1.5 * 2**form.mantissa + form.bias  # adding it leaves no room for a fraction
+    shifted = x.fma(1 / LN2, rounder)
+    k = shifted - rounder
+    r = k.fma(-LN2_LOW, k.fma(-LN2_HIGH, x))
+    q = _polynomial(r, [1 / math.factorial(n) for n in range(1, form.exp_terms + 1)])
+    return shifted.convert("bitcast", form.bits), r, q
+
+
+def _power_of_two(biased: Vec, dtype: torch.dtype) -> Vec:
+    return (biased << FORMATS[dtype].mantissa).convert("bitcast", dtype)
+
+
+def _in_range(x: Vec) -> Vec:
+    """Where k is at either end, `_power_of_two` gives exactly 0 or infinity."""
+    bias = FORMATS[x.dtype].bias
+    return at_most(at_least(x, -bias * LN2), (bias + 1) * LN2)
+
+
+def exp(x: Vec) -> Vec:
+    # Half of 2**k is applied at a time, because e**x is finite for a while after 2**k has overflowed.
+    limit = (FORMATS[x.dtype].bias + 2) * LN2
+    is_large = x > 0
+    k, r, q = _split_exp(at_most(at_least(x, 2 * LN2 - limit), limit))
+    return q.fma(r, 1) * _power_of_two(k - is_large.to(k.dtype), x.dtype) * is_large.select(x.like(2), 1)
+
+
+def expm1(x: Vec) -> Vec:
+    k, r, q = _split_exp(_in_range(x))
+    scale = _power_of_two(k, x.dtype)
+    return (x > 40).select(exp(x), scale.fma(r * q, scale - 1))
+
+
+def sigmoid(x: Vec) -> Vec:
+    k, r, q = _split_exp(_in_range(-x))
+    return 1 / q.fma(r, 1).fma(_power_of_two(k, x.dtype), 1)
+
+
+def tanh(x: Vec) -> Vec:
+    k, r, q = _split_exp(at_most(2 * abs(x), 40))
+    scale = _power_of_two(k, x.dtype)
+    grown = scale.fma(r * q, scale - 1)
+    return (grown / (grown + 2)).call("copysign", x)
+
+
+def log(x: Vec) -> Vec:
+    form = FORMATS[x.dtype]
+    bits = x.convert("bitcast", form.bits)
+    k = (bits - x.like(math.sqrt(0.5)).convert("bitcast", form.bits)) >> form.mantissa
+    m = (bits - (k << form.mantissa)).convert("bitcast", x.dtype)  # x = m * 2**k, with m near 1
+    s = (m - 1) / (m + 1)
+    series = s * _polynomial(s * s, [2 / (2 * n + 1) for n in range(form.log_terms)])
+    finite = k.to(torch.int32).to(x.dtype).fma(LN2, series)
+    return ((x > 0) & (x < math.inf)).select(finite, x.eq(0).select(-math.inf, (x < 0).select(math.nan, x)))
+
+
+def log1p(x: Vec) -> Vec:
+    grown = 1 + x
+    # The ratio undoes the rounding of 1 + x.
+    return (grown.eq(1) | x.eq(math.inf)).select(x, log(grown) * (x / (grown - 1)))
+
+
+@cache
+def _fitted(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """Coefficients of a polynomial that follows `function` on [low, high], in a variable on [-1, 1]."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
+
+
+def _erf_ratio(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _log_erfc(x: float) -> float:
+    return math.log(math.erfc(x))
+
+
+def erf(x: Vec) -> Vec:
+    (near_degree, far_degree), limit = FORMATS[x.dtype].erf_degrees, FORMATS[x.dtype].erf_limit
+    size = at_most(abs(x), limit)
+    near = size * _polynomial((size * size).fma(2, -1), _fitted(_erf_ratio, 0, 1, near_degree))
+    place = size.fma(2 / (limit - 1), -(limit + 1) / (limit - 1))
+    k, r, q = _split_exp(_polynomial(place, _fitted(_log_erfc, 1, limit, far_degree)))
+    far = q.fma(r, 1).fma(-_power_of_two(k, x.dtype), 1)
+    return (size < 1).select(near, far).call("copysign", x)

@@ -1,0 +1,209 @@
+"""Writes LLVM IR as text, behind Python's arithmetic operators."""
+
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+TYPES = {
+    torch.bool: "i1",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float32: "float",
+    torch.float64: "double",
+}
+COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "gt": ("ogt", "sgt"), "ge": ("oge", "sge")}
+COMPARISONS |= {"eq": ("oeq", "eq"), "ne": ("une", "ne")}
+
+
+def mangled(dtype: torch.dtype, lanes: int) -> str:
+    """A vector type as it stands in the name of an intrinsic."""
+    return f"v{lanes}{'f' if dtype.is_floating_point else 'i'}{8 * dtype.itemsize}"
+
+
+class Code:
+    """The body of one function. An instruction that was already written in reach is not written again."""
+
+    def __init__(self) -> None:
+        self.lines, self.block = ["entry:"], "entry"
+        self.declarations: dict[str, None] = {}
+        self._written: dict[str, str] = {}
+
+    def _name(self) -> str:
+        return f"v{len(self.lines)}"
+
+    def value(self, instruction: str) -> str:
+        if instruction not in self._written:
+            self._written[instruction] = f"%{self._name()}"
+            self.lines.append(f"%{self._name()} = {instruction}")
+        return self._written[instruction]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is written inside is not reused outside: it may not dominate, or memory may have changed."""
+        outside = dict(self._written)
+        yield
+        self._written = outside
+
+    def _start_block(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        self.block = name
+
+    def loop(self, steps: range, body: Callable[[str, Any], Any], carried: "Vec | None" = None) -> Any:
+        """`carried = body(counter, carried)` for each of `steps`, which is not empty."""
+        before, name = self.block, self._name()
+        self.lines.append(f"br label %{name}.body")
+        self._start_block(f"{name}.body")
+        starts = (
+            [("i64", str(steps.start)), *((carried.type, cell) for cell in carried.cells)]
+            if carried
+            else [("i64", str(steps.start))]
+        )
+        phis, first_phi = [f"%{name}.{k}" for k in range(len(starts))], len(self.lines)
+        self.lines += [""] * len(starts)
+        with self.scope():
+            result = body(phis[0], carried.with_cells(phis[1:]) if carried else None)
+            ends = [
+                self.value(f"add nuw nsw i64 {phis[0]}, {steps.step}"),
+                *(result.cells if carried else []),
+            ]
+            goes_on = self.value(f"icmp ult i64 {ends[0]}, {steps.stop}")
+        for k, (phi, (kind, start), end) in enumerate(zip(phis, starts, ends, strict=True)):
+            self.lines[first_phi + k] = f"{phi} = phi {kind} [{start}, %{before}], [{end}, %{self.block}]"
+        self.lines.append(f"br i1 {goes_on}, label %{name}.body, label %{name}.end")
+        self._start_block(f"{name}.end")
+        return result
+
+
+def _arithmetic(
+    on_floats: str, on_integers: str, on_bools: str = "", swap: bool = False
+) -> Callable[..., "Vec"]:
+    def apply(self: "Vec", other: "Vec | float") -> "Vec":
+        name = on_floats if self.is_float else on_bools if self.dtype == torch.bool else on_integers
+        a, b = (self.like(other), self) if swap else (self, self.like(other))
+        return a.map(f"{name or on_integers} {self.type} {{}}, {{}}", b)
+
+    return apply
+
+
+def _comparison(name: str) -> Callable[..., "Vec"]:
+    def apply(self: "Vec", other: "Vec | float") -> "Vec":
+        a = self.to(torch.int32) if self.dtype == torch.bool else self  # as i1, true would be negative
+        test = f"fcmp {COMPARISONS[name][0]}" if a.is_float else f"icmp {COMPARISONS[name][1]}"
+        return a.map(f"{test} {a.type} {{}}, {{}}", a.like(other), dtype=torch.bool)
+
+    return apply
+
+
+@dataclass(eq=False)
+class Vec:
+    """One vector of lanes for each of some cells of a tensor.
+
+    Every operation is written for all the cells before the next begins, which gives the processor
+    independent instructions to overlap. No fast-math flag is ever set, so results do not depend on the
+    number of lanes or on how loops are tiled.
+    """
+
+    code: Code
+    cells: list[str]
+    dtype: torch.dtype
+    lanes: int
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x {TYPES[self.dtype]}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def with_cells(self, cells: list[str], dtype: torch.dtype | None = None) -> "Vec":
+        return Vec(self.code, cells, dtype or self.dtype, self.lanes)
+
+    def like(self, value: "Vec | float", dtype: torch.dtype | None = None) -> "Vec":
+        """A number or another vector, in this one's type."""
+        dtype = dtype or self.dtype
+        if isinstance(value, Vec):
+            return value.to(dtype)
+        exact = (
+            torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None).to(dtype).item()
+        )
+        text = f"0x{struct.pack('>d', exact).hex()}" if dtype.is_floating_point else str(int(exact))
+        return self.with_cells([f"splat ({TYPES[dtype]} {text})"] * len(self.cells), dtype)
+
+    def map(self, template: str, *others: "Vec", dtype: torch.dtype | None = None) -> "Vec":
+        operands = zip(self.cells, *(other.cells for other in others), strict=True)
+        return self.with_cells([self.code.value(template.format(*cell)) for cell in operands], dtype)
+
+    def call(self, intrinsic: str, *others: "Vec | float") -> "Vec":
+        name = f"@llvm.{intrinsic}.{mangled(self.dtype, self.lanes)}"
+        types = [self.type] * (1 + len(others))
+        self.code.declarations[f"declare {self.type} {name}({', '.join(types)})"] = None
+        return self.map(
+            f"call {self.type} {name}({', '.join(f'{t} {{}}' for t in types)})", *map(self.like, others)
+        )
+
+    def convert(self, instruction: str, dtype: torch.dtype) -> "Vec":
+        return self.map(f"{instruction} {self.type} {{}} to <{self.lanes} x {TYPES[dtype]}>", dtype=dtype)
+
+    def to(self, dtype: torch.dtype) -> "Vec":
+        if dtype == self.dtype:
+            return self
+        if dtype == torch.bool:
+            return self.ne(0)
+        is_wider = dtype.itemsize > self.dtype.itemsize
+        if self.dtype == torch.bool:
+            return self.convert("uitofp" if dtype.is_floating_point else "zext", dtype)
+        if not self.is_float:
+            return self.convert(
+                "sitofp" if dtype.is_floating_point else "sext" if is_wider else "trunc", dtype
+            )
+        if dtype.is_floating_point:
+            return self.convert("fpext" if is_wider else "fptrunc", dtype)
+        whole = self.convert("fptosi", dtype)
+        return whole.map(f"freeze {whole.type} {{}}")  # out of range it is some number, not LLVM's poison
+
+    def spread(self, lanes: int) -> "Vec":
+        """A value that all networks share, copied into each lane."""
+        if lanes == self.lanes:
+            return self
+        copies = self.map(
+            f"shufflevector {self.type} {{}}, {self.type} poison, <{lanes} x i32> zeroinitializer"
+        )
+        return Vec(self.code, copies.cells, self.dtype, lanes)
+
+    def select(self, yes: "Vec | float", no: "Vec | float") -> "Vec":
+        model = yes if isinstance(yes, Vec) else no
+        assert isinstance(model, Vec)
+        template = f"select {self.type} {{}}, {model.type} {{}}, {model.type} {{}}"
+        return self.map(template, model.like(yes), model.like(no), dtype=model.dtype)
+
+    def fma(self, factor: "Vec | float", addend: "Vec | float") -> "Vec":
+        return self.call("fmuladd", factor, addend) if self.is_float else self * factor + addend
+
+    __add__ = __radd__ = _arithmetic("fadd", "add", "or")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul", "and")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", swap=True)
+    __mod__ = _arithmetic("frem", "srem")  # with the sign of the dividend, as in C
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
+    __lt__, __le__, __gt__, __ge__ = (
+        _comparison("lt"),
+        _comparison("le"),
+        _comparison("gt"),
+        _comparison("ge"),
+    )
+    eq, ne = _comparison("eq"), _comparison("ne")
+
+    def __neg__(self) -> "Vec":
+        return self.map(f"fneg {self.type} {{}}") if self.is_float else 0 - self
+
+    def __invert__(self) -> "Vec":
+        return self ^ -1
+
+    def __abs__(self) -> "Vec":
+        return self.call("fabs") if self.is_float else (self < 0).select(-self, self)

@@ -1,0 +1,128 @@
+"""The backend that runs traced programs on stacked tensors with `torch.func`, on the CPU or a GPU."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from gatelab.engine import graphs
+from gatelab.engine.decompositions import FOR_VMAP
+from gatelab.engine.graphs import Program
+from gatelab.engine.muting import Unsupported
+from gatelab.engine.threads import on_threads
+from gatelab.population import Tensors
+
+BLOCK_VALUES = 2**21  # that one update of a block may produce
+BLOCK_SIZES = 1024, 256, 64
+
+
+def decomposer(op: OpOverload) -> Callable[..., Any] | None:
+    return FOR_VMAP.get(op)
+
+
+def _batched(program: Program, arrays: Tensors, step: Tensor, chunk_size: int | None = None) -> Tensors:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")  # a slow op is still a right one
+        return torch.vmap(lambda row: program(row | {"step": step}), chunk_size=chunk_size)(arrays)
+
+
+def run_once(program: Program, arrays: Tensors, step: int) -> Tensors:
+    return _batched(program, arrays, torch.tensor(step), chunk_size=BLOCK_SIZES[0])
+
+
+def values_made(program: Program) -> int:
+    results = [node.meta["value"] for node in program.graph.nodes if node.op == "call_function"]
+    return sum(result.numel() for result in results if isinstance(result, Tensor) and not result._is_view())
+
+
+class Vmap:
+    """On the CPU the networks go in blocks whose size depends on the model alone, a thread to a block.
+
+    PyTorch rounds differently when it splits an op between threads or reaches the ragged end of a tensor.
+    Whole blocks avoid both, so a network's result does not depend on its company.
+    """
+
+    name = "vmap"
+
+    def __init__(
+        self, programs: dict[str, Program], arrays: Tensors, interval: int, device: torch.device
+    ) -> None:
+        self.interval, self.device, self.networks = interval, device, len(next(iter(arrays.values())))
+        each = max(map(values_made, programs.values()))
+        size = next((size for size in BLOCK_SIZES if size * each <= BLOCK_VALUES), 1)
+        self.size = size if device.type == "cpu" else self.networks
+        self.blocks = [self._block(arrays, start) for start in range(0, self.networks, self.size)]
+        try:
+            self.programs = {name: self._for_blocks(program.to(device)) for name, program in programs.items()}
+        except RuntimeError as error:
+            raise Unsupported(f"vmap fails on the step: {error}".splitlines()[0]) from error
+
+    def _block(self, arrays: Tensors, start: int) -> Tensors:
+        members = torch.arange(start, start + self.size).clamp(max=self.networks - 1)
+        is_alone = self.size == 1  # then a view will do, and networks can share a large table
+        return {
+            name: (values[start : start + 1] if is_alone else values[members]).to(self.device)
+            for name, values in arrays.items()
+        }
+
+    def _for_blocks(self, program: Program) -> Program:
+        """Recording the batched ops once spares each update the overhead of `vmap` itself."""
+        block, step = self.blocks[0], torch.zeros((), dtype=torch.int64, device=self.device)
+
+        def run() -> Tensors:
+            if self.size > 1:
+                results = _batched(program, block, step)
+            else:
+                alone = program({name: values[0] for name, values in block.items()} | {"step": step})
+                results = {name: value[None] for name, value in alone.items()}
+            return {name: values.contiguous() for name, values in results.items()}
+
+        with _single_threaded():
+            return graphs.record(run, {name: block[name] for name in block} | {"step": step})
+
+    def train(self, start: int, stop: int) -> None:
+        def advance(block: Tensors) -> None:
+            step = torch.full((), start, device=self.device)  # counted on the device: no copy, no waiting
+            for done in range(start + 1, stop + 1):
+                block |= self.programs["update"](block | {"step": step})
+                step = step + 1
+                if done % self.interval == 0:
+                    block |= self.programs["judge"](block | {"step": step})
+
+        self._on_blocks(advance)
+
+    def run(self, program: str, step: int) -> None:
+        now = {"step": torch.full((), step, device=self.device)}
+        self._on_blocks(lambda block: block.update(self.programs[program](block | now)))
+
+    def _on_blocks(self, function: Callable[[Tensors], None]) -> None:
+        if self.device.type != "cpu":
+            return function(self.blocks[0])
+
+        def alone(block: Tensors) -> None:
+            torch.set_num_threads(1)  # OpenMP and MKL keep this for each thread
+            with torch.inference_mode():
+                function(block)
+
+        with _single_threaded() as threads:
+            on_threads(alone, self.blocks, threads)
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        count = self.networks if networks is None else min(networks, self.networks)
+        blocks = self.blocks[: max(1, -(-count // self.size))]
+        names = [name for name in blocks[0] if name.startswith(prefixes)]
+        return {name: torch.cat([block[name][:count] for block in blocks])[:count].cpu() for name in names}
+
+
+@contextmanager
+def _single_threaded() -> Iterator[int]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
