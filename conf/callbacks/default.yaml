@@ -1,0 +1,2 @@
+layer_norms:
+  _target_: gatelab.callbacks.LayerNorms

@@ -1,0 +1,3 @@
+_target_: gatelab.tasks.gates.Gate
+gate: "xnor"
+samples: 100

@@ -1,0 +1,6 @@
+# @package _global_
+# Ten hidden units.
+defaults:
+  - shared/multilayer
+  - override /model: wide
+  - _self_

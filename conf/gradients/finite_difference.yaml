@@ -1,0 +1,2 @@
+_target_: gatelab.finite_differences.FiniteDifferences
+step: 1e-4

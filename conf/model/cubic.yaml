@@ -1,0 +1,6 @@
+# Three factors.
+defaults:
+  - quadratic
+  - _self_
+
+degree: 3

@@ -1,0 +1,6 @@
+# The smallest network that can do XOR. It often fails to learn it.
+defaults:
+  - mlp
+  - _self_
+
+hidden: [2]

@@ -1,0 +1,6 @@
+# No hidden layer, so one straight boundary.
+defaults:
+  - mlp
+  - _self_
+
+hidden: []

@@ -1,0 +1,6 @@
+# One wide hidden layer.
+defaults:
+  - mlp
+  - _self_
+
+hidden: [10]

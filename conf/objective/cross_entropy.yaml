@@ -1,0 +1,3 @@
+# A softmax over the classes, with cross-entropy.
+_target_: gatelab.objectives.SoftmaxCrossEntropy
+reduction: mean

@@ -1,0 +1,3 @@
+# Squared error of the raw output.
+_target_: gatelab.objectives.MSE
+reduction: mean

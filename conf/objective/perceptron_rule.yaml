@@ -1,0 +1,3 @@
+# A step output. Under SGD this is Rosenblatt's rule.
+_target_: gatelab.objectives.PerceptronRule
+reduction: sum

@@ -1,0 +1,3 @@
+# Squared error of a sigmoid.
+_target_: gatelab.objectives.SigmoidMSE
+reduction: mean

@@ -1,0 +1,5 @@
+_target_: torch.optim.Adam
+lr: 0.03
+betas: [0.9, 0.999]
+eps: 1e-8
+weight_decay: 0.0

@@ -1,0 +1,2 @@
+_target_: gatelab.schedules.StepDecay
+gamma: 0.9995

@@ -1,0 +1,3 @@
+_target_: gatelab.schedules.StepDecay
+gamma: 0.5
+every: 1000

@@ -1,0 +1,62 @@
+# Every key is described in docs/configuration.md.
+defaults:
+  - _self_
+  - data: xor
+  - model: mlp
+  - objective: bce
+  - optimizer: sgd
+  - schedule: constant
+  - gradients: backprop
+  - trainer: cpu
+  - callbacks: default
+  - logger: tensorboard
+  - experiment: null
+  - override hydra/sweeper: folding
+
+seed: 0
+replicas: 1 # train seeds seed, seed + 1, ... side by side
+replica: 0 # the one that is printed and drawn
+engine: auto # or compiled, vmap, eager
+
+# How any task is served. The files in data/ add the task itself.
+data:
+  samples: null # rows drawn with replacement; null is the whole table
+  noise: 0.0
+  signed: false # inputs of -1 and 1 in place of 0 and 1
+  batch_size: null
+  online: false # new rows for every update
+  val_size: 0 # a fraction of the table, or a number of rows
+  test_size: 0
+  seed: null # fixes the sample and the split for all replicas
+
+module:
+  _target_: gatelab.GateModule
+weights: null # start from these
+
+stop: # each network on its own
+  when_solved: false
+  loss: null
+judge_every: null # updates between verdicts; null is usually 10
+
+ckpt_path: null # resume from here
+checkpoint_every: null
+figures: true
+optimized_metric: median_loss # the column of summary.csv that optimising sweepers get
+
+hydra:
+  run:
+    dir: outputs/${run_name:${hydra.job.override_dirname}}
+  sweep:
+    dir: outputs/${run_name:${hydra.job.override_dirname},sweep}
+  job:
+    name: train
+  job_logging:
+    formatters:
+      plain:
+        format: "%(message)s"
+    handlers:
+      console:
+        formatter: plain
+  callbacks:
+    keep_results:
+      _target_: gatelab.cli.app.KeepResults

@@ -1,0 +1,7 @@
+defaults:
+  - cpu
+  - _self_
+
+accelerator: auto
+strategy: ddp
+devices: 2

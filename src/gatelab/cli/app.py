@@ -1,0 +1,101 @@
+"""Starts a Hydra application with gatelab's configs, and turns bad input into a plain message."""
+
+import gc
+import os
+import re
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gatelab.cli.arguments import prepared
+from gatelab.errors import InputError
+
+_PACKAGE = Path(__file__).parents[1]
+#: A wheel carries conf/ inside the package; a checkout has it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+LONGEST_NAME = 60
+
+
+def run_name(overrides: str, kind: str = "") -> str:
+    """The time, the overrides, and a random tail so that runs started together get different folders."""
+    words = re.sub(
+        r"[^\w.]+", "-", re.sub(r"ckpt_path=[^,]*", "resumed", overrides).replace(",", "_"), flags=re.ASCII
+    )
+    parts = (
+        f"{datetime.now():%Y-%m-%d_%H-%M-%S}",
+        kind,
+        words[:LONGEST_NAME].strip("-_"),
+        secrets.token_hex(3),
+    )
+    return "_".join(filter(None, parts))
+
+
+def log_range(low: float, high: float, count: int) -> str:
+    """Values to sweep over, evenly spaced on a logarithmic axis."""
+    return ",".join(f"{low * (high / low) ** (k / (count - 1)):.4g}" for k in range(count))
+
+
+OmegaConf.register_new_resolver("log_range", log_range, replace=True)
+OmegaConf.register_new_resolver("run_name", run_name, use_cache=True, replace=True)
+
+
+def run_app(task: Callable[[DictConfig], Any], config_name: str) -> None:
+    arguments, own_configs = prepared(sys.argv[1:], CONF)
+    # Hydra searches its primary folder first. So that users' files win over ours, theirs is the primary.
+    sys.argv[1:] = [f"--config-dir={CONF}", *arguments] if own_configs else arguments
+    sys.path.append(str(Path.cwd()))  # for a `_target_` in a file of the user's
+    hydra.main(str(own_configs or CONF), config_name, version_base="1.3")(task)()
+
+
+def import_lightning() -> None:
+    """The import makes a million long-lived objects. Keeping the collector off them saves about a second."""
+    if "lightning" not in sys.modules:
+        gc.disable()
+        import lightning  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def friendly_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError, OmegaConfBaseException, HydraException) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        sys.exit(f"Error: {message_of(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def message_of(error: BaseException) -> str:
+    if isinstance(error, OmegaConfBaseException):
+        return f"{error.full_key}: {str(error).splitlines()[0]}"
+    return (
+        str(error) if isinstance(error, InputError | HydraException) else f"{type(error).__name__}: {error}"
+    )
+
+
+class KeepResults(Callback):
+    """Stops a run before Hydra writes into a folder that already holds another's results."""
+
+    def on_run_start(self, config: DictConfig, **_: Any) -> None:
+        folder = Path(config.hydra.run.dir).resolve()
+        resumes_here = config.ckpt_path and Path(str(config.ckpt_path)).resolve().is_relative_to(folder)
+        if not resumes_here and any(
+            (folder / name).exists() for name in ("results.csv", "checkpoints", "sweep.json")
+        ):
+            sys.exit(
+                f"Error: hydra.run.dir={config.hydra.run.dir} holds earlier results; choose another folder."
+            )

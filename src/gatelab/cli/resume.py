@@ -1,0 +1,61 @@
+"""Makes a job continue a checkpoint: its config is the saved one, plus what was typed this time."""
+
+import copy
+from typing import Any
+
+from gatelab import checkpoint
+from gatelab.cli.job import RECIPE_KEYS, Job, leaves
+from gatelab.errors import refuse
+from gatelab.results.folders import key_of
+
+FIXED = *RECIPE_KEYS, "seed", "replicas", "trainer.precision"
+
+
+def resumed(job: Job) -> Job:
+    population, saved = checkpoint.read(job.config["ckpt_path"])
+    config = copy.deepcopy(saved["config"])
+    typed = [key_of(override) for override in job.overrides]
+    old, new = dict(leaves(config)), dict(leaves(job.config))
+    if "experiment" in typed and job.choices["experiment"] != saved["choices"].get("experiment"):
+        raise refuse(
+            "experiment", job.choices["experiment"], "the checkpoint is of another one; leave this out."
+        )
+    for key in typed:
+        # An option such as `model=deep` stands for its values, less those that the first run overrode.
+        earlier = {key_of(override) for override in saved["overrides"]} if key in job.choices else set()
+        names = [name for name in new if f"{name}.".startswith(f"{key}.") and name not in earlier]
+        if key in job.choices and job.choices[key] == saved["choices"].get(key):
+            continue
+        if key.split(".")[0] in FIXED or key in FIXED:
+            if key in job.choices or any(new[name] != old.get(name) for name in names):
+                before = saved["choices"].get(key, old.get(key))
+                fix = (
+                    f"the checkpoint was trained with {before}; leave this out to resume, or drop ckpt_path."
+                )
+                raise refuse(key, job.choices.get(key, new.get(key)), fix)
+        elif key == "trainer":  # another device, for the same run
+            kept = ("max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm")
+            config[key] = job.config[key] | {
+                name: config[key][name] for name in kept if f"trainer.{name}" not in typed
+            }
+        elif key != "experiment":
+            _copy_key(key, job.config, config)
+    reached = int(population.progress["steps"].max())
+    if isinstance(limit := config["trainer"]["max_steps"], int) and limit < reached:
+        raise refuse(
+            "trainer.max_steps", limit, f"the checkpoint is already at step {reached:,}; ask for more."
+        )
+    choices = saved["choices"] | {group: option for group, option in job.choices.items() if group in typed}
+    kept_overrides = [override for override in saved["overrides"] if key_of(override) not in typed]
+    overrides = kept_overrides + [override for override in job.overrides if key_of(override) != "ckpt_path"]
+    return Job(config, overrides, choices, saved.get("folded", {}), start=population)
+
+
+def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
+    name, _, rest = key.partition(".")
+    if name not in source:
+        target.pop(name, None)
+    elif rest and isinstance(target.get(name), dict):
+        _copy_key(rest, source[name], target[name])
+    else:
+        target[name] = source[name]

@@ -1,0 +1,102 @@
+"""The end of a sweep: its tables, its TensorBoard runs, and the command for its best setting."""
+
+import shutil
+from collections import defaultdict
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from gatelab import checkpoint
+from gatelab.cli import provenance, ranking, run, terminal
+from gatelab.cli.sweep.plan import Plan, Planned
+from gatelab.results import board, folders
+from gatelab.results.folders import Collection, key_of
+
+MOST_TENSORBOARD_RUNS = 200
+LONGEST_FILE_NAME = 200
+
+
+def conclude(plan: Plan) -> bool:
+    """Returns whether every job finished."""
+    collection = folders.collect([plan.folder], plan.folder)
+    summary = collection.write()
+    ranking.show(collection, summary)
+    if len(summary):
+        jobs = {planned.folder.relative_to(plan.folder).as_posix(): planned for planned in plan.jobs}
+        shown = summary.iloc[_spread_ranks(len(summary))]
+        settings = _rows_by_setting(collection, shown)
+        terminal.say(f"To rerun the best: {_command(plan, jobs, settings[0])}")
+        if run.logs_to_tensorboard(plan.jobs[0].job):
+            _write_boards(plan, jobs, collection.keys, shown, settings)
+    return not len(collection.unfinished)
+
+
+def _spread_ranks(count: int) -> np.ndarray:
+    """All of them or, if TensorBoard would crawl, the best half of what it can take and an even sample."""
+    best = min(count, MOST_TENSORBOARD_RUNS // 2)
+    rest = np.linspace(best, count - 1, min(count - best, MOST_TENSORBOARD_RUNS - best)).round().astype(int)
+    return np.concatenate([np.arange(best), rest])
+
+
+def _rows_by_setting(collection: Collection, summary: pd.DataFrame) -> list[pd.DataFrame]:
+    if not collection.keys:
+        return [collection.results]
+    ranks = summary[collection.keys].assign(rank=range(len(summary)))
+    return [rows for _, rows in collection.results.merge(ranks, on=collection.keys).groupby("rank")]
+
+
+def _overrides(planned: Planned, row: dict[str, Any]) -> list[str]:
+    """The job's overrides, with one row's values for those that were folded."""
+    folded = planned.job.folded
+    return [
+        f"{override.partition('=')[0]}={row[key_of(override)]}" if key_of(override) in folded else override
+        for override in planned.job.overrides
+    ]
+
+
+def _first(jobs: dict[str, Planned], rows: pd.DataFrame) -> tuple[Planned, dict[str, Any]]:
+    row: Any = rows.head(1).to_dict("records")[0]
+    return jobs[row["folder"]], row
+
+
+def _command(plan: Plan, jobs: dict[str, Planned], rows: pd.DataFrame) -> str:
+    planned, row = _first(jobs, rows)
+    overrides, seeds = _overrides(planned, row), sorted(set(rows["seed"]))
+    if "seed" in plan.swept:
+        if "seed" not in planned.job.folded or seeds != list(range(seeds[0], seeds[0] + len(seeds))):
+            typed = next(argument for argument in plan.arguments if key_of(argument) == "seed")
+            pinned = [typed if key_of(override) == "seed" else override for override in overrides]
+            return provenance.command(["-m", *pinned])
+        overrides = [override for override in overrides if key_of(override) not in ("seed", "replicas")]
+        overrides += [f"seed={seeds[0]}", f"replicas={len(seeds)}"]
+    return provenance.command(overrides + ["hydra.mode=RUN"] * plan.is_preset)
+
+
+def _write_boards(
+    plan: Plan, jobs: dict[str, Planned], keys: list[str], summary: pd.DataFrame, settings: list[pd.DataFrame]
+) -> None:
+    """A setting can span several jobs, and a job holds many settings. Each checkpoint is read once."""
+    wanted = defaultdict(list)
+    for rank, rows in enumerate(settings):
+        for folder, part in rows[rows["checkpoint"] != ""].groupby("folder"):
+            wanted[str(folder)].append((rank, part["replica"].to_numpy()))
+    pieces: dict[int, list[tuple[list[int], board.Curves]]] = defaultdict(list)
+    for folder, parts in wanted.items():
+        population = checkpoint.read(plan.folder / folder)[0]
+        curves = board.curves_of(population)
+        for rank, replicas in parts:
+            pieces[rank].append(
+                (population.curve_steps, {name: curve[:, replicas] for name, curve in curves.items()})
+            )
+
+    shutil.rmtree(plan.folder / "tensorboard", ignore_errors=True)  # an earlier attempt's
+    for rank, record in enumerate(summary.to_dict("records")):
+        if rank in pieces:
+            planned, row = _first(jobs, settings[rank])
+            name = quote(",".join(f"{key}={row[key]}" for key in keys) or "all", safe="=,[]() &^~!+")
+            name = name if len(name) <= LONGEST_FILE_NAME else f"{name[:LONGEST_FILE_NAME]}_{rank}"
+            config = planned.job.flat_config | {key: row[key] for key in planned.job.folded}
+            hparams = board.hparams_of(config, keys)
+            board.write_run(plan.folder / "tensorboard" / name, *board.joined(pieces[rank]), hparams, record)

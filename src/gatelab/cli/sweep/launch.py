@@ -1,0 +1,112 @@
+"""Hands the unfinished jobs to Hydra's launcher, and watches their folders while it waits."""
+
+import itertools
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from gatelab.atomic import replacing
+from gatelab.cli import terminal
+from gatelab.cli.app import message_of
+from gatelab.cli.sweep.plan import Plan, Planned
+from gatelab.cli.sweep.worker import PROGRESS, PROGRESS_SECONDS, Worker
+from gatelab.results import folders
+
+
+def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
+    missing = [planned for planned in plan.jobs if not planned.is_done]
+    done = (
+        f", of which {len(plan.jobs) - len(missing):,} were done before"
+        if len(missing) < len(plan.jobs)
+        else ""
+    )
+    networks = sum(planned.networks for planned in plan.jobs)
+    terminal.say(f"Sweep: {networks:,} networks in {len(plan.jobs):,} job{'s' * (len(plan.jobs) > 1)}{done}.")
+    for planned in missing:
+        (planned.folder / folders.ERROR).unlink(missing_ok=True)
+    for name in ("hydra", "hydra_plugins"):  # they list every job, which the progress bar replaces
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+    # joblib limits its workers' threads itself. Submitit does not, and locally it starts all jobs at once.
+    options = config.hydra.launcher
+    threads = (options.cpus_per_task or 1) if "cpus_per_task" in options else None
+    is_local_queue = threads and options._target_.endswith("LocalLauncher")
+    at_once = max(1, (os.cpu_count() or 1) // threads) if threads and is_local_queue else len(plan.jobs)
+    worker = Worker(
+        plan.jobs[0].job.folded, {planned.folder: planned.identity for planned in missing}, threads
+    )
+    launcher = Plugins.instance().instantiate_launcher(
+        hydra_context=context, task_function=worker, config=config
+    )
+
+    is_shown = plan.jobs[0].job.config["trainer"].get("enable_progress_bar")
+    with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, bar):
+        queue = iter(missing)
+        while batch := list(itertools.islice(queue, at_once)):
+            _launch_batch(launcher, plan, batch)
+
+
+def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Planned]) -> None:
+    def overrides(planned: Planned) -> list[str]:
+        places = {"dir": plan.folder, "subdir": planned.folder.relative_to(plan.folder)}
+        pinned = [
+            f"hydra.sweep.{key}={QuotedString(str(path), Quote.double).with_quotes()}"
+            for key, path in places.items()
+        ]
+        return [*planned.job.overrides, *pinned]
+
+    try:
+        returns = launcher.launch(
+            [overrides(planned) for planned in batch], initial_job_idx=plan.jobs.index(batch[0])
+        )
+        errors = [result._return_value if result.status == JobStatus.FAILED else None for result in returns]
+    except Exception as error:
+        errors = [error] * len(batch)
+        if len(batch) > 1:  # one process died and took the batch with it, so find out which
+            for planned in batch:
+                if not (planned.is_done or folders.failure_in(planned.folder)):
+                    _launch_batch(launcher, plan, [planned])
+    for planned, failure in zip(batch, errors, strict=True):
+        if failure and not (planned.is_done or folders.failure_in(planned.folder)):
+            planned.failure = " ".join(message_of(failure).split())
+            with suppress(OSError), replacing(planned.folder / folders.ERROR) as file:  # the disk may be full
+                file.write(planned.failure.encode())
+
+
+@contextmanager
+def _watching(plan: Plan, bar: Callable[[float], None]) -> Iterator[None]:
+    running, is_over = list(plan.jobs), threading.Event()
+
+    def look() -> None:
+        partial = 0.0
+        for planned in list(running):
+            if failure := planned.failure or folders.failure_in(planned.folder):
+                terminal.say(f"Failed: {planned.label or planned.folder.name}: {failure}", "red")
+            if failure or planned.is_done:
+                running.remove(planned)
+            else:
+                with suppress(OSError, ValueError):  # not started, or caught in the middle of writing
+                    partial += float((planned.folder / PROGRESS).read_text())
+        bar((len(plan.jobs) - len(running) + partial) / len(plan.jobs))
+
+    def watch() -> None:
+        while not is_over.wait(PROGRESS_SECONDS + len(running) / 1000):
+            look()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        watcher.join()
+        look()

@@ -1,0 +1,59 @@
+"""What the commands print. Users' text is never read as markup."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+UNWRAPPED = 10_000
+
+
+def console() -> Console:
+    """In a file or a pipe, lines are as long as they need to be."""
+    options: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+    return Console(**options, width=None if Console().is_terminal else UNWRAPPED)
+
+
+def say(text: str, style: str | None = None) -> None:
+    console().print(text, style=style, soft_wrap=True)
+
+
+def short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def show_table(headings: Iterable[str], rows: Iterable[Iterable[Any]], left: Iterable[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, justify="left" if heading in left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row))
+    console().print("", table, "")
+
+
+@contextmanager
+def progress_bar(label: str, is_shown: Any = True) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the share done. The bar appears at its first call, below any log lines."""
+    columns = (
+        TextColumn(label),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    progress = Progress(*columns, console=Console(), disable=not is_shown)
+    task = progress.add_task(label, total=1.0)
+
+    def update(share: float) -> None:
+        progress.start()
+        progress.update(task, completed=share)
+
+    try:
+        yield update
+    finally:
+        if progress.live.is_started:
+            progress.stop()

@@ -1,0 +1,1 @@
+"""Tables, diagnoses and TensorBoard runs, all read from populations."""

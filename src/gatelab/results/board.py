@@ -1,0 +1,99 @@
+"""Writes one setting as a TensorBoard run: curves across its networks, and a row of the HParams table."""
+
+import socket
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from gatelab.population import Population
+from gatelab.results.folders import cell_of
+
+QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
+#: The config sections that say what was trained. Their chosen options and their values become columns.
+SECTIONS = (
+    "model",
+    "data",
+    "objective",
+    "optimizer",
+    "schedule",
+    "gradients",
+    "experiment",
+    "trainer.max_steps",
+)
+
+Curves = dict[str, np.ndarray]  # each [steps, networks]
+
+
+def curves_of(population: Population) -> Curves:
+    return {name: population.curve(name).numpy() for name in population.history.curves}
+
+
+def joined(pieces: list[tuple[list[int], Curves]]) -> tuple[list[int], Curves]:
+    """The networks of several populations together. One that ended early keeps its last scores."""
+    steps = max((own for own, _ in pieces), key=lambda own: own[-1])
+    aligned = [(np.searchsorted(own, steps).clip(max=len(own) - 1), curves) for own, curves in pieces]
+    names = [name for name in pieces[0][1] if all(name in curves for _, curves in pieces)]
+    return steps, {name: np.hstack([curves[name][rows] for rows, curves in aligned]) for name in names}
+
+
+def hparams_of(config: dict[str, Any], swept: list[str]) -> dict[str, Any]:
+    """TensorBoard cannot sort a column of mixed types, so nulls are left out and lists get their own."""
+    hparams = {}
+    for key, value in config.items():
+        is_wanted = key in swept or any(key == name or key.startswith(f"{name}.") for name in SECTIONS)
+        if is_wanted and value is not None and not key.endswith("_target_"):
+            hparams[f"{key}[]" if isinstance(value, list) else key] = (
+                value if isinstance(value, bool) else cell_of(value)
+            )
+    return hparams
+
+
+def write_run(
+    folder: Path, steps: list[int], curves: Curves, hparams: dict[str, Any], summary: dict[str, Any]
+) -> None:
+    """`summary` is the setting's row of summary.csv."""
+    lines = _aggregated(curves)
+    finals = ("rate", "rate_low", "rate_high", "median_steps_to_solve")
+    scalars = [{tag: line[k] for tag, line in lines.items()} for k in range(len(steps))]
+    scalars[-1] |= {f"result/{name}": float(summary[name]) for name in finals if summary[name] is not None}
+    now = time.time()
+    events = [Event(wall_time=now, file_version="brain.Event:2")]
+    # Without an experiment summary TensorBoard finds the columns itself, so unlike runs can share a table.
+    session = hparams_pb(
+        hparams | {"networks": summary["networks"]}, trial_id=folder.name, start_time_secs=now
+    )
+    events.append(Event(wall_time=now, summary=session))
+    for step, row in zip(steps, scalars, strict=True):
+        values = [
+            Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if not np.isnan(value)
+        ]
+        events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
+    folder.mkdir(parents=True, exist_ok=True)
+    # One event for each step: a SummaryWriter makes one for each value, and a thread for each run.
+    with (folder / f"events.out.tfevents.{int(now)}.{socket.gethostname()}.population").open("wb") as file:
+        writer = RecordWriter(file)
+        for event in events:
+            writer.write(event.SerializeToString())
+
+
+def _aggregated(curves: Curves) -> dict[str, np.ndarray]:
+    lines = {"solved/share": curves["solved"].mean(axis=1)}
+    for name, curve in curves.items():
+        if name == "solved":
+            continue
+        if name.endswith("loss"):
+            curve = np.nan_to_num(
+                curve, nan=np.inf, posinf=np.inf
+            )  # a diverged network is the worst, not absent
+        wanted = QUANTILES if curve.shape[1] > 1 else {"median": 0.5}
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            quantiles = np.quantile(curve, list(wanted.values()), axis=1, method="nearest")
+        lines |= {f"{name}/{label}": line for label, line in zip(wanted, quantiles, strict=True)}
+    return lines

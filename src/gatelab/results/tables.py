@@ -1,0 +1,78 @@
+"""From a row per network to a row per setting. This module does not import torch."""
+
+import math
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from gatelab.atomic import replacing
+
+#: A spreadsheet would run text that starts so as a formula.
+FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
+WHOLE_NUMBERS = dict.fromkeys(("first_solved_step", "diverged_step"), "Int64")
+
+
+@cache
+def wilson_interval(solved: int, networks: int) -> tuple[float, float]:
+    """The 95% interval of a rate."""
+    from scipy.stats import binomtest  # slow to import, and `--help` has no use for it
+
+    interval = binomtest(solved, networks).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)
+
+
+def describe_rate(solved: int, networks: int) -> str:
+    low, high = wilson_interval(solved, networks)
+    return f"{solved:,} of {networks:,} solved (95% interval {100 * low:.1f}-{100 * high:.1f}%)"
+
+
+def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row for each combination of `keys`, best first.
+
+    A network that ends unsolved took longer than the run, so it counts as infinitely slow, and the median
+    steps are blank unless half are solved. A loss that is not finite counts as infinitely bad.
+    """
+    solved = results["status"] == "solved"
+    scores = [name for name in results if name.endswith(("loss", "accuracy")) and name not in keys]
+    rows = results[keys].assign(
+        **{f"median_{name}": results[name].fillna(math.inf) for name in scores},
+        solved=solved,
+        diverged=results["status"] == "diverged",
+        steps=results["first_solved_step"].astype(float).where(solved, math.inf),
+    )
+    groups = rows.groupby(keys or (lambda _: 0), sort=False, dropna=False)
+    summary = groups.agg(networks=("solved", "size"), solved=("solved", "sum"))
+    summary["rate"] = summary["solved"] / summary["networks"]
+    summary[["rate_low", "rate_high"]] = list(map(wilson_interval, summary["solved"], summary["networks"]))
+    summary["diverged"] = groups["diverged"].sum()
+    steps = groups["steps"].quantile(0.5, interpolation="lower")
+    summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array
+    for name in scores:
+        summary[f"median_{name}"] = groups[f"median_{name}"].median().array
+    ranking = {"rate": False, "median_steps_to_solve": True, "median_loss": True}
+    summary = summary.reset_index(drop=not keys)
+    return summary.sort_values(
+        list(ranking), ascending=list(ranking.values()), kind="stable", ignore_index=True
+    )
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    texts = table.select_dtypes(["object", "string"])
+    inert = {
+        name: texts[name].replace(FORMULA_START, "'", regex=True)
+        for name in texts
+        if _has_formula(texts[name])
+    }
+    with replacing(path) as file:
+        table.assign(**inert).to_csv(file, index=False)
+
+
+def _has_formula(column: pd.Series) -> bool:
+    return bool(pd.Series(column.unique()).astype(str).str.match(FORMULA_START).any())
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    return pd.read_csv(
+        path, dtype=WHOLE_NUMBERS, keep_default_na=False, na_values=[""], float_precision="round_trip"
+    )

@@ -1,0 +1,27 @@
+"""Hydra imports this in every application, so the real sweeper is imported only when a sweep starts."""
+
+from typing import Any
+
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+
+class FoldingSweeper(Sweeper):
+    def __init__(self, params: dict[str, Any] | None = None) -> None:
+        self.params = params or {}
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.hydra_context, self.config = hydra_context, config
+
+    def sweep(self, arguments: list[str]) -> Any:
+        from gatelab.cli.app import friendly_errors, import_lightning
+
+        import_lightning()
+        from gatelab.cli.sweep import sweep
+
+        assert self.hydra_context is not None and self.config is not None
+        with friendly_errors():
+            return sweep(
+                self.hydra_context, self.config, [*(f"{k}={v}" for k, v in self.params.items()), *arguments]
+            )
