@@ -63,21 +63,21 @@ def write_run(
     finals = ("rate", "rate_low", "rate_high", "median_steps_to_solve")
     scalars = [{tag: line[k] for tag, line in lines.items()} for k in range(len(steps))]
     scalars[-1] |= {f"result/{name}": float(summary[name]) for name in finals if summary[name] is not None}
+    # Without an experiment summary TensorBoard finds the columns itself, so unlike runs can share a table.
+    summaries = [(0, hparams_pb(hparams | {"networks": summary["networks"]}, trial_id=folder.name))]
+    for step, row in zip(steps, scalars, strict=True):
+        values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items() if not np.isnan(v)]
+        summaries.append((step, Summary(value=values)))
+    write_events(folder, "population", summaries)
+
+
+def write_events(folder: Path, name: str, summaries: list[tuple[int, Summary]]) -> None:
+    """One event for each step: a SummaryWriter makes one for each value, and a thread for each run."""
     now = time.time()
     events = [Event(wall_time=now, file_version="brain.Event:2")]
-    # Without an experiment summary TensorBoard finds the columns itself, so unlike runs can share a table.
-    session = hparams_pb(
-        hparams | {"networks": summary["networks"]}, trial_id=folder.name, start_time_secs=now
-    )
-    events.append(Event(wall_time=now, summary=session))
-    for step, row in zip(steps, scalars, strict=True):
-        values = [
-            Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if not np.isnan(value)
-        ]
-        events.append(Event(wall_time=now, step=step, summary=Summary(value=values)))
+    events += [Event(wall_time=now, step=step, summary=summary) for step, summary in summaries]
     folder.mkdir(parents=True, exist_ok=True)
-    # One event for each step: a SummaryWriter makes one for each value, and a thread for each run.
-    with (folder / f"events.out.tfevents.{int(now)}.{socket.gethostname()}.population").open("wb") as file:
+    with (folder / f"events.out.tfevents.{int(now)}.{socket.gethostname()}.{name}").open("wb") as file:
         writer = RecordWriter(file)
         for event in events:
             writer.write(event.SerializeToString())

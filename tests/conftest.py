@@ -1,0 +1,61 @@
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gatelab.cli import evaluate, report, train
+
+ROOT = Path(__file__).parents[1]
+MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main}
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, in a scratch folder, which spares each test the import of Lightning."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *arguments, status=0):
+        monkeypatch.setattr(sys, "argv", [f"gatelab-{name}", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        root, code = logging.getLogger(), 0
+        handlers = list(root.handlers)
+        try:
+            MAINS[name]()
+        except SystemExit as stop:
+            code = stop.code or 0
+        finally:  # Hydra's handlers write to this test's files and streams
+            for handler in set(root.handlers) - set(handlers):
+                handler.close()
+            root.handlers[:] = handlers
+            logging.getLogger("gatelab").setLevel(logging.NOTSET)
+        text = "".join(capsys.readouterr())
+        if isinstance(code, str):
+            code, text = 1, text + code
+        assert code == status, text
+        return text
+
+    return run
+
+
+@pytest.fixture
+def process(tmp_path):
+    """Starts a script as a real process in a scratch folder."""
+    started = []
+
+    def start(name, *arguments):
+        line = [sys.executable, str(ROOT / "scripts" / f"{name}.py"), *map(str, arguments)]
+        started.append(
+            subprocess.Popen(line, cwd=tmp_path, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        )
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.kill()
+        child.communicate()
