@@ -3,9 +3,12 @@
 import pandas as pd
 import torch
 
+from gatelab.cli.ranking import show_causes
 from gatelab.cli.terminal import say, show_table
 from gatelab.heads import MLP, Polynomial
 from gatelab.population import Population
+from gatelab.results.causes import commonest_failure
+from gatelab.results.diagnosis import explain, overrides_for
 from gatelab.results.tables import describe_rate
 
 SHOWN_ROWS = 16
@@ -94,3 +97,15 @@ def show_verdict(population: Population, results: pd.DataFrame) -> None:
         say(f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows.")
     elif data.test_rows:
         say(f"The {data.test_rows:,} test rows have no part in the verdict.")
+    _show_diagnosis(population, results)
+
+
+def _show_diagnosis(population: Population, results: pd.DataFrame) -> None:
+    if len(results) > 1:
+        show_causes(results)
+    elif cause := results["diagnosis"].iloc[0]:
+        say("\n".join(explain(population, 0, cause)))
+    if (results["status"] != "solved").any():
+        cause, replica = commonest_failure(results)
+        lead = f'For "{cause}", try adding' if len(results) > 1 else "Try adding"
+        say(f"{lead}: {' '.join(overrides_for(population, replica, cause))}", "bold")

@@ -5,9 +5,15 @@ from typing import Any
 import pandas as pd
 
 from gatelab.cli.terminal import say, show_table
+from gatelab.results.causes import counted_lines
 from gatelab.results.folders import SUMMARY, Collection
 
 SHOWN_BEST, SHOWN_WORST = 60, 4
+
+
+def show_causes(results: pd.DataFrame) -> None:
+    if lines := counted_lines(results):
+        say("\n  ".join(["Diagnosis, in networks:", *lines]))
 
 
 def show(collection: Collection, summary: pd.DataFrame) -> None:
@@ -33,5 +39,6 @@ def show(collection: Collection, summary: pd.DataFrame) -> None:
         show_table(headings, rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
         say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
+        show_causes(collection.results)
     for run in collection.unfinished.itertuples():
         say(f"Missing from the tables: {run.folder} ({run.overrides}): {run.reason}", "red")

@@ -30,12 +30,12 @@ MEANINGS: dict[str, str] = {
     Cause.UNTRAINED: "no update was made",
     Cause.DIVERGED: "the loss overflowed",
     Cause.MISSING_ROWS: "wrong only on rows that the sample never contained",
-    Cause.NOT_GENERALISING: "right on the training rows, but not on the held-out ones",
+    Cause.NOT_GENERALISING: "right on every row that it was trained on, but not on the others",
     Cause.STOPPED_EARLY: "stop.loss was reached before every row was right",
     Cause.IDENTICAL_UNITS: "units that start equal get equal updates, so the symmetry never breaks",
     Cause.DEAD_UNITS: "units that are off on every row get no gradient",
     Cause.SATURATED_UNITS: "units on the flat ends of their activation get almost no gradient",
-    Cause.UNSTABLE: "the loss goes up and down instead of settling",
+    Cause.UNSTABLE: "the loss jumps or grows instead of settling",
     Cause.WEIGHT_DECAY: "the loss has stalled while weight decay pulls the weights towards zero",
     Cause.TINY_INITIALISATION: "still on the starting plateau, where tiny weights give tiny gradients",
     Cause.PLATEAU: "still on the starting plateau, hardly better than one answer for every row",
@@ -55,3 +55,9 @@ def counts(results: pd.DataFrame) -> pd.Series:
 def counted_lines(results: pd.DataFrame) -> list[str]:
     """A line for each cause, such as "212 local minimum: the loss has stalled, ..."."""
     return [f"{count:,} {cause}: {MEANINGS[str(cause)]}" for cause, count in counts(results).items()]
+
+
+def commonest_failure(results: pd.DataFrame) -> tuple[str, int]:
+    """The commonest cause among the networks that were not solved, and the first row that has it."""
+    cause = str(counts(results[results["status"] != "solved"]).index[0])
+    return cause, int((results["diagnosis"] == cause).argmax())

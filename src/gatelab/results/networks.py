@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gatelab.population import NEVER, Population
+from gatelab.results.diagnosis import diagnose
 from gatelab.results.tables import WHOLE_NUMBERS
 
 
@@ -22,6 +23,7 @@ def results_of(population: Population, checkpoint: str = "") -> pd.DataFrame:
     columns = {
         **{key: values.numpy() for key, values in population.settings.items()},
         "status": np.select([solved, diverged], ["solved", "diverged"], "unsolved"),
+        "diagnosis": diagnose(population),
         "loss": scores.pop("loss"),
         "accuracy": scores.pop("accuracy"),
         "first_solved_step": step_of("first_solved_step", solved),

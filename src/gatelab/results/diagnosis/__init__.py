@@ -1,0 +1,12 @@
+"""Why networks ended unsolved, and what to try.
+
+examiner.py and evidence.py measure the networks; capacity.py and separability.py prove what a model cannot
+represent; rules.py picks each network's cause; explanation.py puts it into words; and advice.py chooses
+overrides among the changes in setup.py.
+"""
+
+from gatelab.results.diagnosis.advice import overrides_for
+from gatelab.results.diagnosis.explanation import explain
+from gatelab.results.diagnosis.rules import diagnose
+
+__all__ = ["diagnose", "explain", "overrides_for"]
