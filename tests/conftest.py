@@ -4,14 +4,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-from gatelab.cli import evaluate, report, train
+from gatelab.cli import evaluate, report, reproduce, train
 
 ROOT = Path(__file__).parents[1]
-MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main}
+MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main, "reproduce": reproduce.main}
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
+)
 settings.load_profile("seeded")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from hydra.types import RunMode
 from lightning import Callback
 from lightning.pytorch.loggers import Logger
 from omegaconf import DictConfig, OmegaConf
@@ -87,6 +88,7 @@ class Job:
     choices: dict[str, str | None]  # the option of each config group
     folded: dict[str, list[Any]] = field(default_factory=dict)  # every combination is a network
     start: Population | None = None  # if it resumes
+    is_in_sweep: bool = False
 
     @classmethod
     def of(cls, cfg: DictConfig, hydra: DictConfig, folded: dict[str, list[Any]] | None = None) -> "Job":
@@ -109,7 +111,13 @@ class Job:
         choices = {
             group: option for group, option in hydra.runtime.choices.items() if not group.startswith("hydra")
         }
-        return cls(config, list(hydra.overrides.task), choices, folded or {})
+        return cls(
+            config,
+            list(hydra.overrides.task),
+            choices,
+            folded or {},
+            is_in_sweep=hydra.mode == RunMode.MULTIRUN,
+        )
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -210,7 +218,10 @@ class Job:
                 "logger", config["logger"], specs.target_of("logger", config["logger"], Logger)
             )
         with quiet_lightning():
-            self.harness(None).trainer([])
+            processes = self.harness(None).trainer([]).world_size
+        if processes > 1 and self.is_in_sweep:
+            fix = "each process would start the whole sweep again; use one device, and a launcher for more."
+            raise refuse("trainer.devices", config["trainer"]["devices"], fix)
 
         idle: dict[str, str] = {}
         if isinstance(module.head, MLP) and len(module.head.layers) == 1:

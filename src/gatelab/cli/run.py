@@ -1,16 +1,23 @@
 """Trains one job and fills its folder. Single runs and the jobs of a sweep both go through here."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from gatelab import engine, specs
-from gatelab.cli import provenance
+from gatelab.cli import figures, provenance
 from gatelab.cli.job import Job
 from gatelab.population import Population
-from gatelab.results import board, folders
+from gatelab.results import board, folders, tables
 from gatelab.results.networks import results_of
+
+
+def is_first_process() -> bool:
+    """Under `trainer=ddp` every process runs the script, and only the first writes and prints."""
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def logs_to_tensorboard(job: Job) -> bool:
@@ -34,8 +41,22 @@ def train(job: Job, harness: engine.Harness) -> tuple[Population, pd.DataFrame]:
     return population, results_of(population, folders.CHECKPOINT if harness.folder else "")
 
 
-def write_curves(job: Job, population: Population, summary: pd.DataFrame, folder: Path) -> None:
-    hparams = board.hparams_of(job.flat_config, [])
-    board.write_run(
-        folder, population.curve_steps, board.curves_of(population), hparams, summary.to_dict("records")[0]
-    )
+def train_into(
+    job: Job, folder: Path, on_progress: Callable[[float], None] = lambda _: None
+) -> tuple[Population, pd.DataFrame]:
+    """A run that stands alone, with its own curves and figures."""
+    if is_first_process():
+        (folder / folders.RESULTS).unlink(missing_ok=True)  # of the run that this one continues
+        write_manifest(job, folder)
+    harness = job.harness(folder, on_progress)
+    population, results = train(job, harness)
+    if is_first_process():
+        tables.write_csv(results, folder / folders.RESULTS)
+        events = Path(harness.logger.log_dir) if logs_to_tensorboard(job) else None  # type: ignore[union-attr, arg-type]
+        if events:
+            summary = tables.summarise(results, []).to_dict("records")[0]
+            hparams = board.hparams_of(job.flat_config, [])
+            board.write_run(events, population.curve_steps, board.curves_of(population), hparams, summary)
+        if job.config["figures"]:
+            figures.draw_run(population, results, job.config["replica"], folder, events)
+    return population, results

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from lightning.pytorch.utilities import rank_zero_only
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.cli import describe, provenance, run, terminal
@@ -21,30 +20,20 @@ def run_single(cfg: DictConfig) -> float:
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
     job = _checked_job(cfg, hydra, folder)  # type: ignore[arg-type]
-    is_first_process = rank_zero_only.rank == 0  # type: ignore[attr-defined]
-    if is_first_process:
-        (folder / folders.RESULTS).unlink(missing_ok=True)  # of the run that this one continues
-        run.write_manifest(job, folder)
-    with terminal.progress_bar(
-        "Training", is_first_process and job.config["trainer"].get("enable_progress_bar")
-    ) as bar:
-        harness = job.harness(folder, bar)
-        try:
-            population, results = run.train(job, harness)
-        except Interrupted:
-            if harness.folder and is_first_process:
-                again = provenance.command([f"ckpt_path={terminal.short(harness.path())}"])
-                terminal.say(f"Interrupted and saved. To go on: {again}")
-            raise
-    summary = tables.summarise(results, [])
-    if is_first_process:
-        tables.write_csv(results, folder / folders.RESULTS)
-        if run.logs_to_tensorboard(job):
-            run.write_curves(job, population, summary, Path(harness.logger.log_dir))  # type: ignore[union-attr, arg-type]
+    is_shown = run.is_first_process() and job.config["trainer"].get("enable_progress_bar")
+    try:
+        with terminal.progress_bar("Training", is_shown) as bar:
+            population, results = run.train_into(job, folder, bar)
+    except Interrupted:
+        if run.is_first_process() and (saved := folder / folders.CHECKPOINT).exists():
+            again = provenance.command([f"ckpt_path={terminal.short(saved)}"])
+            terminal.say(f"Interrupted and saved. To go on: {again}")
+        raise
+    if run.is_first_process():
         describe.show_network(population, job.config["replica"])
         describe.show_verdict(population, results)
         terminal.say(f"Results: {terminal.short(folder)}")
-    objective = summary[job.config["optimized_metric"]].astype(float).iloc[0]
+    objective = tables.summarise(results, [])[job.config["optimized_metric"]].astype(float).iloc[0]
     return math.inf if math.isnan(objective) else float(objective)
 
 

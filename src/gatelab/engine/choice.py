@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
+from lightning.pytorch.utilities import rank_zero_only
 
 from gatelab.data import GateDataModule
 from gatelab.engine import eager, fast, guards, llvm, vmap
@@ -75,8 +76,7 @@ def _attempt(
     if engine == "eager":
         updates = int((harness.max_steps - population.progress["steps"]).clamp(min=0).sum())
         level = logging.WARNING if is_choice else logging.INFO
-        log.log(
-            level,
+        rank_zero_only(log.log)(level,,
             "Engine: eager (%s); expect about %s.",
             reason,
             _duration(updates * EAGER_SECONDS_PER_UPDATE),

@@ -72,14 +72,26 @@ def _gather(x: Tensor, axis: int, index: Tensor, *, sparse_grad: bool = False) -
     return x[tuple(places)]
 
 
-def _pad(x: Tensor, padding: Sequence[int], value: float = 0) -> Any:
-    if min(padding) < 0:
-        return NotImplemented
-    for back in range(len(padding) // 2):
+def _pad(x: Tensor, padding: Sequence[int], value: float = 0) -> Tensor:
+    """A negative amount crops."""
+    for back, (before, after) in enumerate(zip(padding[::2], padding[1::2], strict=True)):
         axis = x.dim() - 1 - back
-        sides = [(*x.shape[:axis], size, *x.shape[axis + 1 :]) for size in padding[2 * back : 2 * back + 2]]
+        x = x.narrow(axis, max(0, -before), x.shape[axis] + min(0, before) + min(0, after))
+        sides = [(*x.shape[:axis], max(0, size), *x.shape[axis + 1 :]) for size in (before, after)]
         x = torch.cat([x.new_full(sides[0], value), x, x.new_full(sides[1], value)], axis)
     return x
+
+
+def _flip(x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes:
+        x = x.index_select(axis, torch.arange(x.shape[axis]).flip(0))
+    return x
+
+
+def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
+    spread = x.view([size for length in x.shape for size in (1, length)])
+    tiled = spread.expand([size for pair in zip(counts, x.shape, strict=True) for size in pair])
+    return tiled.reshape([count * length for count, length in zip(counts, x.shape, strict=True)]).contiguous()
 
 
 def _norm(
@@ -137,15 +149,7 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     **dict.fromkeys((aten.all.default, aten.all.dim, aten.all.dims), lambda x, *rest: x.bool().amin(*rest)),
     aten.gather.default: _gather,
     aten.index_select.default: lambda x, axis, index: x[(*[slice(None)] * (axis % x.dim()), index)],
-    aten.flip.default: lambda x, axes: x[
-        torch.meshgrid(
-            [
-                torch.arange(n).flip(0) if a in axes or a - x.dim() in axes else torch.arange(n)
-                for a, n in enumerate(x.shape)
-            ],
-            indexing="ij",
-        )
-    ],
+    aten.flip.default: _flip,
     aten.scatter.value: _scatter(accumulate=False),
     aten.scatter.src: _scatter(accumulate=False),
     aten.scatter_add.default: _scatter(accumulate=True),
@@ -159,9 +163,3 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     aten.masked_fill.Tensor: lambda x, mask, value: x.where(~mask, value.to(x.dtype)),
     aten.binary_cross_entropy_with_logits.default: _bce_with_logits,
 }
-
-
-def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
-    spread = x.view([size for length in x.shape for size in (1, length)])
-    tiled = spread.expand([size for pair in zip(counts, x.shape, strict=True) for size in pair])
-    return tiled.reshape([count * length for count, length in zip(counts, x.shape, strict=True)]).contiguous()

@@ -1,19 +1,18 @@
 """The reference engine: an ordinary `Trainer.fit` for each network in turn."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.utilities import move_data_to_device
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from gatelab import checkpoint as checkpoints
-from gatelab.data import GateDataModule
+from gatelab.data import Batch, GateDataModule
 from gatelab.engine import counters, handover, judging
-from gatelab.engine.harness import Harness
+from gatelab.engine.harness import Harness, fit_from
 from gatelab.engine.muting import is_users_own
+from gatelab.engine.sharding import Shards
 from gatelab.population import Population, Tensors, weights_of
 from gatelab.schedules import Scheduler
 
@@ -26,7 +25,16 @@ def fit(population: Population, harness: Harness, data: GateDataModule) -> None:
         keeper.observe(keeper.step)
         if keeper.step < harness.max_steps and not population.progress["stopped"][replica]:
             with isolate_rng():
-                harness.trainer([keeper], logged=replica == 0).fit(keeper.module, datamodule=data)
+                _fit_one(keeper, harness, data)
+
+
+def _fit_one(keeper: "Keeper", harness: Harness, data: GateDataModule) -> None:
+    trainer = harness.trainer([keeper], logged=keeper.replica == 0)
+    if trainer.world_size == 1:
+        return trainer.fit(keeper.module, datamodule=data)
+    shards = Shards(data, is_summed=keeper.module.objective.reduction == "sum")
+    _callbacks(trainer).insert(0, shards)
+    fit_from(shards, trainer, keeper.module, data)
 
 
 class Keeper(Callback):
@@ -90,7 +98,9 @@ class Keeper(Callback):
 
     def observe(self, step: int, is_final: bool = False) -> None:
         population, history = self.population, self.population.history
-        draw = move_data_to_device(self.data.served, self.module.device)
+        place: Any = self.module.device, self.module.dtype
+        parts = {name: Batch(*(t.to(*place) for t in part)) for name, part in self.data.served.parts.items()}
+        draw = self.data.served._replace(parts=parts)
         before = {
             name: values[self.replica].to(self.module.device) for name, values in population.progress.items()
         }
@@ -118,7 +128,7 @@ class Keeper(Callback):
         slots = [handover.slots_of(self.module, optimizer) for optimizer in trainer.optimizers]
         is_stackable = len(slots) == 1 and all(isinstance(value, Tensor) for value in slots[0].values())
         if is_stackable:
-            self._put(self.population.optimizer, slots[0])  # type: ignore[arg-type]
+            self._put(self.population.optimizer, slots[0])
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         if not is_stackable or not all(isinstance(scheduler, Scheduler) for scheduler in schedulers):
             extras["optimizers"] = [optimizer.state_dict() for optimizer in trainer.optimizers]
@@ -161,7 +171,7 @@ class Keeper(Callback):
         self.harness.save(population, self.step)
 
 
-def _callbacks(trainer: Trainer) -> Iterable[Callback]:
+def _callbacks(trainer: Trainer) -> list[Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
 
 

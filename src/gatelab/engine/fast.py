@@ -15,7 +15,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from gatelab.data import Batch, GateDataModule
 from gatelab.engine import counters, handover, vmap
-from gatelab.engine.harness import LOGGED_POINTS, Harness
+from gatelab.engine.harness import LOGGED_POINTS, Harness, fit_from
 from gatelab.engine.muting import Unsupported
 from gatelab.engine.tracing import Trace, under, within
 from gatelab.population import Population, Tensors, set_weights, weights_of
@@ -45,11 +45,7 @@ def fit(
         visits = Visits(runner, data)
         trainer = harness.trainer([visits], points=LOGGED_POINTS if harness.logger else UNLOGGED_POINTS)
         visits.plan(trainer)
-        data.train_dataloader = lambda: visits  # type: ignore[method-assign, assignment, return-value]
-        try:
-            trainer.fit(visits.module, datamodule=data)
-        finally:
-            del data.train_dataloader
+        fit_from(visits, trainer, visits.module, data)
     runner.store()
 
 

@@ -64,9 +64,19 @@ def record(function: Callable[[], Tensors], inputs: Tensors) -> Program:
     return _Recorder(inputs).run(function)
 
 
-def simplify(function: Callable[[Tensors], Tensors], inputs: Tensors, decomposer: Decomposer) -> Program:
-    """The same without writes, constant arithmetic or repeats. `function` may call recorded programs."""
-    return _Simplifier(inputs, decomposer).run(lambda: torch.func.functionalize(function)(inputs))
+def simplify(
+    program: Program,
+    inputs: Tensors,
+    decomposer: Decomposer,
+    keep: Callable[[Tensors, Tensors], Tensors] = lambda outputs, _inputs: outputs,
+) -> Program:
+    """What `keep` makes of a program's outputs, without writes, constant arithmetic or repeats."""
+    function = torch.func.functionalize(lambda tensors: keep(program(tensors), tensors))
+    return _Simplifier(inputs, decomposer).run(lambda: function(inputs | program.constants))
+
+
+def _memory_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
 
 
 def _tensors_in(arguments: Iterable[Any]) -> list[Tensor]:
@@ -81,9 +91,10 @@ class _Recorder(TorchDispatchMode):
         self.graph = fx.Graph()
         self.nodes: dict[int, fx.Node] = {}
         self.alive: list[Tensor] = []  # so that no id is reused
-        self.sources: dict[fx.Node, tuple[str, Tensor, int]] = {}
+        self.sources: dict[fx.Node, tuple[str, Tensor]] = {}
+        self.written: set[int] = set()
         self.constants: Tensors = {}
-        self.input_memory = {value.untyped_storage().data_ptr() for value in inputs.values() if value.numel()}
+        self.input_memory = {_memory_of(value) for value in inputs.values()}
         for name, value in inputs.items():
             self._add_source(name, value)
 
@@ -95,7 +106,7 @@ class _Recorder(TorchDispatchMode):
         for node in [node for node in self.sources if not node.users]:
             self.graph.erase_node(node)
         used = [self.sources[node] for node in self.graph.find_nodes(op="placeholder")]
-        mutated = {name for name, value, version in self.sources.values() if value._version != version}
+        mutated = {name for name, value in self.sources.values() if _memory_of(value) in self.written}
         if mutated & set(self.constants):
             raise Unsupported("the step changes a tensor that is neither a parameter nor a buffer")
         inputs = [name for name, *_ in used]
@@ -106,7 +117,7 @@ class _Recorder(TorchDispatchMode):
         last = next(reversed(self.sources), None)
         with self.graph.inserting_after(last):
             node = self.graph.placeholder(f"tensor{len(self.sources)}")
-        self.sources[node] = name, value, value._version
+        self.sources[node] = name, value
         self._bind(value, node)
 
     def _bind(self, result: Any, node: fx.Node) -> None:
@@ -122,7 +133,7 @@ class _Recorder(TorchDispatchMode):
         if not isinstance(argument, Tensor):
             return argument
         if id(argument) not in self.nodes:
-            if argument.untyped_storage().data_ptr() in self.input_memory:
+            if _memory_of(argument) in self.input_memory:
                 raise Unsupported("the step reaches a parameter's memory through an untracked alias")
             name = f"constant/{len(self.constants)}"
             self.constants[name] = argument
@@ -154,6 +165,11 @@ class _Recorder(TorchDispatchMode):
 
     def _call(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
         arguments = map_aggregate((args, kwargs), self._node)
+        if op._schema.is_mutable:
+            formal = op._schema.arguments
+            given = dict(zip((argument.name for argument in formal), args, strict=False)) | kwargs
+            targets = [given.get(a.name) for a in formal if a.alias_info and a.alias_info.is_write]
+            self.written.update(map(_memory_of, _tensors_in(targets)))
         result = op(*args, **kwargs)
         self._bind(result, self.graph.call_function(op, *arguments))
         return result
@@ -163,6 +179,7 @@ class _Simplifier(_Recorder):
     def __init__(self, inputs: Tensors, decomposer: Decomposer) -> None:
         super().__init__(inputs)
         self.decomposer = decomposer
+        self.decomposing: set[OpOverload] = set()
         self.known: dict[str, Any] = {}
         self.variable = set(self.nodes)
 
@@ -188,9 +205,12 @@ class _Simplifier(_Recorder):
         return twin
 
     def _decompose_or_call(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if decomposition := self.decomposer(op):
+        # PyTorch's table can lead from an op to a primitive and back again.
+        if op not in self.decomposing and (decomposition := self.decomposer(op)):
+            self.decomposing.add(op)
             with self:
                 result = decomposition(*args, **kwargs)
+            self.decomposing.remove(op)
             if result is not NotImplemented:
                 return result
         result = self._call(op, args, kwargs)

@@ -1,5 +1,7 @@
 """Moves one network between a population's tensors and the live objects of a Lightning fit."""
 
+from typing import Any
+
 import torch
 from lightning import Trainer
 from torch import nn
@@ -9,7 +11,7 @@ from gatelab.population import Tensors
 from gatelab.schedules import Scheduler
 
 
-def slots_of(module: nn.Module, optimizer: Optimizer) -> dict[str, object]:
+def slots_of(module: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
     """The optimiser's state, keyed by "parameter name/slot"."""
     return {
         f"{name}/{slot}": value

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
@@ -59,6 +59,10 @@ class Harness:
                 raise refuse(
                     "checkpoint_every", self.checkpoint_every, "trainer.enable_checkpointing is false."
                 )
+        if any(word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook")):
+            raise refuse(
+                "trainer.strategy", options["strategy"], "its results stay in other processes; use ddp."
+            )
         if options["accelerator"] in ("gpu", "cuda") and not torch.cuda.is_available():
             raise InputError("trainer=gpu: PyTorch finds no CUDA device on this machine; use trainer=cpu.")
 
@@ -92,6 +96,15 @@ class Harness:
             checkpoint.save(self.path(step), population, self.config)
 
 
+def fit_from(loader: Any, trainer: Trainer, module: LightningModule, data: LightningDataModule) -> None:
+    """`fit` takes a loader or a data module, not both, and users' code may read `trainer.datamodule`."""
+    data.train_dataloader = lambda: loader  # type: ignore[method-assign]
+    try:
+        trainer.fit(module, datamodule=data)
+    finally:
+        del data.train_dataloader
+
+
 class TrueSteps(Callback):
     """Logs against the updates made so far. Lightning on its own would label the first update 0."""
 
@@ -107,9 +120,7 @@ class TrueSteps(Callback):
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hides Lightning's banners and tips, and its warnings that do not apply to tiny in-memory data."""
-    loggers = [
-        logging.getLogger(f"lightning.{package}.utilities.rank_zero") for package in ("pytorch", "fabric")
-    ]
+    loggers = [logging.getLogger(f"lightning.{package}") for package in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         for message in (

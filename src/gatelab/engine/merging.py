@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gatelab.engine import guards
 from gatelab.engine.harness import Harness
-from gatelab.engine.muting import BATCH_INDEX, mute
+from gatelab.engine.muting import loss_of, mute
 from gatelab.population import weights_of
 from gatelab.recipe import Recipe
 
@@ -34,7 +34,7 @@ def _outcome(recipe: Recipe, merge: bool) -> dict[str, Tensor | None]:
     for parameter in module.parameters():  # a special start, such as all zeros, could hide a difference
         parameter.detach().normal_(std=0.5, generator=generator)
     logged = mute(module)
-    loss = module.training_step(data.batch(data.draw(torch.tensor(0)), torch.tensor(0)), BATCH_INDEX)
+    loss = loss_of(module, data.batch(data.draw(torch.tensor(0)), torch.tensor(0)))
     loss.backward()
     gradients = {f"{name}.grad": parameter.grad for name, parameter in module.named_parameters()}
     return {"loss": loss, **gradients, **weights_of(module), **logged}

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from gatelab.data import Batch
 from gatelab.module import GateModule
 
 STOCK_LOGS = ("train/loss", "train/accuracy", "val/loss", "val/accuracy", "val/solved", "step")
@@ -33,7 +34,9 @@ class _BatchIndex:
     __mod__ = __add__ = __radd__ = __mul__ = __rmul__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__
 
 
-BATCH_INDEX: Any = _BatchIndex()
+def loss_of(module: GateModule, batch: Batch) -> Tensor:
+    result: Any = module.training_step(batch, _BatchIndex())  # type: ignore[arg-type]
+    return result["loss"] if isinstance(result, dict) else result
 
 
 def mute(module: GateModule) -> dict[str, Tensor]:

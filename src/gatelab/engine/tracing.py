@@ -13,7 +13,7 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from gatelab.data import Batch, Draw, GateDataModule
 from gatelab.engine import graphs, handover, judging, optimizers
 from gatelab.engine.graphs import Decomposer, Program
-from gatelab.engine.muting import BATCH_INDEX, Unsupported, first_difference, is_users_own, mute, python_state
+from gatelab.engine.muting import Unsupported, first_difference, is_users_own, loss_of, mute, python_state
 from gatelab.population import Population, Tensors, for_each_network, weights_of
 
 
@@ -111,8 +111,7 @@ class Trace:
 
     def _backward(self, module: Any, tensors: Tensors) -> Tensor:
         """What Lightning's closure does."""
-        result = module.training_step(self.data.batch(self._unflatten(tensors), tensors["step"]), BATCH_INDEX)
-        loss = result["loss"] if isinstance(result, dict) else result
+        loss = loss_of(module, self.data.batch(self._unflatten(tensors), tensors["step"]))
         module.zero_grad()
         loss.backward()
         if limit := self.options.get("gradient_clip_val"):
@@ -129,7 +128,9 @@ class Trace:
         factor = self._schedule.factor(step.double()) if self._schedule else None
         for group, rate in zip(optimizer.param_groups, tensors["rates"], strict=True):
             group["lr"] = rate if factor is None else rate * factor
-        if not is_first:
+        if is_first:  # some optimisers are born with state, which the trace must not overwrite
+            handover.set_slots(module, optimizer, handover.slots_of(module, optimizer))
+        else:
             counts = {name: step.to(zero.dtype) for name, zero in self.slots.counts.items()}
             handover.set_slots(module, optimizer, within("optimizer", tensors) | counts, copy=False)
         closure: Any = partial(self._backward, module, tensors)
@@ -182,6 +183,6 @@ class Trace:
         self, program: Program, keep: Callable[[Tensors, Tensors], Tensors], decomposer: Decomposer
     ) -> Program:
         try:
-            return graphs.simplify(lambda old: keep(program(old), old), self.example(), decomposer)
+            return graphs.simplify(program, self.example(), decomposer, keep)
         except RuntimeError as error:
             raise Unsupported(f"the step's writes cannot be untangled: {error}".splitlines()[0]) from error

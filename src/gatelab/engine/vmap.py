@@ -18,6 +18,9 @@ from gatelab.population import Tensors
 
 BLOCK_VALUES = 2**21  # that one update of a block may produce
 BLOCK_SIZES = 1024, 256, 64
+SMALLEST_BLAS_PRODUCT = 400  # below it PyTorch uses a plain loop
+
+aten = torch.ops.aten
 
 
 def decomposer(op: OpOverload) -> Callable[..., Any] | None:
@@ -28,6 +31,17 @@ def _batched(program: Program, arrays: Tensors, step: Tensor, chunk_size: int | 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")  # a slow op is still a right one
         return torch.vmap(lambda row: program(row | {"step": step}), chunk_size=chunk_size)(arrays)
+
+
+def _aligned_bmm(a: Tensor, b: Tensor) -> Tensor:
+    """BLAS rounds a product according to where it starts in memory. Padded, each starts on a cache line."""
+    rows, inner, columns = (-size % 4 for size in (*a.shape[1:], b.shape[2]))
+    if a.shape[1] * b.shape[1] * b.shape[2] < SMALLEST_BLAS_PRODUCT or not (rows or inner or columns):
+        return NotImplemented
+    product = torch.constant_pad_nd(a, (0, inner, 0, rows)).bmm(
+        torch.constant_pad_nd(b, (0, columns, 0, inner))
+    )
+    return product[:, : a.shape[1], : b.shape[2]].contiguous()
 
 
 def run_once(program: Program, arrays: Tensors, step: int) -> Tensors:
@@ -82,7 +96,10 @@ class Vmap:
             return {name: values.contiguous() for name, values in results.items()}
 
         with _single_threaded():
-            return graphs.record(run, {name: block[name] for name in block} | {"step": step})
+            batched = graphs.record(run, block | {"step": step})
+            if self.size == 1 or self.device.type != "cpu":
+                return batched
+            return graphs.simplify(batched, block | {"step": step}, {aten.bmm.default: _aligned_bmm}.get)
 
     def train(self, start: int, stop: int) -> None:
         def advance(block: Tensors) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gatelab import checkpoint
-from gatelab.cli import provenance, ranking, run, terminal
+from gatelab.cli import figures, provenance, ranking, run, terminal
 from gatelab.cli.sweep.plan import Plan, Planned
 from gatelab.results import board, folders
 from gatelab.results.folders import Collection, key_of
@@ -28,8 +28,11 @@ def conclude(plan: Plan) -> bool:
         shown = summary.iloc[_spread_ranks(len(summary))]
         settings = _rows_by_setting(collection, shown)
         terminal.say(f"To rerun the best: {_command(plan, jobs, settings[0])}")
-        if run.logs_to_tensorboard(plan.jobs[0].job):
+        events = plan.folder / "tensorboard" if run.logs_to_tensorboard(plan.jobs[0].job) else None
+        if events:
             _write_boards(plan, jobs, collection.keys, shown, settings)
+        if plan.jobs[0].job.config["figures"]:
+            figures.draw_sweep(collection, summary, events and events / "figures")
     return not len(collection.unfinished)
 
 

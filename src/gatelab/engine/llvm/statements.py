@@ -46,13 +46,17 @@ def _is_view(op: OpOverload) -> bool:
 
 
 def decomposer(op: OpOverload) -> Callable[..., Any] | None:
-    if op._can_decompose():  # only a composite of other ops
+    if op._can_decompose() and not op.has_kernel_for_dispatch_key(
+        torch.DispatchKey.CPU
+    ):  # only a composite of other ops
         return op.decompose
     if _is_view(op) or any(
         op in table for table in (ops.ELEMENTWISE, ops.TESTS, REDUCTIONS, SCATTERS, STRUCTURAL)
     ):
         return None
-    return FOR_COMPILER.get(op) or (decomposition_table.get(op) if op.namespace == "aten" else None)
+    if op.namespace == "prims":
+        return getattr(op, "impl_aten", None)
+    return FOR_COMPILER.get(op) or decomposition_table.get(op)
 
 
 @dataclass(eq=False)
@@ -209,6 +213,8 @@ class _Lowering:
             is_condition = (op is aten.where.self, *[False] * len(cells))
             cast = [cell if skip else cell.to(dtype) for cell, skip in zip(cells, is_condition, strict=False)]
             bound = given | dict(zip(tensors, cast, strict=True))
+            if not isinstance(bound[0], Vec):  # as in 1 - x
+                bound[0] = cells[0].like(bound[0], dtype)
             try:
                 return function(*[bound.pop(position) for position in range(len(args))], **bound)
             except TypeError as error:

@@ -1,0 +1,49 @@
+"""Trains what the claims ask for, each run once, and tabulates the findings."""
+
+from functools import cache, partial
+from pathlib import Path
+
+import pandas as pd
+
+from gatelab.atomic import replacing
+from gatelab.claims import CLAIMS
+from gatelab.cli import api, run, terminal
+from gatelab.cli.app import run_name
+from gatelab.errors import one_of, whole_number
+from gatelab.results import tables
+from gatelab.results.folders import key_of
+
+REGRESSION_SEEDS = 32
+
+
+def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> None:
+    whole_number("--seeds", seeds, 1)
+    for name in names:
+        one_of("experiment", name, dict.fromkeys(claim.experiment for claim in CLAIMS))
+    claims = [claim for claim in CLAIMS if claim.experiment in names or not names]
+    folder.mkdir(parents=True, exist_ok=True)
+
+    @cache
+    def trained(*overrides: str) -> pd.DataFrame:
+        job = api.compose(*overrides, "hydra.mode=RUN")
+        if not keep_runs:
+            return run.train(job, job.harness(None))[1]
+        return run.train_into(job, folder / run_name(",".join(overrides)))[1]
+
+    def measure(experiment: str, overrides: str) -> pd.DataFrame:
+        replicas = min(seeds, REGRESSION_SEEDS) if experiment == "universal_approximation" else seeds
+        line = f"experiment={experiment} replicas={replicas} {overrides}".split()
+        return trained(*sorted({key_of(override): override for override in line}.values()))
+
+    rows = []
+    with terminal.progress_bar("Reproducing") as bar:
+        for done, claim in enumerate(claims):
+            bar(done / len(claims))
+            rows.append((claim.experiment, claim.text, *claim.test(partial(measure, claim.experiment))))
+        bar(1.0)
+    table = pd.DataFrame(rows, columns=["experiment", "claim", "measured", "verdict"])
+    tables.write_csv(table, folder / "claims.csv")
+    with replacing(folder / "claims.md") as file:
+        file.write(f"{table.to_markdown(index=False)}\n".encode())
+    terminal.show_table(table.columns, rows, left=list(table.columns))
+    terminal.say(f"Results: {terminal.short(folder)}")

@@ -1,0 +1,121 @@
+"""A user's own code either runs fast with eager's result, or makes `auto` step down and say why."""
+
+import logging
+
+import pytest
+import torch
+
+import gatelab
+from gatelab.cli.api import compose
+from gatelab.engine.merging import merging_is_exact
+from gatelab.errors import InputError
+
+SHORT = "trainer.max_steps=12", "replicas=2", "trainer.log_every_n_steps=6", "optimizer.momentum=0.5"
+
+
+def head(name):
+    return "~model", f"+model._target_=custom_parts.{name}"
+
+
+def module(name):
+    return (f"module._target_=custom_parts.{name}",)
+
+
+def assert_matches_eager(overrides, engine):
+    auto = gatelab.train(*overrides, *SHORT).population
+    assert auto.engine == engine
+    eager = gatelab.train(*overrides, *SHORT, "engine=eager").population
+    torch.testing.assert_close(auto.weights, eager.weights, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(auto.scores, eager.scores, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *map(head, ["Residual", "Normalised", "StraightThrough", "Reinitialised"]),
+        *map(module, ["Penalised", "Unweighted", "Clamping", "TwoRates"]),
+        ("objective._target_=custom_parts.Focal",),
+        (*head("Normalised"), "gradients=finite_difference"),
+    ],
+    ids=lambda overrides: overrides[-1],
+)
+def test_ordinary_ops_run_compiled(overrides):
+    assert_matches_eager(overrides, "compiled")
+
+
+def test_an_op_that_the_compiler_lacks_goes_to_vmap(caplog):
+    caplog.set_level(logging.INFO, "gatelab")
+    assert_matches_eager(head("Sorting"), "vmap")
+    assert "vmap (the compiler has no aten.sort" in caplog.text
+
+
+TRAPS = {
+    module("LateSwitch"): "self.global_step",
+    module("ByEpoch"): "self.current_epoch",
+    module("ByBatch"): "batch_idx",
+    module("Counting"): "changes self.seen",
+    module("TensorCounting"): "neither a parameter nor a buffer",
+    module("PythonRandom"): "Python's generator",
+    module("NumpyRandom"): "NumPy's generator",
+    module("Listing"): "tolist",
+    module("ThroughNumpy"): "numpy",
+    module("Reassigning"): ".data",
+    module("EpochLogging"): "on_epoch",
+    module("Hooked"): "on_train_batch_end",
+    module("Plateau"): "configure_optimizers",
+    module("ShrinkingValidation"): "validation changes the weights",
+    head("Dropping"): "random numbers",
+    head("Branching"): "Python value",
+    head("HiddenRandomFeatures"): "self.head.shift depends on the seed",
+    ("+callbacks.shrink._target_=custom_parts.Shrinker",): "Shrinker",
+    ("+trainer.accumulate_grad_batches=2",): "accumulate_grad_batches",
+}
+
+
+@pytest.mark.parametrize("overrides", TRAPS, ids=lambda overrides: overrides[-1])
+def test_what_a_trace_would_freeze_steps_down_to_eager(overrides, caplog):
+    assert_matches_eager(overrides, "eager")
+    assert TRAPS[overrides] in caplog.text
+    assert "expect about" in caplog.text
+
+
+@pytest.mark.parametrize("engine", ["compiled", "vmap"])
+def test_an_engine_asked_for_by_name_refuses_with_the_reason(engine):
+    with pytest.raises(InputError, match=rf"engine={engine}: the module reads self\.global_step"):
+        gatelab.train(*module("LateSwitch"), f"engine={engine}")
+
+
+def test_a_counter_outside_the_module_is_caught_by_the_real_steps(caplog):
+    assert gatelab.train(*module("GlobalCounting"), *SHORT).population.engine == "eager"
+    assert "differs from the traced one" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["RAdam", "LBFGS"])
+def test_optimisers_that_branch_run_in_eager(name):
+    optimizer = "~optimizer", f"+optimizer._target_=torch.optim.{name}", "+optimizer.lr=0.1"
+    assert gatelab.train(*optimizer, "trainer.max_steps=4").population.engine == "eager"
+
+
+@pytest.mark.parametrize("name", ["Residual", "Reinitialised"])
+def test_a_head_that_initialises_itself_is_built_for_each_seed(name):
+    many = gatelab.train(*head(name), "replicas=3", "trainer.max_steps=0").population
+    alone = gatelab.train(*head(name), "seed=2", "trainer.max_steps=0").population
+    torch.testing.assert_close(many.module(2).state_dict(), alone.module().state_dict(), rtol=0, atol=0)
+    assert not all(torch.equal(values[1], values[2]) for values in many.weights.values())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_exact"),
+    [
+        ((), True),
+        (("model.init=zeros", *module("Unweighted")), False),
+        (module("Penalised"), True),
+        (head("Normalised"), False),
+        (head("Dropping"), False),
+        (("data.noise=0.1",), False),
+        (("data.batch_size=10",), False),
+    ],
+)
+def test_repeated_rows_merge_only_where_that_is_exact(overrides, is_exact):
+    job = compose(*overrides)
+    assert merging_is_exact(job.recipe, job.harness(None)) is is_exact
