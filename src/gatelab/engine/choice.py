@@ -76,7 +76,8 @@ def _attempt(
     if engine == "eager":
         updates = int((harness.max_steps - population.progress["steps"]).clamp(min=0).sum())
         level = logging.WARNING if is_choice else logging.INFO
-        rank_zero_only(log.log)(level,,
+        rank_zero_only(log.log)(
+            level,
             "Engine: eager (%s); expect about %s.",
             reason,
             _duration(updates * EAGER_SECONDS_PER_UPDATE),
