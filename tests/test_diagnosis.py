@@ -129,6 +129,7 @@ def test_a_softmax_over_one_output_is_not_a_constant():
     [
         ("model.init_scale=100 replicas=32", "saturated units", "of 4 hidden units", "model.init_scale=1"),
         ("optimizer.weight_decay=0.05", "weight decay", "towards zero", "optimizer.weight_decay=0"),
+        ("model=narrow optimizer=adamw replicas=32", "local minimum", "same output", "model.width=8"),
         ("trainer.max_steps=0", "untrained", "no update", "trainer.max_steps=5000"),
         ("stop.loss=5 trainer.max_steps=20", "stopped early", "stop.loss", "stop.loss=null"),
         (

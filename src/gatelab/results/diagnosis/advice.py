@@ -81,7 +81,7 @@ def _repairs(setup: Setup, changes: Changes) -> Changes:
     usual = setup.usual_rate(found | changes)
     if not usual / FAR < changes.get("optimizer.lr", setup.rate) < usual * FAR:
         found["optimizer.lr"] = usual
-    if config.get("optimizer.weight_decay", 0) * usual * USUAL_STEPS > FAR:
+    if config.get("optimizer.weight_decay", 0) * usual * USUAL_STEPS >= FAR:
         found["optimizer.weight_decay"] = 0
     if setup.steps * FAR < USUAL_STEPS:
         found |= setup.longer()

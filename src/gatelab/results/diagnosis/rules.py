@@ -18,6 +18,7 @@ NO_BETTER = 0.05  # the loss is within this share of a constant output's
 JUMP, BATCH_JUMP = 0.05, 0.25  # a rise of the loss by this share is more than drift, or than batch noise
 SETTLING_STEPS = 100  # in fewer updates, a pause is no sign of a minimum
 TINY_SCALE = 0.1
+HEAVY_DECAY = 5  # under less, tied rows are the better explanation
 
 
 def diagnose(population: Population) -> np.ndarray:
@@ -90,7 +91,9 @@ def _signs(examiner: Examiner, replicas: Tensor, is_proof_open: Tensor) -> list[
     is_given, scale = population.recipe.weights is not None, setting("model.init_scale", 1)
     # Random weights can become equal, but that is a symptom. A head with no `init` might be constant.
     is_random = (scale != 0) & (population.recipe.model.get("init") not in ("constant", "zeros", None))
-    has_decayed = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps >= 1
+    # Left to itself, the decay would have shrunk the weights by e to this power.
+    decay = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps
+    has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)
     is_bent = not capacity.is_linear(head)
     return [
         (Cause.STOPPED_EARLY, population.progress["stopped"][replicas]),
