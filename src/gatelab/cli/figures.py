@@ -1,0 +1,61 @@
+"""Draws the default figures of a run or a sweep, into its folder and for TensorBoard."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from gatelab.cli import terminal
+from gatelab.cli.app import message_of
+from gatelab.plots import board, catalogue
+from gatelab.plots.network import Network, on_one_thread
+from gatelab.plots.style import Picture, styled
+from gatelab.population import Population
+from gatelab.results.folders import Collection
+
+FIGURES = "figures"
+
+
+def draw_run(
+    population: Population, results: pd.DataFrame, replica: int, folder: Path, events: Path | None
+) -> None:
+    network = Network(population, replica)
+    pictures = draw(catalogue.of_run(network, results["replica"].to_numpy(copy=True)), folder / FIGURES)
+    if events:
+        board.write_pictures(events, pictures, network.last_step)
+        if any(picture.name == "surface.png" for picture in pictures):
+            with drawing():
+                board.write_surfaces(events, network)
+
+
+def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
+    pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
+    if events and pictures:
+        board.write_pictures(events, pictures)
+
+
+def draw(
+    drawings: Iterable[catalogue.Drawing], folder: Path, notes: list[str] | None = None
+) -> list[Picture]:
+    pictures = []
+    for make in drawings:
+        with drawing(notes):
+            pictures.append(make())
+            pictures[-1].save(folder)
+    return pictures
+
+
+@contextmanager
+def drawing(notes: list[str] | None = None) -> Iterator[None]:
+    """A user's head may refuse inputs between 0 and 1, say. That costs a figure, but not the verdict."""
+    try:
+        with styled(), on_one_thread():
+            yield
+    except Exception as error:
+        if isinstance(error, OSError) or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        terminal.say(note := f"A figure was left out: {message_of(error)}", "red")
+        if notes is not None:
+            notes.append(note)

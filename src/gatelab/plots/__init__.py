@@ -1,0 +1,1 @@
+"""Figures, animations and the report page. catalogue.py says which are drawn for what."""
