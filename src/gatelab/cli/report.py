@@ -1,30 +1,110 @@
-"""`report.py`: rebuilds the tables of any runs and sweeps."""
+"""`report.py`: the tables, the figures and one HTML page for any runs and sweeps.
+
+Imports are inside the functions, so that `--help` is quick and `--tables` does without torch.
+"""
 
 import argparse
+import shutil
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gatelab.cli.app import friendly_errors
+from gatelab.atomic import replacing
+from gatelab.cli.app import friendly_errors, import_lightning, run_name
+from gatelab.errors import whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gatelab.plots.page import Section
+    from gatelab.plots.subjects import Subject
+    from gatelab.results.folders import Collection
+
+PAGE = "report.html"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Rebuild the tables of runs and sweeps, finished or not.")
+    parser = argparse.ArgumentParser(description="Report on runs and sweeps, finished or not.")
     parser.add_argument(
         "folders", nargs="+", type=Path, metavar="FOLDER", help="a run, a sweep, or a folder of them"
     )
     parser.add_argument(
         "--out", type=Path, help="where to write; by default the folder itself, if there is just one"
     )
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--tables", action="store_true", help="rebuild only the tables, which is quick")
+    extent.add_argument(
+        "--best",
+        type=int,
+        metavar="N",
+        help="look closely at the N best settings; by default 1, or all of up to 3",
+    )
     arguments = parser.parse_args()
     with friendly_errors():
-        report([folder.resolve() for folder in arguments.folders], arguments.out)
+        best = None if arguments.best is None else whole_number("--best", arguments.best, 0)
+        report([folder.resolve() for folder in arguments.folders], arguments.out, arguments.tables, best)
 
 
-def report(sources: list[Path], out: Path | None) -> None:
+def report(sources: list[Path], out: Path | None, only_tables: bool = False, best: int | None = None) -> None:
     from gatelab.cli import ranking, terminal
-    from gatelab.cli.app import run_name
     from gatelab.results import folders
 
     root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name("", "report"))).resolve()
     collection = folders.collect(sources, root)
-    ranking.show(collection, collection.write())
+    summary = collection.write()
+    ranking.show(collection, summary)
     terminal.say(f"Results: {terminal.short(root)}")
+    if not only_tables:
+        _write_page(sources, collection, summary, best)
+        terminal.say(f"Report: {terminal.short(root / PAGE)}")
+
+
+def _write_page(
+    sources: list[Path], collection: "Collection", summary: "pd.DataFrame", best: int | None
+) -> None:
+    import_lightning()
+    from gatelab.cli.figures import FIGURES, draw
+    from gatelab.plots import catalogue
+    from gatelab.plots.page import page
+    from gatelab.plots.subjects import subjects_of
+
+    sys.path.append(str(Path.cwd()))  # for a head in a file of the user's
+    folder = collection.root / FIGURES
+    for earlier in folder.glob("rank_*"):  # the ranks may have changed since
+        shutil.rmtree(earlier)
+    pictures = draw(catalogue.of_sweep(collection, summary), folder) if len(summary) else []
+    subjects = subjects_of(collection, summary, best)
+    is_one_run = not collection.keys and len(subjects) == 1
+    sections = [
+        _section(subject, folder if is_one_run else folder / f"rank_{rank}")
+        for rank, subject in enumerate(subjects, 1)
+    ]
+    with replacing(collection.root / PAGE) as file:
+        file.write(page(sources, collection, summary, pictures, sections).encode())
+
+
+def _section(subject: "Subject", folder: Path) -> "Section":
+    from gatelab.cli.figures import FIGURES, draw, drawing
+    from gatelab.plots import catalogue
+    from gatelab.plots.page import Section
+    from gatelab.plots.style import Picture
+
+    section = Section(subject.name, subject.manifest)
+    with drawing(section.notes):
+        network, replicas = subject.load()
+        section.pictures += draw(catalogue.of_run(network, replicas), folder, section.notes)
+        section.pictures += draw(catalogue.in_depth(network, replicas), folder, section.notes)
+        if len(network.steps) == 1 and network.last_step:
+            section.notes.append(
+                "There is no slider, as only the first few small networks of a job keep earlier weights."
+            )
+        section.steps = network.steps
+        for scene in catalogue.through_training(network):
+            film = scene.film()
+            section.films.append(film.pictures())
+            if scene.name in catalogue.ANIMATED:
+                section.pictures += draw([film.gif], folder)
+    if not section.pictures:  # the network cannot be rebuilt, but its run may have drawn it
+        for path in sorted((subject.folder / FIGURES).glob("*.png")):
+            section.pictures.append(Picture(path.name, path.stem, path.read_bytes()))
+    return section
