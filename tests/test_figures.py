@@ -298,6 +298,11 @@ def test_one_axis_has_wilson_intervals(drawn, tmp_path):
     assert {bar[0, 0]: tuple(bar[:, 1]) for bar in bars} == expected
 
 
+def test_a_sweep_of_seeds_alone_is_drawn_as_a_run(command, tmp_path):
+    command("train", "-m", *QUICK.split(), "seed=0,1", "hydra.sweep.dir=sweep")
+    assert names_in(tmp_path / "sweep") == {"surface", "curves"}
+
+
 def test_a_regression_sweep_shows_its_error_and_its_fits(command, tmp_path):
     arguments = "experiment=universal_approximation", "model.width=1,2", "replicas=2", "hydra.sweep.dir=sweep"
     command("train", "-m", *QUICK.split(), *arguments)

@@ -12,6 +12,7 @@ from gatelab.cli.app import message_of
 from gatelab.plots import board, catalogue
 from gatelab.plots.network import Network, on_one_thread
 from gatelab.plots.style import Picture, styled
+from gatelab.plots.subjects import subjects_of
 from gatelab.population import Population
 from gatelab.results.folders import Collection
 
@@ -32,6 +33,9 @@ def draw_run(
 
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
     pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
+    if len(summary) == 1 and (collection.results["checkpoint"] != "").all():  # only seeds, so it is a run
+        network, replicas = subjects_of(collection, summary, 1)[0].load()
+        pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
     if events and pictures:
         board.write_pictures(events, pictures)
 

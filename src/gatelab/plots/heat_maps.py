@@ -79,7 +79,16 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
     caption = " ".join(note for note, applies in notes.items() if applies)
     gap, columns = (0.3, below + 0.2 * len(rest) + 0.1), 2 if len(facets) == 4 else 3
     figure, panels = sheet(
-        measure.label.capitalize(), caption, size, len(facets), columns, margin, 1.1, below + 0.1, gap
+        measure.label.capitalize(),
+        caption,
+        size,
+        len(facets),
+        columns,
+        margin,
+        1.1,
+        below + 0.1,
+        gap,
+        len(rest) or 1,
     )
 
     xs, ys = across.places(summary), up.places(summary)
@@ -108,7 +117,8 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
 
 def _number_cells(panel: Axes, measure: Measure, *columns: np.ndarray) -> None:
     for x, y, value, shade in zip(*columns, strict=True):
-        text = share_text(value) if measure is RATE else short_number(value) if np.isfinite(value) else "-"
+        blank = "div." if tuple(shade) == to_rgba(RED) else "-"  # not everyone can tell the red from green
+        text = share_text(value) if measure is RATE else short_number(value) if np.isfinite(value) else blank
         is_light = shade[:3] @ [0.3, 0.59, 0.11] > 0.5
         panel.text(x, y, text, ha="center", va="center", size=7.5, color=INK if is_light else "white")
 

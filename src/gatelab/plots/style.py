@@ -75,6 +75,7 @@ def sheet(
     right: float = 0.3,
     bottom: float = 0.55,
     gap: tuple[float, float] = (0.75, 0.8),
+    heading_lines: int = 1,
 ) -> tuple[Figure, list[Axes]]:
     """A figure of equal panels. Sizes are in inches and fixed, as a layout engine would draw it all twice."""
     columns = min(columns, count)
@@ -83,7 +84,7 @@ def sheet(
     titles = textwrap.wrap(title, int((width - 0.3) * TITLE_LETTERS), max_lines=3)
     captions = textwrap.wrap(caption, int((width - 0.3) * CAPTION_LETTERS), max_lines=5)
     caption_top = 0.16 + 1.2 * LINE * len(titles)
-    top = caption_top + LINE * len(captions) + 0.36
+    top = caption_top + LINE * (len(captions) + heading_lines) + 0.19
     height = top + rows * (panel[1] + gap[1]) - gap[1] + bottom
 
     figure = Figure((width, height))
