@@ -153,6 +153,20 @@ def assigned(a, b):
 
 
 ROWS, LABELS = torch.tensor([3, 0, -1, 3, 1]), torch.tensor([4, 0, 2, 2])
+ACTIVATIONS = [
+    "relu",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "celu",
+    "gelu",
+    "silu",
+    "mish",
+    "softplus",
+    "logsigmoid",
+    "hardtanh",
+    "softsign",
+]
 DIFFERENTIABLE = {
     "mm": lambda a, b: a @ b.T,
     "bmm": lambda a, b: a.view(2, 2, 5) @ b.view(2, 5, 2),
@@ -185,10 +199,7 @@ DIFFERENTIABLE = {
     "masks": lambda a, b: a.masked_fill(b > 0, 2).tril() + torch.where(a > b, a, 0.5),
     "cumsum": lambda a, b: a.cumsum(1) * b,
     "powers": lambda a, b: a**2 + a.abs() ** 1.5 + 2**b + a.abs() ** b + b**-1,
-    **{
-        name: lambda a, b, name=name: getattr(F, name)(3 * a) * b
-        for name in ["relu", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus", "logsigmoid", "hardtanh", "softsign"]
-    },
+    **{name: lambda a, b, name=name: getattr(F, name)(3 * a) * b for name in ACTIVATIONS},
 }
 FORWARD_ONLY = {
     "positions": lambda a, b: (a.argmax(1), b.argmin(0), a.argmax(), (a > 0).float().argmax(1)),
@@ -215,13 +226,15 @@ def random_pair(networks=5):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_ops_and_their_gradients(name):
-    check(with_gradient(DIFFERENTIABLE[name]), *random_pair(), rtol=2e-5, atol=5e-6)
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_ops_and_their_gradients(name, lanes):
+    check(with_gradient(DIFFERENTIABLE[name]), *random_pair(), lanes=lanes, rtol=2e-5, atol=5e-6)
 
 
 @pytest.mark.parametrize("name", FORWARD_ONLY)
-def test_ops_without_gradients(name):
-    check(FORWARD_ONLY[name], *random_pair(), rtol=2e-5, atol=1e-6)
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_ops_without_gradients(name, lanes):
+    check(FORWARD_ONLY[name], *random_pair(), lanes=lanes, rtol=2e-5, atol=1e-6)
 
 
 def test_the_cases_above_cover_every_op_that_is_not_elementwise():

@@ -119,7 +119,8 @@ def test_against_a_plain_pytorch_loop_on_all_100_samples(engine):
     ("engine", "replicas", "steps"), [("compiled", 37, 300), ("vmap", 300, 60), ("eager", 3, 20)]
 )
 def test_a_replica_is_the_single_run_whatever_the_threads_and_chunks(engine, replicas, steps):
-    shared = f"model=deep optimizer=adam optimizer.lr=1 data.batch_size=32 engine={engine} trainer.max_steps={steps}"
+    shared = "model=deep optimizer=adam optimizer.lr=1 data.batch_size=32"
+    shared += f" engine={engine} trainer.max_steps={steps}"
     many = train(shared, f"replicas={replicas} seed=5").population
     threads = torch.get_num_threads()
     torch.set_num_threads(3)
@@ -174,6 +175,6 @@ def test_the_presets_solve_xor_with_the_default_optimiser(model):
 def test_auto_sends_large_layers_to_vmap_whatever_the_replicas():
     for replicas in (1, 3):
         results = train(
-            f"data=parity data.bits=8 model.width=[256,256] trainer.max_steps=2 replicas={replicas}"
+            f"data=parity data.bits=8 model.width=[400,400] trainer.max_steps=2 replicas={replicas}"
         ).results
         assert set(results["engine"]) == {"vmap"}

@@ -23,6 +23,7 @@ from gatelab.population import Tensors
 aten = torch.ops.aten
 #: Gives a function that computes an op from simpler ones, or None to keep the op.
 Decomposer = Callable[[OpOverload], Callable[..., Any] | None]
+PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 SHAPE_ONLY = {
     *(aten.ones_like, aten.zeros_like, aten.full_like, aten.empty_like),
     *(aten.new_ones, aten.new_zeros, aten.new_full, aten.new_empty),
@@ -48,6 +49,18 @@ class Program:
         tensors = self.constants | tensors
         arguments = [tensors[name].clone() if name in self.mutated else tensors[name] for name in self.inputs]
         return dict(zip(self.outputs, self._function(*arguments), strict=True))
+
+    @property
+    def values_made(self) -> int:
+        results = [node.meta["value"] for node in self.graph.nodes if node.op == "call_function"]
+        return sum(r.numel() for r in results if isinstance(r, Tensor) and not r._is_view())
+
+    @property
+    def operations(self) -> int:
+        """Roughly how much arithmetic it does."""
+        products: Any = [node for node in self.graph.nodes if node.target in PRODUCTS]
+        lengths = [(node.meta["value"].numel(), node.args[-1].meta["value"].shape[-2]) for node in products]
+        return self.values_made + sum(cells * inner for cells, inner in lengths)
 
     def to(self, device: torch.device) -> "Program":
         graph = fx.Graph()

@@ -14,6 +14,7 @@ from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from gatelab import checkpoint
 from gatelab.engine.interruption import Interruption
@@ -80,7 +81,12 @@ class Harness:
             "enable_autolog_hparams": False,
         }
         try:
-            return Trainer(logger=(logged and self.logger) or False, callbacks=callbacks, **options)
+            # A dummy rather than none, so that code which uses the logger runs the same for every network.
+            return Trainer(
+                logger=self.logger if logged and self.logger else DummyLogger(),
+                callbacks=callbacks,
+                **options,
+            )
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise InputError(f"trainer: {error}") from error
 
@@ -109,12 +115,10 @@ class TrueSteps(Callback):
     """Logs against the updates made so far. Lightning on its own would label the first update 0."""
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        if trainer.loggers:
-            pl_module.log("step", float(trainer.global_step))
+        pl_module.log("step", float(trainer.global_step))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.loggers:
-            pl_module.log("step", float(trainer.global_step), sync_dist=True)
+        pl_module.log("step", float(trainer.global_step), sync_dist=True)
 
 
 @contextmanager

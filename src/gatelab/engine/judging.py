@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from gatelab.data import Draw, GateDataModule
+from gatelab.history import History
 from gatelab.module import GateModule
 from gatelab.population import NEVER, Population, Tensors
 from gatelab.recipe import Recipe
@@ -78,4 +80,15 @@ def rescored(population: Population, replica: int) -> Population:
         for tensors in (population.settings, population.weights, population.progress)
     )
     scores = {name: score[None] for name, score in scores.items()}
-    return Population(population.recipe, settings, weights, progress, scores=scores, engine=population.engine)
+    curves = {name: curve[:, replica : replica + 1] for name, curve in population.history.curves.items()}
+    history = History(population.history.marks, curves)
+    return replace(
+        population,
+        settings=settings,
+        weights=weights,
+        progress=progress,
+        scores=scores,
+        history=history,
+        optimizer={},
+        extras={},
+    )

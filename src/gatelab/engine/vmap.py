@@ -1,5 +1,6 @@
 """The backend that runs traced programs on stacked tensors with `torch.func`, on the CPU or a GPU."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,11 +49,6 @@ def run_once(program: Program, arrays: Tensors, step: int) -> Tensors:
     return _batched(program, arrays, torch.tensor(step), chunk_size=BLOCK_SIZES[0])
 
 
-def values_made(program: Program) -> int:
-    results = [node.meta["value"] for node in program.graph.nodes if node.op == "call_function"]
-    return sum(result.numel() for result in results if isinstance(result, Tensor) and not result._is_view())
-
-
 class Vmap:
     """On the CPU the networks go in blocks whose size depends on the model alone, a thread to a block.
 
@@ -66,7 +62,7 @@ class Vmap:
         self, programs: dict[str, Program], arrays: Tensors, interval: int, device: torch.device
     ) -> None:
         self.interval, self.device, self.networks = interval, device, len(next(iter(arrays.values())))
-        each = max(map(values_made, programs.values()))
+        each = max(program.values_made for program in programs.values())
         size = next((size for size in BLOCK_SIZES if size * each <= BLOCK_VALUES), 1)
         self.size = size if device.type == "cpu" else self.networks
         self.blocks = [self._block(arrays, start) for start in range(0, self.networks, self.size)]
@@ -101,6 +97,15 @@ class Vmap:
                 return batched
             return graphs.simplify(batched, block | {"step": step}, {aten.bmm.default: _aligned_bmm}.get)
 
+    def seconds_per_update(self) -> float:
+        """Measured on updates whose results are thrown away."""
+        step = {"step": torch.ones((), dtype=torch.int64, device=self.device)}
+        sample = self.blocks[: torch.get_num_threads()]
+        for _ in range(2):  # the first warms up
+            began = time.perf_counter()
+            self._on_blocks(lambda block: self.programs["update"](block | step), sample)
+        return (time.perf_counter() - began) * len(self.blocks) / len(sample)
+
     def train(self, start: int, stop: int) -> None:
         def advance(block: Tensors) -> None:
             step = torch.full((), start, device=self.device)  # counted on the device: no copy, no waiting
@@ -110,15 +115,16 @@ class Vmap:
                 if done % self.interval == 0:
                     block |= self.programs["judge"](block | {"step": step})
 
-        self._on_blocks(advance)
+        self._on_blocks(advance, self.blocks)
 
     def run(self, program: str, step: int) -> None:
         now = {"step": torch.full((), step, device=self.device)}
-        self._on_blocks(lambda block: block.update(self.programs[program](block | now)))
+        self._on_blocks(lambda block: block.update(self.programs[program](block | now)), self.blocks)
 
-    def _on_blocks(self, function: Callable[[Tensors], None]) -> None:
+    def _on_blocks(self, function: Callable[[Tensors], object], blocks: list[Tensors]) -> None:
         if self.device.type != "cpu":
-            return function(self.blocks[0])
+            function(blocks[0])
+            return
 
         def alone(block: Tensors) -> None:
             torch.set_num_threads(1)  # OpenMP and MKL keep this for each thread
@@ -126,7 +132,7 @@ class Vmap:
                 function(block)
 
         with _single_threaded() as threads:
-            on_threads(alone, self.blocks, threads)
+            on_threads(alone, blocks, threads)
 
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         count = self.networks if networks is None else min(networks, self.networks)

@@ -1,7 +1,8 @@
 """Compiles traced programs so that each SIMD lane trains one network.
 
-statements.py turns a graph into loops, fusion.py merges them, tiling.py and emit.py write LLVM IR with the
-arithmetic of ops.py, maths.py and vectors.py, machine.py makes it native, and backend.py runs it.
+statements.py turns a graph into loops, fusion.py merges them, and tiling.py fits them to the registers.
+emit.py and memory.py write them as LLVM IR, with the arithmetic of ops.py, maths.py and vectors.py.
+machine.py makes that native, and backend.py runs it on the blocks of blocks.py.
 """
 
 from gatelab.engine.llvm.backend import Compiled

@@ -67,6 +67,10 @@ class Buffer:
     name: str | None = None  # of an array or a constant; None for a temporary
     literal: float | None = None  # the value of every cell, if that is known
 
+    def __post_init__(self) -> None:
+        if self.dtype not in TYPES:
+            raise Unsupported(f"the compiler has no {self.dtype}")
+
 
 @dataclass(frozen=True)
 class View:
@@ -189,8 +193,6 @@ class _Lowering:
         raise Unsupported(f"the compiler has no {op}")
 
     def _new(self, shape: Sequence[int], dtype: torch.dtype, sources: Sequence[View]) -> View:
-        if dtype not in TYPES:
-            raise Unsupported(f"the compiler has no {dtype}")
         return View.whole(
             Buffer(math.prod(shape), dtype, all(view.buffer.is_shared for view in sources)), shape
         )
