@@ -45,9 +45,9 @@ optimized_metric: median_loss # the column of summary.csv that optimising sweepe
 
 hydra:
   run:
-    dir: outputs/${run_name:${hydra.job.override_dirname}}
+    dir: outputs/${run_name:}
   sweep:
-    dir: outputs/${run_name:${hydra.job.override_dirname},sweep}
+    dir: outputs/${run_name:sweep}
   job:
     name: train
   job_logging:

@@ -60,4 +60,5 @@ def process(tmp_path):
     yield start
     for child in started:
         child.kill()
-        child.communicate()
+        child.wait()
+        child.stdout.close()

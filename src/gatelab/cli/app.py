@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -26,18 +26,19 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 LONGEST_NAME = 60
 
 
-def run_name(overrides: str, kind: str = "") -> str:
+def run_name(overrides: Iterable[str], kind: str = "") -> str:
     """The time, the overrides, and a random tail so that runs started together get different folders."""
-    words = re.sub(
-        r"[^\w.]+", "-", re.sub(r"ckpt_path=[^,]*", "resumed", overrides).replace(",", "_"), flags=re.ASCII
-    )
-    parts = (
-        f"{datetime.now():%Y-%m-%d_%H-%M-%S}",
-        kind,
-        words[:LONGEST_NAME].strip("-_"),
-        secrets.token_hex(3),
-    )
-    return "_".join(filter(None, parts))
+    words = [
+        "resumed" if line.startswith("ckpt_path") else re.sub(r"^\W*(\w+\.)+", "", line) for line in overrides
+    ]
+    label = re.sub(r"[^\w.]+", "-", "_".join(words), flags=re.ASCII)[:LONGEST_NAME].strip("-_")
+    return "_".join(filter(None, [f"{datetime.now():%Y-%m-%d_%H-%M-%S}", kind, label, secrets.token_hex(3)]))
+
+
+def _resolve_run_name(kind: str = "", *, _root_: DictConfig) -> str:
+    overrides: Any = OmegaConf.to_container(_root_.hydra.overrides.task)  # as typed, so not resolved
+    # Hydra copies this cache to the jobs of a sweep, which must all see one name.
+    return OmegaConf.get_cache(_root_)["run_name"].setdefault(kind, run_name(overrides, kind))
 
 
 def log_range(low: float, high: float, count: int) -> str:
@@ -46,7 +47,7 @@ def log_range(low: float, high: float, count: int) -> str:
 
 
 OmegaConf.register_new_resolver("log_range", log_range, replace=True)
-OmegaConf.register_new_resolver("run_name", run_name, use_cache=True, replace=True)
+OmegaConf.register_new_resolver("run_name", _resolve_run_name, replace=True)
 
 
 def run_app(task: Callable[[DictConfig], Any], config_name: str) -> None:

@@ -22,5 +22,5 @@ def main() -> None:
 
     with friendly_errors():
         names = [name.removeprefix("experiment=") for name in arguments.experiments]
-        folder = arguments.out or Path("outputs") / run_name(",".join(names), "reproduce")
+        folder = arguments.out or Path("outputs") / run_name(names, "reproduce")
         reproduce(names, arguments.seeds, folder.resolve(), arguments.keep_runs)

@@ -28,7 +28,7 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
         job = api.compose(*overrides, "hydra.mode=RUN")
         if not keep_runs:
             return run.train(job, job.harness(None))[1]
-        return run.train_into(job, folder / run_name(",".join(overrides)))[1]
+        return run.train_into(job, folder / run_name(overrides))[1]
 
     def measure(experiment: str, overrides: str) -> pd.DataFrame:
         replicas = min(seeds, REGRESSION_SEEDS) if experiment == "universal_approximation" else seeds

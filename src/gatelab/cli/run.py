@@ -45,12 +45,14 @@ def train_into(
     job: Job, folder: Path, on_progress: Callable[[float], None] = lambda _: None
 ) -> tuple[Population, pd.DataFrame]:
     """A run that stands alone, with its own curves and figures."""
-    if is_first_process():
-        (folder / folders.RESULTS).unlink(missing_ok=True)  # of the run that this one continues
+    is_continuing_here = (folder / folders.RESULTS).exists()  # then the old results stand until there are new
+    if is_first_process() and not is_continuing_here:
         write_manifest(job, folder)
     harness = job.harness(folder, on_progress)
     population, results = train(job, harness)
     if is_first_process():
+        if is_continuing_here:
+            write_manifest(job, folder)
         tables.write_csv(results, folder / folders.RESULTS)
         events = Path(harness.logger.log_dir) if logs_to_tensorboard(job) else None  # type: ignore[union-attr, arg-type]
         if events:

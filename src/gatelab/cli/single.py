@@ -2,33 +2,31 @@
 
 import math
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from gatelab.cli import describe, provenance, run, terminal
 from gatelab.cli.job import Job
 from gatelab.cli.resume import resumed
 from gatelab.engine.interruption import Interrupted
 from gatelab.errors import InputError
+from gatelab.population import Population
 from gatelab.results import folders, tables
 
 
 def run_single(cfg: DictConfig) -> float:
-    hydra = HydraConfig.get()
+    hydra: Any = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
-    job = _checked_job(cfg, hydra, folder)  # type: ignore[arg-type]
-    is_shown = run.is_first_process() and job.config["trainer"].get("enable_progress_bar")
-    try:
-        with terminal.progress_bar("Training", is_shown) as bar:
-            population, results = run.train_into(job, folder, bar)
-    except Interrupted:
-        if run.is_first_process() and (saved := folder / folders.CHECKPOINT).exists():
-            again = provenance.command([f"ckpt_path={terminal.short(saved)}"])
-            terminal.say(f"Interrupted and saved. To go on: {again}")
-        raise
+    with _removed_if_refused(folder, hydra):
+        job = _checked_job(cfg, hydra, folder)
+        population, results = _train(job, folder)
     if run.is_first_process():
         describe.show_network(population, job.config["replica"])
         describe.show_verdict(population, results)
@@ -38,18 +36,36 @@ def run_single(cfg: DictConfig) -> float:
 
 
 def _checked_job(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
-    try:
-        job = Job.of(cfg, hydra)
-        if job.config["ckpt_path"] is not None:
-            job = resumed(job)
-            if hydra.output_subdir:
-                OmegaConf.save(job.config, folder / hydra.output_subdir / "config.yaml")
-        for error in job.check().values():
-            raise error
-    except InputError:
-        # A refused run leaves no folder behind, unless there is more in it than Hydra has just put there.
-        if {path.name for path in folder.iterdir()} <= {".hydra", f"{hydra.job.name}.log"}:
-            with suppress(OSError):
-                shutil.rmtree(folder)
-        raise
+    job = Job.of(cfg, hydra)
+    if job.config["ckpt_path"] is not None:
+        job = resumed(job)
+        if hydra.output_subdir:
+            OmegaConf.save(job.config, folder / hydra.output_subdir / "config.yaml")
+    for error in job.check().values():
+        raise error
     return job
+
+
+def _train(job: Job, folder: Path) -> tuple[Population, pd.DataFrame]:
+    is_shown = run.is_first_process() and job.config["trainer"].get("enable_progress_bar")
+    try:
+        with terminal.progress_bar("Training", is_shown) as bar:
+            return run.train_into(job, folder, bar)
+    except Interrupted:
+        if run.is_first_process() and (saved := folder / folders.CHECKPOINT).exists():
+            again = provenance.command([f"ckpt_path={terminal.short(saved)}"])
+            terminal.say(f"Interrupted and saved. To go on: {again}")
+        raise
+
+
+@contextmanager
+def _removed_if_refused(folder: Path, hydra: DictConfig) -> Iterator[None]:
+    """A refused run leaves no folder, unless the user named it or it holds results."""
+    try:
+        yield
+    except (InputError, OmegaConfBaseException):
+        is_named = any(line.startswith("hydra.run.dir") for line in hydra.overrides.hydra)
+        contents = {path.name for path in folder.iterdir()}
+        if not is_named and contents <= {".hydra", f"{hydra.job.name}.log", folders.RUN}:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -73,6 +73,4 @@ def _has_formula(column: pd.Series) -> bool:
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    return pd.read_csv(
-        path, dtype=WHOLE_NUMBERS, keep_default_na=False, na_values=[""], float_precision="round_trip"
-    )
+    return pd.read_csv(path, dtype=WHOLE_NUMBERS | {"diagnosis": str}, keep_default_na=False, na_values=[""])

@@ -165,9 +165,8 @@ def _compose(
         fix = f"only {', '.join(FOLDABLE)} fold into one job, and only while no interpolation reads them"
         raise InputError(f"This sweep needs {count:,} jobs and the limit is {MAX_JOBS:,}: {fix}.")
     for overrides in itertools.product(*choices):
-        label = " ".join(
-            override for override, options in zip(overrides, choices, strict=True) if len(options) > 1
-        )
+        swept = [line for line, options in zip(overrides, choices, strict=True) if len(options) > 1]
+        label = " ".join(line.lstrip("+") for line in swept)
         yield context.config_loader.load_sweep_config(config, list(overrides)), label
 
 
