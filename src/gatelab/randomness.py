@@ -58,9 +58,10 @@ def shuffled(key: Tensor, positions: Tensor, count: int) -> Tensor:
     epoch is, and a table of 2**30 rows can be split without listing it.
     """
     rounds = (count.bit_length() + 8,)
-    for pivot, salt in zip(integers(key, rounds, count), words(~key, rounds), strict=True):
+    positions = positions.int()  # twice as many fit in a vector
+    for pivot, salt in zip(integers(key, rounds, count).int(), words(~key, rounds).int(), strict=True):
         partners = pivot - positions
         partners = torch.where(partners < 0, partners + count, partners)
         both_swap = (torch.maximum(positions, partners) + 1) * salt < 0
         positions = torch.where(both_swap, partners, positions)
-    return positions
+    return positions.long()

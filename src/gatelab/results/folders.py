@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
@@ -112,7 +113,7 @@ def collect(folders: Sequence[Path], root: Path) -> Collection:
 def failure_in(folder: Path) -> str | None:
     """The first line of a job's error file, which holds the reason; the traceback follows it."""
     path = folder / ERROR
-    return path.read_text(encoding="utf-8").partition("\n")[0] if path.exists() else None
+    return shorten(path.read_text(encoding="utf-8").partition("\n")[0], 300) if path.exists() else None
 
 
 def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:

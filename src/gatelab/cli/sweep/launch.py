@@ -89,7 +89,7 @@ def _watching(plan: Plan, bar: Callable[[float], None]) -> Iterator[None]:
     def look() -> None:
         partial = 0.0
         for planned in list(running):
-            if failure := planned.failure or folders.failure_in(planned.folder):
+            if failure := folders.failure_in(planned.folder) or planned.failure:
                 terminal.say(f"Failed: {planned.label or planned.folder.name}: {failure}", "red")
             if failure or planned.is_done:
                 running.remove(planned)

@@ -27,6 +27,11 @@ class Format(NamedTuple):
     erf_degrees: tuple[int, int]
     erf_limit: float  # beyond which erf rounds to 1
 
+    @property
+    def rounder(self) -> float:
+        """Adding it leaves no room for a fraction, and puts the biased whole part in the low bits."""
+        return 1.5 * 2**self.mantissa + self.bias
+
 
 FORMATS = {
     torch.float32: Format(torch.int32, 23, 127, 6, 5, (6, 8), 4.0),
@@ -52,9 +57,8 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 def _split_exp(x: Vec) -> tuple[Vec, Vec, Vec]:
     """(k, r, q) such that e**x = 2**k * (1 + r * q). The integer k is in the low bits, plus the bias."""
     form = FORMATS[x.dtype]
-    rounder = 1.5 * 2**form.mantissa + form.bias  # adding it leaves no room for a fraction
-    shifted = x.fma(1 / LN2, rounder)
-    k = shifted - rounder
+    shifted = x.fma(1 / LN2, form.rounder)
+    k = shifted - form.rounder
     r = k.fma(-LN2_LOW, k.fma(-LN2_HIGH, x))
     q = _polynomial(r, [1 / math.factorial(n) for n in range(1, form.exp_terms + 1)])
     return shifted.convert("bitcast", form.bits), r, q
@@ -85,8 +89,19 @@ def expm1(x: Vec) -> Vec:
 
 
 def sigmoid(x: Vec) -> Vec:
-    k, r, q = _split_exp(_in_range(-x))
-    return 1 / q.fma(r, 1).fma(_power_of_two(k, x.dtype), 1)
+    """Most of a small network's time goes here, so float32 has a shorter route, through powers of two."""
+    if x.dtype == torch.float64:
+        return 1 / (1 + exp(-x))
+    form = FORMATS[x.dtype]
+    x = at_most(at_least(x, -(form.bias + 1) * LN2), form.bias * LN2)
+    shifted = x.fma(-1 / LN2, form.rounder)
+    r = (shifted - form.rounder).fma(LN2, x)  # e**-x = 2**k * e**-r
+    decay = _polynomial(r, [1, *_fitted(_decay_slope, -LN2 / 2, LN2 / 2, 4, scaled=False)])
+    return 1 / decay.fma(_power_of_two(shifted.convert("bitcast", form.bits), x.dtype), 1)
+
+
+def _decay_slope(r: float) -> float:
+    return math.expm1(-r) / r if r else -1.0
 
 
 def tanh(x: Vec) -> Vec:
@@ -114,10 +129,12 @@ def log1p(x: Vec) -> Vec:
 
 
 @cache
-def _fitted(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """Coefficients of a polynomial that follows `function` on [low, high], in a variable on [-1, 1]."""
+def _fitted(
+    function: Callable[[float], float], low: float, high: float, degree: int, scaled: bool = True
+) -> list[float]:
+    """Coefficients of a polynomial that follows `function` on [low, high], or `scaled` to [-1, 1]."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
+    return series.convert(series.domain if scaled else None, np.polynomial.Polynomial).coef.tolist()
 
 
 def _erf_ratio(square: float) -> float:

@@ -87,6 +87,12 @@ def power(x: Vec, exponent: Any) -> Vec:
     return 1 / product if exponent < 0 else product
 
 
+def power_of_number(base: float, exponent: Vec) -> Vec:
+    if 0 < base < 1 and exponent.is_float:  # a decay, as in Adam, where calling the C library would dominate
+        return maths.exp(exponent.to(torch.float64) * math.log(base))
+    return power(exponent.like(base), exponent)
+
+
 def lerp(start: Vec, end: Vec, weight: Any) -> Vec:
     if not isinstance(weight, Vec):
         return (end - start).fma(*((weight, start) if abs(weight) < 0.5 else (weight - 1, end)))
@@ -127,7 +133,8 @@ ELEMENTWISE = _by_overload(
         "addcmul": lambda x, a, b, *, value=1: (a * value).fma(b, x),
         "addcdiv": lambda x, a, b, *, value=1: x + a * value / b,
         "lerp.Tensor|Scalar": lerp,
-        "pow.Tensor_Tensor|Tensor_Scalar|Scalar": power,
+        "pow.Tensor_Tensor|Tensor_Scalar": power,
+        "pow.Scalar": power_of_number,
         "neg": operator.neg,
         "abs": abs,
         **dict.fromkeys(("sign", "sgn"), lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype)),

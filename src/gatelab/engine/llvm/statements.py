@@ -215,7 +215,7 @@ class _Lowering:
             is_condition = (op is aten.where.self, *[False] * len(cells))
             cast = [cell if skip else cell.to(dtype) for cell, skip in zip(cells, is_condition, strict=False)]
             bound = given | dict(zip(tensors, cast, strict=True))
-            if not isinstance(bound[0], Vec):  # as in 1 - x
+            if not isinstance(bound[0], Vec) and op is not aten.pow.Scalar:  # as in 1 - x
                 bound[0] = cells[0].like(bound[0], dtype)
             try:
                 return function(*[bound.pop(position) for position in range(len(args))], **bound)

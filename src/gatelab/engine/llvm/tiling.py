@@ -15,7 +15,7 @@ from gatelab.engine.llvm.statements import Shape
 
 INTERLEAVED = 4  # independent chains needed to hide the latency of arithmetic
 CODE_COST = 0.5  # of writing out one more cell, in cycles
-CACHE_BYTES = 2**20  # a block beyond this runs at about half speed
+SLOWDOWNS = {2**23: 3, 2**20: 1.5, 0: 1}  # of a block of at least so many bytes, as it outgrows the caches
 TINY_WORK = 600  # below it an update is one chain of waits, and a second vector of networks is nearly free
 
 
@@ -48,8 +48,10 @@ def lanes_for(nests: list[Loop], network_bytes: int, networks: int, vectors: Vec
     own = [nest for nest in nests if not nest.is_shared]
     total = sum(map(_work, own))
     lanes = min(vectors.lanes * (2 if total < TINY_WORK else 1), 2 ** math.ceil(math.log2(networks)))
-    side_by_side = math.ceil(networks / lanes) * total * (2 if lanes * network_bytes > CACHE_BYTES else 1)
-    one_by_one = 1.5 * networks * sum(_work(nest) / _useful_width(nest, vectors.lanes) for nest in own)
+    slowdown = next(factor for size, factor in SLOWDOWNS.items() if lanes * network_bytes >= size)
+    side_by_side = math.ceil(networks / lanes) * total * slowdown
+    # Vectors along rows waste about half their time on edges and scattered cells.
+    one_by_one = 2 * networks * sum(_work(nest) / _useful_width(nest, vectors.lanes) for nest in own)
     return 1 if one_by_one < side_by_side else lanes
 
 

@@ -1,0 +1,35 @@
+# Each target sets up what it needs. Pass overrides like this: make train ARGS="model=wide replicas=1000"
+PYTHON ?= python3
+ARGS ?= model=deep
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint .constraints.txt --editable
+
+.PHONY: train tensorboard test lint benchmark
+
+train: .venv/.base
+	$(BIN)/python scripts/train.py $(ARGS)
+
+tensorboard: .venv/.base
+	$(BIN)/tensorboard --logdir outputs --samples_per_plugin images=200
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/.peers
+	$(BIN)/python scripts/benchmark.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml .constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev .venv/.peers: .venv/.%: pyproject.toml .constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@ .venv/.base

@@ -1,0 +1,67 @@
+"""Whole processes against whole processes, with gatelab's default logging, checkpoints and figures."""
+
+import pandas as pd
+from benchmarks.processes import cost_of
+
+IMPORT = "import lightning"
+DEEP = "train.py model=deep trainer.max_steps=30000"
+SWEEP = "train.py -m model.depth=1,2,3 model.width=2,4,8,16 optimizer.lr=0.03,0.1,0.3,1,3 data.samples=null"
+SWEEP += " trainer.max_steps=10000 seed=range({})"
+JAX_SWEEPS = [f"benchmarks/jax_peer.py {layout}" for layout in (0, -1)]
+# (what, its command, what it is set against, the commands of which the fastest counts, the most it may take)
+CASES = [
+    (
+        "`model=deep`, 30,000 updates",
+        DEEP,
+        "stock Lightning",
+        ["benchmarks/torch_peers.py lightning 30000"],
+        0.1,
+    ),
+    ("`model=deep`, 30,000 updates", DEEP, "plain PyTorch", ["benchmarks/torch_peers.py plain 30000"], 1),
+    ("`model=deep`, 30,000 updates", DEEP, f"`{IMPORT}`", [IMPORT], 2),
+    ("`model=deep`, 30,000 updates", DEEP, "`figures=false`", [f"{DEEP} figures=false"], None),
+    ("with `replicas=1000`", f"{DEEP} replicas=1000", "one network", [DEEP], 1.5),
+    (
+        "2-2-1, `replicas=100000`, 7,000 updates",
+        "train.py model=narrow replicas=100000 data.samples=null trainer.max_steps=7000",
+        "one network",
+        ["train.py model=narrow data.samples=null trainer.max_steps=7000"],
+        3,
+    ),
+    ("sweep of 6,000 networks", SWEEP.format(100), "JAX", JAX_SWEEPS, 0.25),
+    ("sweep of 60,000 networks", SWEEP.format(1000), "6,000 networks", [SWEEP.format(100)], 10),
+    (
+        "sweep over `seed=range(1000)`",
+        "train.py -m seed=range(1000)",
+        "`replicas=1000`",
+        ["train.py replicas=1000"],
+        1.3,
+    ),
+    ("`reproduce.py`", "reproduce.py", f"`{IMPORT}`", [IMPORT], 20),
+    (
+        "`gatelab.train`, 1,000 networks",
+        "import gatelab; gatelab.train('replicas=1000')",
+        f"`{IMPORT}`",
+        [IMPORT],
+        None,
+    ),
+    ("`train.py --help`", "train.py --help", f"`{IMPORT}`", [IMPORT], None),
+]
+
+
+def measure(only: str) -> pd.DataFrame:
+    rows = []
+    for work, command, other, others, most in (case for case in CASES if only in case[0]):
+        cost, reference = cost_of(command), min(map(cost_of, others))
+        rows.append(
+            {
+                "command": work,
+                "seconds": f"{cost.seconds:.1f}",
+                "GB": f"{cost.gigabytes:.2f}",
+                "against": other,
+                "its seconds": f"{reference.seconds:.1f}",
+                "ratio": f"{cost.seconds / reference.seconds:.3f}",
+                "at most": most or "",
+            }
+        )
+    return pd.DataFrame(rows)

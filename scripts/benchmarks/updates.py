@@ -1,0 +1,148 @@
+"""Nanoseconds for one update of one network, in the steady state, from the same weights on the same rows."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import pandas as pd
+import torch
+from benchmarks import jax_peer
+from torch.func import functional_call
+
+from gatelab.cli.api import compose
+from gatelab.cli.job import Job
+from gatelab.engine.choice import backend_for
+from gatelab.engine.tracing import Trace
+
+SECONDS = 0.3  # for each timing; the best of three counts
+CHECKED_STEPS = 3
+NEVER = 2**60
+# (overrides, the target ratio to the faster peer). Unless they say otherwise: 1,024 networks, four rows, SGD.
+CASES = [
+    ("model=deep", 35),
+    *(
+        (f"model={name}", 10)
+        for name in ("perceptron", "narrow", "mlp", "wide", "deeper", "quadratic", "cubic")
+    ),
+    *((f"model=deep model.activation={name}", 10) for name in jax_peer.ACTIVATIONS if name != "sigmoid"),
+    *((f"model=deep objective={name}", 10) for name in jax_peer.LOSSES if name != "bce"),
+    *((f"model=deep optimizer={name}", 10) for name in ("adam", "adamw", "rmsprop")),
+    ("model=perceptron optimizer=adam", 10),
+    ("model=quadratic optimizer=adam objective=cross_entropy", 10),
+    ("model.depth=8 model.width=5", 10),
+    ("model.width=70", 10),
+    ("model.width=[32,32] data=parity data.bits=6 optimizer=adam replicas=256", 3),
+    *((f"model=deep replicas={count}", None) for count in (1, 16, 100_000)),
+    ("model=deep data=parity data.bits=7 data.batch_size=16", None),
+    ("model=deep data=parity data.bits=12 replicas=16", None),
+    ("model=deep data=parity data.bits=12 data.batch_size=32", None),
+    ("model.width=1000", None),
+    *((f"model.width=[64,64] data=parity data.bits=8 replicas={count}", None) for count in (1, 16)),
+    *(
+        (f"model.width=1000 data=parity data.bits=12 data.batch_size=32 replicas={count}", None)
+        for count in (1, 16)
+    ),
+    *((f"model.width=[1000,1000] data=parity data.bits=6 replicas={count}", None) for count in (1, 16)),
+]
+
+
+def seconds_per_step(prepare: Callable[[int], Callable[[], object]]) -> float:
+    """`prepare(steps)` gives a function that makes so many updates. Its first call is not timed."""
+
+    def timed(steps: int, repeats: int) -> float:
+        run, times = prepare(steps), []
+        for _ in range(repeats + 1):
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        return min(times[1:]) / steps
+
+    steps = 2
+    while (pace := timed(steps, 1)) * steps < SECONDS / 30:
+        steps *= 30
+    return timed(max(2, int(SECONDS / pace)), 3)
+
+
+def time_gatelab(job: Job) -> tuple[dict[str, object], float, torch.Tensor]:
+    population, start = job.population(), time.perf_counter()
+    trace = Trace(population, job.recipe.build_data(), job.config["trainer"])
+    backend, _ = backend_for(trace)
+    backend.train(0, CHECKED_STEPS)
+    row: dict[str, object] = {"engine": backend.name, "first call, s": f"{time.perf_counter() - start:.2f}"}
+    weights = next(iter(backend.read(("weights/",)).values()))
+    times = []
+    for backend.interval in (NEVER, trace.interval):
+        times.append(seconds_per_step(lambda steps: lambda: backend.train(0, steps)))
+    return row | {"judged": times[1]}, times[0], weights
+
+
+def batches_of(job: Job) -> list[torch.Tensor]:
+    """The peers take minibatches in a fixed order, which spares them the shuffling that gatelab does."""
+    data = job.population().data()
+    return [part.unflatten(0, (data.batches_per_epoch, -1)) for part in data.served.parts["train"]]
+
+
+def time_jax(job: Job, expected: torch.Tensor) -> float:
+    weights, (x, y, _) = job.population().weights.values(), batches_of(job)
+    rates = np.full(len(expected), job.config["optimizer"]["lr"], np.float32)
+    kind = job.config["model"].get("activation"), job.choices["objective"], job.choices["optimizer"]
+    times = []
+    for layout in jax_peer.LAYOUTS:
+        if layout and expected.numel() * x.shape[1] * max(w.shape[1] for w in weights) > 1e9:
+            continue  # the broadcast products would not fit in memory
+        inputs = jax.device_put(
+            ([np.moveaxis(w.numpy(), 0, layout) for w in weights], rates, x.numpy(), y.numpy())
+        )
+
+        def prepare(steps: int, layout: int = layout, inputs: tuple = inputs) -> Callable[[], list]:
+            train = jax_peer.trainer(*kind, layout, steps)
+            return lambda: jax.block_until_ready(train(*inputs))
+
+        if len(x) == 1:
+            errors = np.abs(np.moveaxis(prepare(CHECKED_STEPS)()[0], layout, 0) - expected.numpy())
+            assert np.median(errors) < 1e-4, "JAX and gatelab are not doing the same work"
+        times.append(seconds_per_step(prepare))
+    return min(times)
+
+
+def time_torch_func(job: Job) -> float:
+    population, (x, y, w) = job.population(), batches_of(job)
+    module = population.module()
+    weights = {name.removeprefix("head."): values for name, values in population.weights.items()}
+    optimizer = module.optimizer(weights.values())
+    gradients = torch.vmap(
+        torch.func.grad(
+            lambda p, k: module.objective.loss(functional_call(module.head, p, x[k]), y[k], w[k])
+        ),
+        (0, None),
+    )
+
+    def train(steps: int) -> None:
+        for step in range(steps):
+            for name, gradient in gradients(weights, step % len(x)).items():
+                weights[name].grad = gradient
+            optimizer.step()
+
+    return seconds_per_step(lambda steps: lambda: train(steps))
+
+
+def measure(only: str) -> pd.DataFrame:
+    rows = []
+    for overrides, target in (case for case in CASES if only in case[0]):
+        job = compose("replicas=1024", "data.samples=null", "optimizer.lr=0.01", *overrides.split())
+        row, ours, weights = time_gatelab(job)
+        times = {
+            "gatelab": ours,
+            "judged": row.pop("judged"),
+            "JAX": time_jax(job, weights),
+            "torch.func": time_torch_func(job),
+        }
+        shown = {name: f"{1e9 * value / len(weights):,.1f}" for name, value in times.items()}
+        ratio = min(times["JAX"], times["torch.func"]) / ours
+        rows.append(
+            {"work": f"`{overrides}`", **row, **shown, "ratio": f"{ratio:.2f}", "target": target or ""}
+        )
+        print(*rows[-1].values(), file=sys.stderr, flush=True)
+    return pd.DataFrame(rows)
