@@ -154,6 +154,8 @@ BAD = {
     "replicas=0": "replicas=0",
     "replicas=2 data.seed=${seed}": "data.seed reads the seed",
     "model.width=[1000,1000] replicas=100000": "over the limits",
+    "data=parity data.bits=20 model.width=1000": "over the limit",
+    "stop=true": "stop=true",
     "engine=fast": "engine=fast",
     "engine=compiled trainer=debug": "detect_anomaly",
     "data=parity data.bits=40": "data.samples",

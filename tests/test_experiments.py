@@ -55,7 +55,7 @@ def test_every_shipped_config_trains(option, tmp_path):
     )
     overrides = option, *needs, "hydra.mode=RUN", "replicas=1", "trainer.max_steps=2", "engine=eager"
     job = api.compose(*overrides)
-    if len(job.settings()["seed"]) > 1:
+    if len(job.settings["seed"]) > 1:
         overrides = *overrides, "data.number=1"
     results = gatelab.train(*overrides).results
     assert results["loss"].notna().all()

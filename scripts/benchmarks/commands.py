@@ -17,6 +17,7 @@ CASES = [
         ["benchmarks/torch_peers.py lightning 30000"],
         0.1,
     ),
+    ("`model=deep`, 30,000 updates", DEEP, "lean Lightning", ["benchmarks/torch_peers.py lean 30000"], None),
     ("`model=deep`, 30,000 updates", DEEP, "plain PyTorch", ["benchmarks/torch_peers.py plain 30000"], 1),
     ("`model=deep`, 30,000 updates", DEEP, f"`{IMPORT}`", [IMPORT], 2),
     ("`model=deep`, 30,000 updates", DEEP, "`figures=false`", [f"{DEEP} figures=false"], None),

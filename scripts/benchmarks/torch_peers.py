@@ -1,10 +1,11 @@
-"""2-10-5-1 on XOR as people write it without gatelab: `torch_peers.py plain|lightning STEPS`."""
+"""2-10-5-1 on XOR as people write it without gatelab: `torch_peers.py plain|lightning|lean STEPS`."""
 
 import sys
 import tempfile
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 X = torch.randint(2, (100, 2)).float()
 Y = (X[:, :1] != X[:, 1:]).float()
@@ -19,8 +20,8 @@ def plain(steps: int) -> None:
         optimizer.step()
 
 
-def lightning(steps: int) -> None:
-    """Spared its progress bar, its checkpoint after every epoch, and collating rows into a batch."""
+def lightning(steps: int, is_lean: bool) -> None:
+    """With the Trainer's defaults, or lean: no progress bar, checkpoints or collating of rows."""
     from lightning import LightningModule, Trainer
 
     class Module(LightningModule):
@@ -37,10 +38,16 @@ def lightning(steps: int) -> None:
             return torch.optim.SGD(self.parameters(), 0.5)
 
     with tempfile.TemporaryDirectory() as folder:
-        spared = {"enable_progress_bar": False, "enable_checkpointing": False}
+        spared = {"enable_progress_bar": False, "enable_checkpointing": False} if is_lean else {}
         trainer = Trainer(accelerator="cpu", max_steps=steps, default_root_dir=folder, **spared)
-        trainer.fit(Module(), torch.utils.data.DataLoader([(X, Y)], batch_size=None))
+        trainer.fit(
+            Module(), DataLoader([(X, Y)], None) if is_lean else DataLoader(TensorDataset(X, Y), len(X))
+        )
 
 
 if __name__ == "__main__":
-    {"plain": plain, "lightning": lightning}[sys.argv[1]](int(sys.argv[2]))
+    kind, steps = sys.argv[1], int(sys.argv[2])
+    if kind == "plain":
+        plain(steps)
+    else:
+        lightning(steps, is_lean=kind == "lean")

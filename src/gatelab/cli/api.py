@@ -9,6 +9,7 @@ from omegaconf import open_dict
 from gatelab.cli import run
 from gatelab.cli.app import CONF
 from gatelab.cli.arguments import quoted
+from gatelab.cli.checks import check
 from gatelab.cli.job import Job
 from gatelab.cli.resume import resumed
 from gatelab.errors import refuse
@@ -30,8 +31,7 @@ def compose(*overrides: str) -> Job:
         fix = "it is a sweep; run it with train.py, or add hydra.mode=RUN to train one setting."
         raise refuse("experiment", job.choices["experiment"], fix)
     job = job if job.config["ckpt_path"] is None else resumed(job)
-    for error in job.check().values():
-        raise error
+    check(job)
     return job
 
 

@@ -4,7 +4,8 @@ import copy
 from typing import Any
 
 from gatelab import checkpoint
-from gatelab.cli.job import RECIPE_KEYS, Job, leaves
+from gatelab.cli.job import Job
+from gatelab.cli.keys import RECIPE_KEYS, leaves
 from gatelab.errors import refuse
 from gatelab.results.folders import key_of
 

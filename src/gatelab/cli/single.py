@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gatelab.cli import describe, provenance, run, terminal
+from gatelab.cli.checks import check
 from gatelab.cli.job import Job
 from gatelab.cli.resume import resumed
 from gatelab.engine.interruption import Interrupted
@@ -41,8 +42,7 @@ def _checked_job(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
         job = resumed(job)
         if hydra.output_subdir:
             OmegaConf.save(job.config, folder / hydra.output_subdir / "config.yaml")
-    for error in job.check().values():
-        raise error
+    check(job)
     return job
 
 

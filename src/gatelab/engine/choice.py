@@ -41,6 +41,8 @@ def train(start: Population, harness: Harness, engine: str = "auto") -> Populati
                 raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
             population = _train_eagerly(start, harness, data, str(refusal))
         harness.save(population)
+        if harness.interruption.signal:  # it came too late to stop this job, but a sweep must hear of it
+            raise harness.interruption.error()
     harness.on_progress(1.0)
     return population
 

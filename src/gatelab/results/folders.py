@@ -122,9 +122,7 @@ def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
 
     typed = [key_of(override) for run in runs for override in run.overrides]
     keys = [*swept, *(key for run in runs for key in run.keys), *(key for key in typed if differs(key, runs))]
-    keys = [
-        key for key in dict.fromkeys(keys) if key not in NOT_SETTINGS - {*swept} - {"seed"} and key != "seed"
-    ]
+    keys = [key for key in dict.fromkeys(keys) if key != "seed" and (key in swept or key not in NOT_SETTINGS)]
     # Runs with the same overrides can still differ, if a config file or the code was edited between them.
     alike: dict[str, list[Manifest]] = {}
     for run in runs:

@@ -7,7 +7,7 @@ from filelock import FileLock, Timeout
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from gatelab.cli import terminal
+from gatelab.cli import provenance, terminal
 from gatelab.cli.sweep.conclusion import conclude
 from gatelab.cli.sweep.launch import launch
 from gatelab.cli.sweep.plan import plan_sweep
@@ -30,6 +30,9 @@ def sweep(context: HydraContext, config: DictConfig, arguments: list[str]) -> No
             launch(plan, context, config)
         finally:
             is_complete = conclude(plan)
+            if not is_complete:
+                again = ["-m", *plan.typed, f"hydra.sweep.dir={terminal.short(folder)}"]
+                terminal.say(f"To finish it: {provenance.command(again)}")
             terminal.say(f"Results: {terminal.short(folder)}")
     if not is_complete:
         raise SystemExit(1)

@@ -29,7 +29,7 @@ def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
         if len(missing) < len(plan.jobs)
         else ""
     )
-    networks = sum(planned.networks for planned in plan.jobs)
+    networks = sum(len(planned.job.settings["seed"]) for planned in plan.jobs)
     terminal.say(f"Sweep: {networks:,} networks in {len(plan.jobs):,} job{'s' * (len(plan.jobs) > 1)}{done}.")
     for planned in missing:
         (planned.folder / folders.ERROR).unlink(missing_ok=True)
@@ -44,6 +44,8 @@ def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
     worker = Worker(
         plan.jobs[0].job.folded, {planned.folder: planned.identity for planned in missing}, threads
     )
+    if options._target_.endswith("BasicLauncher"):
+        context = HydraContext(_Composed(plan), context.callbacks)  # type: ignore[arg-type]
     launcher = Plugins.instance().instantiate_launcher(
         hydra_context=context, task_function=worker, config=config
     )
@@ -55,18 +57,27 @@ def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
             _launch_batch(launcher, plan, batch)
 
 
-def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Planned]) -> None:
-    def overrides(planned: Planned) -> list[str]:
-        places = {"dir": plan.folder, "subdir": planned.folder.relative_to(plan.folder)}
-        pinned = [
-            f"hydra.sweep.{key}={QuotedString(str(path), Quote.double).with_quotes()}"
-            for key, path in places.items()
-        ]
-        return [*planned.job.overrides, *pinned]
+class _Composed:
+    """Hands the local launcher the planned configs. Composing one again takes as long as training it."""
 
+    def __init__(self, plan: Plan) -> None:
+        self.configs = {tuple(_overrides(plan, planned)): planned.config for planned in plan.jobs}
+
+    def load_sweep_config(self, _master: DictConfig, overrides: list[str]) -> DictConfig:
+        return self.configs[tuple(overrides)]
+
+
+def _overrides(plan: Plan, planned: Planned) -> list[str]:
+    """With the job's folder spelled out, so that it does not depend on which others are launched."""
+    places = {"hydra.sweep.dir": plan.folder, "hydra.sweep.subdir": planned.folder.relative_to(plan.folder)}
+    quoted = [f"{key}={QuotedString(str(path), Quote.double).with_quotes()}" for key, path in places.items()]
+    return [*planned.job.overrides, *quoted]
+
+
+def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Planned]) -> None:
     try:
         returns = launcher.launch(
-            [overrides(planned) for planned in batch], initial_job_idx=plan.jobs.index(batch[0])
+            [_overrides(plan, planned) for planned in batch], initial_job_idx=plan.jobs.index(batch[0])
         )
         errors = [result._return_value if result.status == JobStatus.FAILED else None for result in returns]
     except Exception as error:

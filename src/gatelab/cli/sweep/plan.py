@@ -17,7 +17,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from gatelab.cli import provenance
-from gatelab.cli.job import FOLDABLE, Job, reader_of
+from gatelab.cli.checks import check
+from gatelab.cli.job import Job
+from gatelab.cli.keys import FOLDABLE, reader_of
 from gatelab.errors import InputError, refuse
 from gatelab.population import MAX_NETWORKS
 from gatelab.results import folders
@@ -36,9 +38,9 @@ class Axis:
 @dataclass(eq=False)
 class Planned:
     job: Job
+    config: DictConfig  # as Hydra composed it
     folder: Path
     label: str  # the swept overrides that make it this job
-    networks: int
     failure: str | None = None
 
     @cached_property
@@ -112,18 +114,15 @@ def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], 
             break
         folded = foldable
 
-    jobs, idle = [], []
+    jobs = []
     for index, (cfg, label) in enumerate(composed):
         with _as_current(cfg, index, folder) as (task_config, job_folder):
             job = Job.of(task_config, cfg.hydra, {axis.key: axis.numbers or [] for axis in folded})
         if job.config["ckpt_path"] is not None:
             fix = "to finish a sweep, repeat its command with its hydra.sweep.dir and no checkpoint."
             raise refuse("ckpt_path", job.config["ckpt_path"], fix)
-        idle.append(job.check())
-        jobs.append(Planned(job, job_folder, label, len(job.settings()["seed"])))
-    for key, error in idle[0].items():  # in a sweep it is enough that a key matters to some job
-        if all(key in errors for errors in idle):
-            raise error
+        jobs.append(Planned(job, cfg, job_folder, label))
+    check(*(planned.job for planned in jobs))
     if len({planned.folder for planned in jobs} - {folder}) < len(jobs):
         raise InputError("hydra.sweep.subdir gives several jobs one folder; include ${hydra.job.num} in it.")
     _check_seeds(jobs)
@@ -192,12 +191,14 @@ def _as_current(cfg: DictConfig, index: int, folder: Path) -> Iterator[tuple[Dic
     with flag_override(cfg.hydra, "struct", False):
         cfg.hydra.job.num = cfg.hydra.job.id = index
         cfg.hydra.sweep.dir = str(folder)
-        cfg.hydra.runtime.output_dir = str(folder / str(cfg.hydra.sweep.subdir))
+        cfg.hydra.sweep.subdir = str(cfg.hydra.sweep.subdir)
+        cfg.hydra.runtime.output_dir = str(folder / cfg.hydra.sweep.subdir)
     HydraConfig.instance().set_config(cfg)
     try:
         yield _task_part(cfg), Path(cfg.hydra.runtime.output_dir)
     finally:
         HydraConfig.instance().cfg = earlier
+        OmegaConf.set_readonly(cfg.hydra, False)  # as it was before it became the current one
 
 
 def _check_seeds(jobs: list[Planned]) -> None:

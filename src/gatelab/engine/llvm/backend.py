@@ -76,7 +76,7 @@ class Compiled:
             }
             nests[name] = fusion.fuse(statements.statements_of(program, self.buffers | constants))
         update = next(iter(nests.values()))
-        size = memory.scratch_places(update, 1)[1] + sum(
+        size = max(memory.scratch_places(own, 1)[1] for own in nests.values()) + sum(
             memory.bytes_of(b, 1) for b in contents if not b.is_shared
         )
         lanes = lanes or tiling.lanes_for(update, size, math.ceil(self.networks / self.threads), vectors)

@@ -25,11 +25,12 @@ class Blocks:
         members = torch.arange(len(self.blocks) * lanes).clamp(
             max=networks - 1
         )  # spare lanes repeat the last
+        self.cells = {buffer: self._view_of(buffer) for buffer in contents}
         for buffer, values in contents.items():
-            cells = self._cells(buffer)
+            cells = self.cells[buffer]
             cells.copy_((values if buffer.is_shared else values[members]).reshape(cells.shape))
 
-    def _cells(self, buffer: Buffer) -> Tensor:
+    def _view_of(self, buffer: Buffer) -> Tensor:
         """A view of the buffer's memory: [cells] if it is shared, or else [blocks, lanes, cells]."""
         start = self.places[buffer].start
         stop = start + buffer.size * buffer.dtype.itemsize * (1 if buffer.is_shared else self.lanes)
@@ -39,5 +40,5 @@ class Blocks:
 
     def read(self, buffer: Buffer, networks: int) -> Tensor:
         """A copy of the first networks' cells [networks, cells]."""
-        cells = self._cells(buffer)[: math.ceil(networks / self.lanes)].flatten(0, 1)
+        cells = self.cells[buffer][: math.ceil(networks / self.lanes)].flatten(0, 1)
         return cells[:networks].clone(memory_format=torch.contiguous_format)

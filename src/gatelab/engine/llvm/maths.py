@@ -134,7 +134,8 @@ def _fitted(
 ) -> list[float]:
     """Coefficients of a polynomial that follows `function` on [low, high], or `scaled` to [-1, 1]."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return series.convert(series.domain if scaled else None, np.polynomial.Polynomial).coef.tolist()
+    powers = series.convert(series.domain if scaled else None, np.polynomial.Polynomial)
+    return [float(coefficient.real) for coefficient in powers.coef]
 
 
 def _erf_ratio(square: float) -> float:

@@ -15,7 +15,8 @@ from gatelab.engine.llvm.statements import Shape
 
 INTERLEAVED = 4  # independent chains needed to hide the latency of arithmetic
 CODE_COST = 0.5  # of writing out one more cell, in cycles
-SLOWDOWNS = {2**23: 3, 2**20: 1.5, 0: 1}  # of a block of at least so many bytes, as it outgrows the caches
+#: Of a block of at least so many bytes, as it outgrows the caches and then a fair share of the memory.
+SLOWDOWNS = {2**28: math.inf, 2**23: 3, 2**20: 1.5, 0: 1}
 TINY_WORK = 600  # below it an update is one chain of waits, and a second vector of networks is nearly free
 
 
