@@ -13,7 +13,7 @@ tensorboard: .venv/.base
 	$(BIN)/tensorboard --logdir outputs --samples_per_plugin images=200
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -54,10 +54,10 @@ class Examiner:
         def one(network: Tensors) -> Tensors:
             return measure(self, network)
 
-        if len(replicas) > 1 and self.population.engine != "eager":  # which also takes heads that vmap cannot
+        try:
             many = torch.vmap(one, randomness="different")
             pieces = [many(self.network(chunk)) for chunk in self.chunks(replicas)]
-        else:
+        except RuntimeError:  # a user's head may branch on its values, or use its own autograd function
             found = (one(self.network(replica)) for replica in replicas.tolist())
             pieces = [{name: value[None] for name, value in values.items()} for values in found]
         return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
