@@ -28,10 +28,12 @@ LONGEST_NAME = 60
 
 def run_name(overrides: Iterable[str], kind: str = "") -> str:
     """The time, the overrides, and a random tail so that runs started together get different folders."""
-    words = [
-        "resumed" if line.startswith("ckpt_path") else re.sub(r"^\W*(\w+\.)+", "", line) for line in overrides
-    ]
-    label = re.sub(r"[^\w.]+", "-", "_".join(words), flags=re.ASCII)[:LONGEST_NAME].strip("-_")
+    words = []
+    for key, _, value in (line.partition("=") for line in overrides):
+        is_swept = kind == "sweep" and re.search(r"^[^\[]*[,(]", value)
+        word = "resumed" if key == "ckpt_path" else key.split(".")[-1] + ("" if is_swept else f"-{value}")
+        words.append(re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-"))
+    label = "_".join(words)[:LONGEST_NAME].strip("-_")
     return "_".join(filter(None, [f"{datetime.now():%Y-%m-%d_%H-%M-%S}", kind, label, secrets.token_hex(3)]))
 
 

@@ -3,6 +3,7 @@
 import socket
 import time
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from gatelab.heads.mlp import hidden_widths
 from gatelab.population import Population
 from gatelab.results.folders import cell_of
 
@@ -46,6 +48,9 @@ def joined(pieces: list[tuple[list[int], Curves]]) -> tuple[list[int], Curves]:
 def hparams_of(config: dict[str, Any], swept: list[str]) -> dict[str, Any]:
     """TensorBoard cannot sort a column of mixed types, so nulls are left out and lists get their own."""
     hparams = {}
+    if config["model._target_"] == "gatelab.heads.MLP" and "model.hidden" in config:
+        shape = (config.get(f"model.{key}") for key in ("depth", "width"))
+        config = config | {"model.hidden": hidden_widths(config["model.hidden"], *shape)}  # not the preset's
     for key, value in config.items():
         is_wanted = key in swept or any(key == name or key.startswith(f"{name}.") for name in SECTIONS)
         if is_wanted and value is not None and not key.endswith("_target_"):
@@ -60,11 +65,14 @@ def write_run(
 ) -> None:
     """`summary` is the setting's row of summary.csv."""
     lines = _aggregated(curves)
-    finals = ("rate", "rate_low", "rate_high", "median_steps_to_solve")
+    # The HParams tab starts with the first five metrics in ASCII order, hence the capital.
+    finals = ("rate", "rate_low", "rate_high", "median_steps_to_solve", "median_loss")
     scalars = [{tag: line[k] for tag, line in lines.items()} for k in range(len(steps))]
-    scalars[-1] |= {f"result/{name}": float(summary[name]) for name in finals if summary[name] is not None}
+    scalars[-1] |= {f"Result/{name}": float(summary[name]) for name in finals if summary[name] is not None}
+    # TensorBoard averages trials of one name, and two sweeps can have the same setting.
+    trial = f"{folder.name} {zlib.crc32(bytes(folder.resolve())):08x}"
     # Without an experiment summary TensorBoard finds the columns itself, so unlike runs can share a table.
-    summaries = [(0, hparams_pb(hparams | {"networks": summary["networks"]}, trial_id=folder.name))]
+    summaries = [(0, hparams_pb(hparams | {"networks": summary["networks"]}, trial_id=trial))]
     for step, row in zip(steps, scalars, strict=True):
         values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items() if not np.isnan(v)]
         summaries.append((step, Summary(value=values)))
