@@ -1,5 +1,6 @@
 """Heads, modules and callbacks as users might write them."""
 
+import os
 import random
 
 import numpy as np
@@ -213,7 +214,7 @@ class Shrinker(Callback):
 
 
 class Failing(Stack):
-    """Fails, or kills its process, once it trains with the given width."""
+    """Fails, or kills its process, once it trains."""
 
     def __init__(self, inputs, outputs, trouble="none"):
         super().__init__(inputs, outputs)
@@ -223,7 +224,68 @@ class Failing(Stack):
         if self.trouble == "raise":
             raise RuntimeError("this head is broken")
         if self.trouble == "die":
-            import os
-
             os._exit(9)
         return super().forward(x)
+
+
+class OwnRate(GateModule):
+    def __init__(self, head, objective, optimizer, *rest):
+        super().__init__(head, objective, optimizer, *rest)
+        self.rate = optimizer.keywords["lr"]
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.rate)
+
+
+class ScaledByRate(Scaled):
+    def factor(self, batch, batch_idx):
+        return 1 + self.optimizer.keywords["lr"]
+
+
+class StoppingValidation(GateModule):
+    def validation_step(self, batch, batch_idx):
+        if self.judge(batch)["loss"] < 0.7:
+            self.trainer.should_stop = True
+
+
+class CalibratingValidation(GateModule):
+    def validation_step(self, batch, batch_idx):
+        self.objective.threshold = 0.3
+
+
+class OneCycle(GateModule):
+    def configure_optimizers(self):
+        optimizer = self.optimizer(self.parameters())
+        cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, self.trainer.estimated_stepping_batches)
+        return [optimizer], [{"scheduler": cycle, "interval": "step"}]
+
+
+class RandomActivation(Stack):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.activation = random.choice([torch.sin, torch.tanh])
+
+    def forward(self, x):
+        return self[3](self.activation(self[0](x)))
+
+
+class Annealing(Stack):
+    gain = 1.0
+
+    def forward(self, x):
+        self.gain += 0.1 * self.training
+        return self.gain * super().forward(x)
+
+    def get_extra_state(self):
+        return self.gain
+
+    def set_extra_state(self, state):
+        self.gain = state
+
+
+class LateStart(torch.optim.SGD):
+    updates = 0
+
+    def step(self, closure):
+        self.updates += 1
+        return super().step(closure) if self.updates < 1000 else closure()

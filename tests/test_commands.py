@@ -96,6 +96,7 @@ def test_eval_prints_any_replica_with_its_weights_and_hidden_values(command):
         "engine=compiled optimizer.momentum=0.9 +optimizer.dampening=0.5 stop.loss=0.69",
         "~model +model._target_=custom_parts.Dropping data.batch_size=30 +trainer.accumulate_grad_batches=3",
         "module._target_=custom_parts.Plateau",
+        "~model +model._target_=custom_parts.Annealing",
         "module._target_=custom_parts.ByBatch data.batch_size=30",
     ],
 )
@@ -110,7 +111,14 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(command, overrides):
 def test_a_finished_run_can_be_extended_but_not_changed(command):
     shared = "model=deep", "optimizer=adam", "figures=false", "logger=none"
     command("train", *shared, "trainer.max_steps=45", "hydra.run.dir=first")
-    command("train", "ckpt_path=first", "trainer.max_steps=130", "model=deep", "hydra.run.dir=more")
+    command(
+        "train",
+        "ckpt_path=first",
+        "trainer.max_steps=130",
+        "model=deep",
+        "optimizer.eps=1e-8",
+        "hydra.run.dir=more",
+    )
     command("train", *shared, "trainer.max_steps=130", "hydra.run.dir=whole")
     assert_same_networks("whole", "more")
     for change in ("model=wide", "optimizer.lr=0.1", "seed=1", "trainer.max_steps=3", "experiment=xor_deep"):
@@ -156,6 +164,7 @@ BAD = {
     "model.width=[1000,1000] replicas=100000": "over the limits",
     "data=parity data.bits=20 model.width=1000": "over the limit",
     "stop=true": "stop=true",
+    "stop.loss=0.1 +trainer.min_steps=9": "trainer.min_steps=9",
     "engine=fast": "engine=fast",
     "engine=compiled trainer=debug": "detect_anomaly",
     "data=parity data.bits=40": "data.samples",
@@ -198,6 +207,7 @@ def test_earlier_results_are_never_overwritten(command, monkeypatch):
     command("train", *QUICK, "hydra.run.dir=run")
     before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     assert "holds earlier results" in command("train", "model=deep", "hydra.run.dir=run", status=1)
+    command("train", "ckpt_path=run", "optimizer.lr=1", "hydra.run.dir=run", status=1)
     assert before == {path: path.read_bytes() for path in before}
 
     def full_disk(_contents, file):

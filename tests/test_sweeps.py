@@ -91,6 +91,37 @@ def test_submitit_finishes_the_others_when_a_process_dies(process, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("name", "engine"), [("OwnRate", "compiled"), ("ScaledByRate", "eager")])
+def test_a_module_that_reads_the_folded_rate_gets_its_own(sweep, name, engine):
+    shared = f"module._target_=custom_parts.{name}", "trainer.max_steps=20"
+    sweep("s", *shared, "optimizer.lr=0.01,2", "logger=none")
+    row = pd.read_csv("s/results.csv").iloc[-1]
+    assert row["engine"] == engine
+    assert row["loss"] == pytest.approx(gatelab.train(*shared, "optimizer.lr=2").results["loss"][0], rel=1e-4)
+
+
+def test_a_key_that_follows_the_seed_is_not_a_setting(sweep):
+    text = sweep("s", "seed=0,1", "data.seed=${seed}", "logger=none")
+    assert pd.read_csv("s/summary.csv")["networks"].tolist() == [2]
+    assert "-m figures=false trainer.max_steps=300 seed=0,1 'data.seed=${seed}'" in text
+    assert "holds earlier results" in sweep("s", "seed=0,1", "hydra/sweeper=basic", status=1)
+
+
+def test_report_tells_two_tables_of_one_name_apart(command):
+    for name, last in (("or", 1), ("xor", 0)):
+        Path("t.txt").write_text(f"0 0 0\n0 1 1\n1 0 1\n1 1 {last}\n")
+        table = "data=table", "data.path=t.txt", "model=perceptron", "logger=none"
+        command("train", *QUICK, *table, f"hydra.run.dir=runs/{name}")
+    command("report", "runs", "--tables")
+    assert pd.read_csv("runs/summary.csv")["solved"].tolist() == [1, 0]
+
+
+def test_a_setting_without_a_split_has_no_held_out_figures(sweep):
+    sweep("s", "data=parity", "data.val_size=0,2", "logger=none")
+    summary = pd.read_csv("s/summary.csv").sort_values("data.val_size")
+    assert summary[["median_val_loss", "median_val_accuracy"]].isna().sum(axis=1).tolist() == [2, 0]
+
+
 def test_an_interpolation_that_reads_a_folded_key_comes_out_right(sweep):
     assert "4 networks in 2 jobs" in sweep(
         "s", "optimizer.lr=0.01,0.2", "optimizer.weight_decay=${optimizer.lr}", "seed=0,1"
@@ -129,6 +160,7 @@ def test_the_grid_grammar(sweep, overrides, keys, settings):
         ("model=deep,depp", "model/depp"),
         ("seed=0,1 replicas=100", "overlap"),
         ("seed=0,1,1", "listed twice"),
+        ("experiment=xor_deep,sweep_width", "a grid of its own"),
         ("optimizer.lr=interval(0,1)", "a grid needs"),
         ("model=perceptron model.width=2,3", "no hidden layer"),
     ],

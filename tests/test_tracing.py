@@ -4,6 +4,7 @@ import logging
 
 import pytest
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 import gatelab
 from gatelab.cli.api import compose
@@ -43,6 +44,10 @@ def test_ordinary_ops_run_compiled(overrides):
     assert_matches_eager(overrides, "compiled")
 
 
+def test_batch_norm_also_runs_under_vmap():
+    assert_matches_eager((*head("Normalised"), "engine=vmap"), "vmap")
+
+
 def test_an_op_that_the_compiler_lacks_goes_to_vmap(caplog):
     caplog.set_level(logging.INFO, "gatelab")
     assert_matches_eager(head("Sorting"), "vmap")
@@ -63,7 +68,12 @@ TRAPS = {
     module("EpochLogging"): "on_epoch",
     module("Hooked"): "on_train_batch_end",
     module("Plateau"): "configure_optimizers",
-    module("ShrinkingValidation"): "validation changes the weights",
+    module("ShrinkingValidation"): "in validation, the step changes the weights",
+    module("StoppingValidation"): "in validation, the step turns a tensor into a Python value",
+    module("CalibratingValidation"): "self.objective.threshold",
+    module("OneCycle"): "not attached to a `Trainer`",
+    head("RandomActivation"): "self.head.activation depends on the seed",
+    ("optimizer._target_=custom_parts.LateStart",): "optimizer.updates",
     head("Dropping"): "random numbers",
     head("Branching"): "Python value",
     head("HiddenRandomFeatures"): "self.head.shift depends on the seed",
@@ -88,6 +98,19 @@ def test_an_engine_asked_for_by_name_refuses_with_the_reason(engine):
 def test_a_counter_outside_the_module_is_caught_by_the_real_steps(caplog):
     assert gatelab.train(*module("GlobalCounting"), *SHORT).population.engine == "eager"
     assert "differs from the traced one" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have many workers")
+def test_an_edited_loader_gets_all_the_samples(monkeypatch):
+    sizes = []
+
+    def loader(data):
+        sizes.append(len(data.served.parts["train"].x))
+        return DataLoader(TensorDataset(*data.served.parts["train"]), batch_size=10)
+
+    monkeypatch.setattr(gatelab.GateDataModule, "train_dataloader", loader)
+    assert gatelab.train("trainer.max_steps=3").population.engine == "eager"
+    assert sizes[-1] == 100
 
 
 @pytest.mark.parametrize("name", ["RAdam", "LBFGS"])

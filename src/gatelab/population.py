@@ -57,6 +57,7 @@ class Population:
         """One network as an ordinary module."""
         module = self.recipe.build_module(self.settings_of(replica))
         set_weights(module, {name: values[replica] for name, values in self.weights.items()})
+        module.load_state_dict(self.extras.get(replica, {}).get("extra_state", {}), strict=False)
         return module
 
     def data(self, replica: int = 0) -> GateDataModule:

@@ -63,6 +63,10 @@ class Recipe:
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.double else torch.float32
 
+    @property
+    def can_stop(self) -> bool:
+        return self.stop["when_solved"] or self.stop["loss"] is not None
+
     def with_table_kept(self) -> "Recipe":
         if not isinstance(self.task, TableTask) or self.task.table is None or self.task.classes != 2:
             return self
@@ -96,6 +100,10 @@ class Recipe:
                 partial(optimizer_class, **specs.arguments_of("optimizer", optimizer, optimizer_class)),
                 specs.build("schedule", self.schedule, Schedule) if self.schedule else None,
                 specs.build("gradients", self.gradients, FiniteDifferences) if self.gradients else None,
+            )
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise refuse(
+                "model._target_", model["_target_"], "it has a lazy layer; give each layer its size."
             )
         module.to(self.dtype)
         if self.weights is not None:

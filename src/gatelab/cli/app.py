@@ -91,14 +91,19 @@ def message_of(error: BaseException) -> str:
 
 
 class KeepResults(Callback):
-    """Stops a run before Hydra writes into a folder that already holds another's results."""
+    """Stops a run or a sweep before Hydra writes into a folder that already holds results."""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         folder = Path(config.hydra.run.dir).resolve()
-        resumes_here = config.ckpt_path and Path(str(config.ckpt_path)).resolve().is_relative_to(folder)
-        if not resumes_here and any(
-            (folder / name).exists() for name in ("results.csv", "checkpoints", "sweep.json")
-        ):
+        own_checkpoint = folder, folder / "checkpoints", folder / "checkpoints/last.ckpt"
+        if config.get("ckpt_path") and Path(str(config.ckpt_path)).resolve() in own_checkpoint:
+            config.hydra.output_subdir = None  # it goes on in place, and the first run's .hydra/ stays
+        elif any((folder / name).exists() for name in ("results.csv", "checkpoints", "sweep.json")):
+            sys.exit(f"Error: hydra.run.dir={config.hydra.run.dir} holds earlier results; choose another.")
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        can_resume = config.hydra.sweeper._target_.endswith("FoldingSweeper")
+        if not can_resume and any(Path(config.hydra.sweep.dir).rglob("run.json")):
             sys.exit(
-                f"Error: hydra.run.dir={config.hydra.run.dir} holds earlier results; choose another folder."
+                f"Error: hydra.sweep.dir={config.hydra.sweep.dir} holds earlier results; choose another."
             )

@@ -19,6 +19,9 @@ def prepared(arguments: list[str], conf: Path) -> tuple[list[str], Path | None]:
     known, arguments = parser.parse_known_args(arguments)
     is_sweep = bool({"-m", "--multirun"} & set(arguments))
     arguments = [quoted(argument, is_sweep) for argument in arguments]
+    if any(argument.startswith("ckpt_path=") and argument != "ckpt_path=null" for argument in arguments):
+        # These keys are checked against the checkpoint's config, and the default one may not have them.
+        arguments = [re.sub(r"^(?=(model|data|objective|optimizer)\.\w+=)", "++", line) for line in arguments]
     return _deferred(
         arguments, conf
     ) if is_sweep else arguments, known.config_dir and known.config_dir.resolve()

@@ -35,12 +35,17 @@ def _check_one(job: Job) -> dict[str, str]:
     by_part = [f"median_{part}_{score}" for part in parts for score in ("loss", "accuracy")]
     one_of("optimized_metric", config["optimized_metric"], [*METRICS, *by_part])
     try:
-        module.configure_optimizers()
+        module.optimizer(module.parameters())
     except (ValueError, TypeError) as error:
         options = (
             " ".join(line for line in job.overrides if key_of(line).startswith("optimizer")) or "optimizer"
         )
         raise InputError(f"{options}: {error}") from None
+    for key in ("min_steps", "min_epochs"):
+        if config["trainer"].get(key) and job.recipe.can_stop:
+            raise refuse(
+                f"trainer.{key}", config["trainer"][key], "it would overrule stop.*; use one or the other."
+            )
     if config["logger"]:
         specs.arguments_of("logger", config["logger"], specs.target_of("logger", config["logger"], Logger))
     with quiet_lightning():

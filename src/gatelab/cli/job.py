@@ -30,16 +30,20 @@ class Job:
     folded: dict[str, list[Any]] = field(default_factory=dict)  # every combination is a network
     start: Population | None = None  # if it resumes
     is_in_sweep: bool = False
+    seed_followers: list[str] = field(default_factory=list)  # the keys that interpolate the seed
 
     @classmethod
     def of(cls, cfg: DictConfig, hydra: DictConfig, folded: dict[str, list[Any]] | None = None) -> "Job":
         config = keys.resolved(cfg)
-        if config["replicas"] != 1 and (reader := keys.reader_of(cfg, "seed")):
-            fix = f"{reader} reads the seed, which replicas would not follow; sweep with -m 'seed=range(N)'."
+        followers = keys.readers_of(cfg, "seed")
+        if config["replicas"] != 1 and followers:
+            fix = f"{followers[0]} reads the seed, which replicas would not follow; use -m 'seed=range(N)'."
             raise refuse("replicas", config["replicas"], fix)
         choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
         is_in_sweep = hydra.mode == RunMode.MULTIRUN
-        return cls(config, list(hydra.overrides.task), choices, folded or {}, is_in_sweep=is_in_sweep)
+        return cls(
+            config, keys.typed(hydra.overrides.task), choices, folded or {}, None, is_in_sweep, followers
+        )
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -52,6 +56,10 @@ class Job:
     @cached_property
     def flat_config(self) -> dict[str, Any]:
         flat = dict(keys.leaves(self.config)) | self.choices
+        if table := self.recipe.table:  # the file at a path can change
+            flat["data.table"] = provenance.digest(
+                *(table[part].numpy().tobytes() for part in ("inputs", "outputs"))
+            )
         return flat | {"source": provenance.source_digest(flat)}
 
     @cached_property

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gatelab.errors import InputError, refuse
@@ -29,6 +29,11 @@ def leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", value
 
 
+def typed(overrides: ListConfig) -> list[str]:
+    """Overrides as they were typed. Iterating over them would fill in their interpolations."""
+    return cast(list[str], OmegaConf.to_container(overrides))
+
+
 def resolved(cfg: DictConfig) -> dict[str, Any]:
     """The config as plain data, once it is known to have each key and no other that nothing reads."""
     config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
@@ -46,18 +51,21 @@ def resolved(cfg: DictConfig) -> dict[str, Any]:
     return config
 
 
-def reader_of(cfg: DictConfig, key: str) -> str | None:
-    """Another key whose interpolation reads `key`, found by seeing what breaks without it."""
+def readers_of(cfg: DictConfig, key: str) -> list[str]:
+    """The other keys whose interpolations read `key`, found by seeing what breaks without it."""
     raw: Any = OmegaConf.to_container(cfg)
-    readers = [name for name, value in leaves(raw) if name != key and "${" in str(value)]
-    if not readers:
-        return None
+    candidates = [name for name, value in leaves(raw) if name != key and "${" in str(value)]
+    if not candidates:
+        return []
     broken = OmegaConf.create(raw)
     OmegaConf.update(broken, key, "${no_such_resolver:}", merge=False)
-    for name in readers:
+
+    def breaks(name: str) -> bool:
         try:
             if OmegaConf.is_config(value := OmegaConf.select(broken, name)):
                 OmegaConf.to_container(value, resolve=True)
         except OmegaConfBaseException:
-            return name
-    return None
+            return True
+        return False
+
+    return list(filter(breaks, candidates))

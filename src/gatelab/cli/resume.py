@@ -48,7 +48,9 @@ def resumed(job: Job) -> Job:
         )
     choices = saved["choices"] | {group: option for group, option in job.choices.items() if group in typed}
     kept_overrides = [override for override in saved["overrides"] if key_of(override) not in typed]
-    overrides = kept_overrides + [override for override in job.overrides if key_of(override) != "ckpt_path"]
+    overrides = kept_overrides + [
+        line.removeprefix("++") for line in job.overrides if key_of(line) != "ckpt_path"
+    ]
     return Job(config, overrides, choices, saved.get("folded", {}), start=population)
 
 

@@ -25,14 +25,28 @@ def logs_to_tensorboard(job: Job) -> bool:
     return bool(spec) and issubclass(specs.target_of("logger", spec, object), TensorBoardLogger)
 
 
-def write_manifest(job: Job, folder: Path, identity: str = "") -> None:
+def _rerun_arguments(job: Job) -> list[str]:
+    """A folded job's overrides hold only the first value of each folded key."""
+
+    def whole(override: str) -> str:
+        values = job.folded.get(folders.key_of(override))
+        if values is None:
+            return override
+        is_range = isinstance(values[0], int) and values == list(range(values[0], values[0] + len(values)))
+        text = f"range({values[0]},{values[-1] + 1})" if is_range else ",".join(map(str, values))
+        return f"{override.partition('=')[0]}={text}"
+
+    return ["-m", *map(whole, job.overrides)] if job.folded else job.overrides
+
+
+def write_manifest(job: Job, folder: Path) -> None:
     folders.Manifest(
-        command=provenance.command(job.overrides),
+        command=provenance.command(_rerun_arguments(job)),
         overrides=job.overrides,
         versions=provenance.versions(),
         config=job.flat_config,
         keys=[key for key in job.folded if key != "seed"],
-        identity=identity,
+        seed_followers=job.seed_followers,
     ).write(folder / folders.RUN)
 
 

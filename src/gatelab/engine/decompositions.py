@@ -121,6 +121,7 @@ FOR_VMAP: dict[Any, Callable[..., Any]] = {
         for op in (
             aten._native_batch_norm_legit_functional.default,
             aten._native_batch_norm_legit.no_stats,
+            aten._native_batch_norm_legit_no_training.default,
             aten.native_batch_norm_backward.default,
         )
     },

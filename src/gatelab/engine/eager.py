@@ -133,6 +133,9 @@ class Keeper(Callback):
         if not is_stackable or not all(isinstance(scheduler, Scheduler) for scheduler in schedulers):
             extras["optimizers"] = [optimizer.state_dict() for optimizer in trainer.optimizers]
             extras["schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
+        extras["extra_state"] = {
+            k: v for k, v in self.module.state_dict().items() if k.endswith("_extra_state")
+        }
         extras["callbacks"] = {c.state_key: c.state_dict() for c in _callbacks(trainer) if c.state_dict()}
         extras["batches"] = self.batches_at_step if self.batches_at_step != self.step else None
         self.module.on_save_checkpoint(extras["module"])

@@ -17,7 +17,8 @@ from gatelab.data import Batch, GateDataModule
 from gatelab.engine import counters, handover, vmap
 from gatelab.engine.harness import LOGGED_POINTS, Harness, fit_from
 from gatelab.engine.muting import Unsupported
-from gatelab.engine.tracing import Trace, under, within
+from gatelab.engine.steps import under, within
+from gatelab.engine.tracing import Trace
 from gatelab.population import Population, Tensors, set_weights, weights_of
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
@@ -144,9 +145,6 @@ class Visits(Callback):
             self.before, self.expected = tensors, self.replays.get(step, self.replays[0])(tensors)
             self.data.step = step - 1
             yield next(iter(self.epoch))
-            self._compare(self.expected, "validation changes the weights")
-            if self.trainer.should_stop:
-                raise Unsupported("the module stops the Trainer")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.runner.harness.interruption.listen()
@@ -158,12 +156,16 @@ class Visits(Callback):
         self.fixed = {name: value.to(device) for name, value in self.runner.trace.example().items()}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        step = trainer.global_step
-        self._compare(
-            self.expected, f"update {step} differs from the traced one, so it depends on Python state"
-        )
-        self.runner.advance(step)
-        self.expected = self._hand_over()
+        for name, weight in under("weights", weights_of(self.module)).items():
+            actual, wanted, before = (
+                t.detach().double() for t in (weight, self.expected[name], self.before[name])
+            )
+            # Only the optimiser's rounding may differ: a hair of the update, or the last bits of a weight.
+            if ((actual - wanted).abs() > 1e-3 * (wanted - before).abs().max() + 1e-6 * wanted.abs()).any():
+                step = trainer.global_step
+                raise Unsupported(f"update {step} differs from the traced one, so it depends on Python state")
+        self.runner.advance(trainer.global_step)
+        self._hand_over()
 
     def _hand_over(self) -> Tensors:
         """Puts the first network into Lightning's module and optimiser, and returns its arrays."""
@@ -176,15 +178,3 @@ class Visits(Callback):
             handover.set_slots(self.module, self.trainer.optimizers[0], within("optimizer", tensors) | counts)
         handover.set_schedule(self.trainer, step)
         return tensors | {"step": torch.tensor(step, device=device)}
-
-    def _compare(self, expected: Tensors, reason: str) -> None:
-        for name, actual in under("weights", weights_of(self.module)).items():
-            actual, wanted, before = (
-                actual.detach().double(),
-                expected[name].double(),
-                self.before[name].double(),
-            )
-            # Only the optimiser's rounding may differ: a hair of the update, or the last bits of a weight.
-            allowed = 1e-3 * (wanted - before).abs().max() + 1e-6 * wanted.abs()
-            if ((actual - wanted).abs() > allowed).any():
-                raise Unsupported(reason)

@@ -51,6 +51,18 @@ class Program:
         return dict(zip(self.outputs, self._function(*arguments), strict=True))
 
     @property
+    def results(self) -> Tensors:
+        """The outputs as they were when it was recorded."""
+        nodes: Any = self.graph.output_node().args[0]
+        return {name: node.meta["value"] for name, node in zip(self.outputs, nodes, strict=True)}
+
+    def is_same_as(self, other: "Program") -> bool:
+        has_same_ops = (str(self.graph), self.inputs) == (str(other.graph), other.inputs)
+        return has_same_ops and all(
+            value.equal(other.constants[name]) for name, value in self.constants.items()
+        )
+
+    @property
     def values_made(self) -> int:
         results = [node.meta["value"] for node in self.graph.nodes if node.op == "call_function"]
         return sum(r.numel() for r in results if isinstance(r, Tensor) and not r._is_view())
@@ -96,6 +108,16 @@ def _tensors_in(arguments: Iterable[Any]) -> list[Tensor]:
     found: list[Any] = []
     map_aggregate(tuple(arguments), found.append)
     return [item for item in found if isinstance(item, Tensor)]
+
+
+def _honest_batch_norm(*args: Any) -> tuple[OpOverload, tuple]:
+    """`native_batch_norm` writes to its running statistics without saying so. These say when they do."""
+    running_mean, is_training = args[3], args[5]
+    if running_mean is None:
+        return aten._native_batch_norm_legit.no_stats, args[:3] + args[5:]
+    if not is_training:
+        return aten._native_batch_norm_legit_no_training.default, args[:5] + args[6:]
+    return aten._native_batch_norm_legit.default, args
 
 
 class _Recorder(TorchDispatchMode):
@@ -166,14 +188,8 @@ class _Recorder(TorchDispatchMode):
             raise Unsupported(f"a shape in the step depends on the data ({op})")
         if op is aten.lift_fresh.default:  # a literal tensor, which the step is free to write to
             op = aten.clone.default
-        elif op is aten.native_batch_norm.default:  # it writes to its running statistics without saying so
-            has_statistics = args[3] is not None
-            op = (
-                aten._native_batch_norm_legit.default
-                if has_statistics
-                else aten._native_batch_norm_legit.no_stats
-            )
-            args = args if has_statistics else args[:3] + args[5:]
+        elif op is aten.native_batch_norm.default:
+            op, args = _honest_batch_norm(*args)
         return self._call(op, args, kwargs)
 
     def _call(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:

@@ -30,7 +30,7 @@ HONOURED_HOOKS = {
     *("state_dict", "load_state_dict"),
 }
 WATCHING_CALLBACKS = LayerNorms, ModelSummary, RichModelSummary, LearningRateMonitor
-COMPARED_SEEDS = 4
+COMPARED_SEEDS = 16
 
 
 def check_harness(harness: Harness) -> None:
@@ -63,7 +63,8 @@ def check_networks(population: Population, module: GateModule) -> None:
     if len(running.unique()) > 1:
         raise Unsupported("the checkpoint's networks are at different steps")
     settings, first = population.settings_of(0), dict(python_state(module))
-    for flip in range(1, COMPARED_SEEDS):
+    is_small = sum(p.numel() for p in module.parameters()) < 100_000  # larger ones take long to build
+    for flip in range(1, COMPARED_SEEDS if is_small else 3):
         other = population.recipe.build_module(settings | {"seed": settings["seed"] ^ flip})
         if path := first_difference(first, dict(python_state(other))):
             raise Unsupported(f"{path} depends on the seed but is not a parameter or a buffer")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 
@@ -77,7 +77,8 @@ class Harness:
             "log_every_n_steps": every,
             "val_check_interval": options.get("val_check_interval") or (every if by_steps else None),
             "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
-            "enable_progress_bar": False,  # Lightning's counts the batches of one epoch of one network
+            # Lightning's own bar would count the batches of one epoch of one network.
+            "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
             "enable_autolog_hparams": False,
         }
         try:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gatelab.data import Draw, GateDataModule
+from gatelab.errors import InputError
 from gatelab.history import History
 from gatelab.module import GateModule
 from gatelab.population import NEVER, Population, Tensors
@@ -51,6 +52,10 @@ def judge(
     """The scores now, and the progress, which events enter only at multiples of `interval`."""
     with evaluating(module):
         scores = module.judge(draw.parts["table"])
+    if odd := [name for name, score in scores.items() if score.dim()]:
+        raise InputError(
+            f"judge gives {odd[0]!r} the shape {list(scores[odd[0]].shape)}; make each score one number."
+        )
     running = ~progress["stopped"]
     is_due = running & (step % interval == 0)
 

@@ -34,7 +34,8 @@ def _outcome(recipe: Recipe, merge: bool) -> dict[str, Tensor | None]:
     for parameter in module.parameters():  # a special start, such as all zeros, could hide a difference
         parameter.detach().normal_(std=0.5, generator=generator)
     logged = mute(module)
-    loss = loss_of(module, data.batch(data.draw(torch.tensor(0)), torch.tensor(0)))
+    (batch,) = data.train_dataloader()  # the real loader, which a user may have made cut the rows up
+    loss = loss_of(module, batch)
     loss.backward()
     gradients = {f"{name}.grad": parameter.grad for name, parameter in module.named_parameters()}
     return {"loss": loss, **gradients, **weights_of(module), **logged}

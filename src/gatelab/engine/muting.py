@@ -1,6 +1,8 @@
 """A module outside any Trainer, on which everything that a trace would silently freeze raises instead."""
 
+import inspect
 from collections.abc import Iterator
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -44,7 +46,7 @@ def mute(module: GateModule) -> dict[str, Tensor]:
     logged: dict[str, Tensor] = {}
 
     def log(
-        _self: Any,
+        self: GateModule,
         name: str,
         value: Any,
         prog_bar: bool = False,
@@ -54,10 +56,14 @@ def mute(module: GateModule) -> dict[str, Tensor]:
         *_: Any,
         **__: Any,
     ) -> None:
-        if on_epoch:
+        if on_epoch and self.training:
             raise Unsupported(f"{name!r} is logged with on_epoch=True, which needs every single update")
         if isinstance(value, Tensor):
             logged[name] = value.detach().reshape(())
+
+    def compute() -> None:
+        if module.training:
+            raise Unsupported("the module computes a metric over past updates")
 
     frozen = ("global_step", "current_epoch", "trainer", "logger", "loggers")
     members = {name: property(_refusal(f"reads self.{name}")) for name in frozen}
@@ -65,7 +71,7 @@ def mute(module: GateModule) -> dict[str, Tensor]:
     for metric in module.modules():
         if isinstance(metric, Metric):
             metric.forward = metric.update = lambda *_, **__: None  # type: ignore[method-assign]
-            metric.compute = _refusal("computes a metric over past updates")  # type: ignore[method-assign]
+            metric.compute = compute  # type: ignore[method-assign]
     return logged
 
 
@@ -79,13 +85,19 @@ def python_state(thing: Any, path: str = "self", depth: int = 8) -> Iterator[tup
         yield path, repr(thing.bit_generator.state)
     elif isinstance(thing, bool | int | float | str | np.generic | None):
         yield path, repr(thing)
-    elif depth and not isinstance(thing, Metric | type):
+    elif isinstance(thing, type | ModuleType):
+        yield path, thing.__name__
+    elif depth and not isinstance(thing, Metric):
+        yield path, getattr(thing, "__qualname__", type(thing).__name__)
         if isinstance(thing, dict):
             children = thing
         elif isinstance(thing, list | tuple | set) or type(thing).__name__ == "deque":
             children = dict(enumerate(thing))
         else:
             children = dict(getattr(thing, "__dict__", {}))
+        if isinstance(thing, FunctionType):
+            captured = inspect.getclosurevars(thing).nonlocals
+            children = {"code": repr(thing.__code__), "defaults": thing.__defaults__, **captured}
         if isinstance(thing, nn.Module):
             children |= children.pop("_modules")
             del children["_parameters"], children["_buffers"]

@@ -64,32 +64,28 @@ def optimizer_of(module: GateModule) -> tuple[Optimizer, Schedule | None]:
     raise Unsupported("configure_optimizers gives more than one optimiser and one gatelab schedule")
 
 
+def options_of(optimizer: Optimizer) -> dict[str, Any]:
+    """All that an optimiser holds, but for its parameters, their state and their rates."""
+    groups = [
+        {k: v for k, v in group.items() if k not in ("params", "lr")} for group in optimizer.param_groups
+    ]
+    own = {name: value for name, value in vars(optimizer).items() if name not in ("state", "_opt_called")}
+    return own | {"param_groups": groups}
+
+
 def rates_of(population: Population) -> Tensor:
     """The unscheduled rate of each parameter group [networks, groups]."""
-    module = population.module(0)
 
-    def groups() -> list[dict[str, Any]]:
-        return [
-            group | {"lr": group.get("initial_lr", group["lr"])}
-            for group in optimizer_of(module)[0].param_groups
-        ]
+    def rates(changes: dict[str, float]) -> list[float]:
+        optimizer, _ = optimizer_of(population.recipe.build_module(population.settings_of(0) | changes))
+        return [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups]
 
-    def other_options(options: list[dict[str, Any]]) -> str:
-        return repr(
-            [{k: v for k, v in group.items() if k not in ("lr", "initial_lr", "params")} for group in options]
-        )
-
-    first = groups()
     if "optimizer.lr" not in population.settings:
-        return torch.tensor([group["lr"] for group in first], dtype=torch.float64).expand(len(population), -1)
+        return torch.tensor(rates({}), dtype=torch.float64).expand(len(population), -1)
     distinct, which = population.settings["optimizer.lr"].unique(return_inverse=True)
-    rates = []
-    for rate in distinct.tolist():
-        module.optimizer.keywords["lr"] = rate  # type: ignore[attr-defined]
-        if other_options(options := groups()) != other_options(first):
-            raise Unsupported("other options of the optimiser depend on its rate")
-        rates.append([group["lr"] for group in options])
-    return torch.tensor(rates, dtype=torch.float64)[which]
+    return torch.tensor([rates({"optimizer.lr": rate}) for rate in distinct.tolist()], dtype=torch.float64)[
+        which
+    ]
 
 
 @dataclass

@@ -36,7 +36,7 @@ class Manifest:
     config: dict[str, Any] = field(default_factory=dict)
     keys: list[str] = field(default_factory=list)  # that are swept: in a run, the folded ones
     jobs: dict[str, dict[str, Any]] = field(default_factory=dict)  # a sweep's, by folder
-    identity: str = ""  # a digest of all that decides the results
+    seed_followers: list[str] = field(default_factory=list)  # keys that differ only because the seed does
     format_version: int = FORMAT_VERSION
 
     def write(self, path: Path) -> None:
@@ -118,7 +118,7 @@ def failure_in(folder: Path) -> str | None:
 
 def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
     def differs(key: str, among: list[Manifest]) -> bool:
-        return len({repr(run.config.get(key)) for run in among}) > 1
+        return len({repr(key in run.seed_followers or [run.config.get(key)]) for run in among}) > 1
 
     typed = [key_of(override) for run in runs for override in run.overrides]
     keys = [*swept, *(key for run in runs for key in run.keys), *(key for key in typed if differs(key, runs))]

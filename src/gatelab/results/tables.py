@@ -36,7 +36,7 @@ def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     solved = results["status"] == "solved"
     scores = [name for name in results if name.endswith(("loss", "accuracy")) and name not in keys]
     rows = results[keys].assign(
-        **{f"median_{name}": results[name].fillna(math.inf) for name in scores},
+        **{f"median_{name}": _worst_if_diverged(results, name) for name in scores},
         solved=solved,
         diverged=results["status"] == "diverged",
         steps=results["first_solved_step"].astype(float).where(solved, math.inf),
@@ -55,6 +55,12 @@ def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return summary.sort_values(
         list(ranking), ascending=list(ranking.values()), kind="stable", ignore_index=True
     )
+
+
+def _worst_if_diverged(results: pd.DataFrame, name: str) -> pd.Series:
+    """A blank loss is a NaN if the accuracy beside it was measured; otherwise the run has no such part."""
+    accuracy = results.get(name.replace("loss", "accuracy"), results["status"])
+    return results[name].mask(results[name].isna() & accuracy.notna(), math.inf)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -7,11 +7,12 @@ from filelock import FileLock, Timeout
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from gatelab.cli import provenance, terminal
+from gatelab.cli import keys, provenance, terminal
 from gatelab.cli.sweep.conclusion import conclude
 from gatelab.cli.sweep.launch import launch
 from gatelab.cli.sweep.plan import plan_sweep
 from gatelab.errors import refuse
+from gatelab.results.folders import key_of
 
 
 def sweep(context: HydraContext, config: DictConfig, arguments: list[str]) -> None:
@@ -31,7 +32,12 @@ def sweep(context: HydraContext, config: DictConfig, arguments: list[str]) -> No
         finally:
             is_complete = conclude(plan)
             if not is_complete:
-                again = ["-m", *plan.typed, f"hydra.sweep.dir={terminal.short(folder)}"]
+                own = [
+                    line
+                    for line in keys.typed(config.hydra.overrides.hydra)
+                    if key_of(line) not in ("hydra.mode", "hydra.sweep.dir")
+                ]
+                again = ["-m", *plan.typed, *own, f"hydra.sweep.dir={terminal.short(folder)}"]
                 terminal.say(f"To finish it: {provenance.command(again)}")
             terminal.say(f"Results: {terminal.short(folder)}")
     if not is_complete:

@@ -16,10 +16,10 @@ from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from gatelab.cli import provenance
+from gatelab.cli import keys, provenance
 from gatelab.cli.checks import check
 from gatelab.cli.job import Job
-from gatelab.cli.keys import FOLDABLE, reader_of
+from gatelab.cli.keys import FOLDABLE, readers_of
 from gatelab.errors import InputError, refuse
 from gatelab.population import MAX_NETWORKS
 from gatelab.results import folders
@@ -95,11 +95,7 @@ def identity_of(job: Job) -> str:
     """A digest of everything that decides a job's results."""
     cosmetic = "trainer.enable_progress_bar", "figures"
     config = sorted((key, repr(value)) for key, value in job.flat_config.items() if key not in cosmetic)
-    table = [
-        value.numpy().tobytes() if hasattr(value, "numpy") else value
-        for value in (job.recipe.table or {}).values()
-    ]
-    return provenance.digest(config, job.folded, *table)
+    return provenance.digest(config, job.folded)
 
 
 def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], folder: Path) -> Plan:
@@ -116,6 +112,8 @@ def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], 
 
     jobs = []
     for index, (cfg, label) in enumerate(composed):
+        if cfg.hydra.sweeper.params != config.hydra.sweeper.params:
+            raise InputError(f"{label}: this option has a grid of its own; sweep it by itself.")
         with _as_current(cfg, index, folder) as (task_config, job_folder):
             job = Job.of(task_config, cfg.hydra, {axis.key: axis.numbers or [] for axis in folded})
         if job.config["ckpt_path"] is not None:
@@ -127,7 +125,8 @@ def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], 
         raise InputError("hydra.sweep.subdir gives several jobs one folder; include ${hydra.job.num} in it.")
     _check_seeds(jobs)
     lines = [_as_typed(override, axis) for override, axis in zip(latest.values(), axes, strict=True)]
-    typed = [line for line in lines if key_of(line) in map(key_of, config.hydra.overrides.task)]
+    on_command_line = set(map(key_of, keys.typed(config.hydra.overrides.task)))
+    typed = [line for line in lines if key_of(line) in on_command_line]
     return Plan(folder, lines, typed, axes, jobs, is_preset=bool(config.hydra.sweeper.params))
 
 
@@ -172,12 +171,13 @@ def _compose(
 def _can_fold(key: str, cfg: DictConfig) -> bool:
     # Another class may mean something else by these names.
     owners = {
+        "optimizer.lr": ("optimizer", "torch.optim."),
         "model.init_scale": ("model", "gatelab.heads."),
         "data.number": ("data", "gatelab.tasks.families.NumberedFunction"),
     }
     group, prefix = owners.get(key, ("model", ""))
     is_ours = str(OmegaConf.select(cfg, f"{group}._target_")).startswith(prefix)
-    return is_ours and reader_of(_task_part(cfg), key) is None
+    return is_ours and not readers_of(_task_part(cfg), key)
 
 
 def _task_part(cfg: DictConfig) -> DictConfig:

@@ -51,9 +51,9 @@ class Worker:
                 (folder / PROGRESS).unlink(missing_ok=True)
 
     def _train(self, job: Job, folder: Path) -> None:
-        if (identity := identity_of(job)) != self.identities[folder]:
+        if identity_of(job) != self.identities[folder]:
             raise InputError("The source, a config file or the table has changed since the sweep started.")
-        run.write_manifest(job, folder, identity)
+        run.write_manifest(job, folder)
         if (folder / folders.CHECKPOINT).exists():  # it was interrupted
             job.start = checkpoint.read(folder)[0]
         reported = time.monotonic()

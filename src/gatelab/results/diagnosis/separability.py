@@ -87,7 +87,7 @@ def _programme(terms: Tensor, sides: Tensor, bias: Bounds) -> Tensor:
     from scipy import optimize, sparse  # slow to import, and most runs prove nothing
 
     tables, rows, size = terms.shape
-    blocks = sparse.block_diag(list((sides[..., None] * terms).double().numpy()))
+    blocks = sparse.block_diag(list(map(sparse.coo_array, (sides[..., None] * terms).double().numpy())))
     solution = optimize.linprog(
         np.repeat([0, 1], [tables * size, tables * rows]),
         A_ub=-sparse.hstack([blocks, sparse.eye(tables * rows)]),
