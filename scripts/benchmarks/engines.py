@@ -4,21 +4,22 @@ import pandas as pd
 from benchmarks.processes import cost_of
 
 BITS = "data=parity data.bits="
-# Eager makes one update of one network in about 2 ms, so it is timed only where it could win.
+# Eager takes milliseconds for each update of each network, so it is timed only where it could win.
 CASES = [
     "model.depth=0 replicas=100000 data.samples=null trainer.max_steps=200",
     "model.depth=8 model.width=7 optimizer=rmsprop replicas=16 trainer.max_steps=2000",
     "model.width=1000 replicas=1024 data.samples=null trainer.max_steps=200",
     f"model=cubic {BITS}12 replicas=16 trainer.max_steps=500",
-    f"model.width=[48,48] {BITS}8 optimizer=adam replicas=1 trainer.max_steps=5000",
-    f"model.width=[48,48] {BITS}8 optimizer=adam replicas=64 trainer.max_steps=500",
+    f"model.width=[48,48] {BITS}8 optimizer=adam replicas=1 trainer.max_steps=3000",
+    f"model.width=[48,48] {BITS}8 optimizer=adam replicas=64 trainer.max_steps=200",
     f"model.width=[20,20] {BITS}12 replicas=1 trainer.max_steps=2000",
     f"model.width=[20,20] {BITS}12 replicas=16 trainer.max_steps=500",
-    f"model.width=[150,150] {BITS}10 data.batch_size=32 replicas=1 trainer.max_steps=5000",
-    f"model.width=[150,150] {BITS}10 data.batch_size=32 replicas=16 trainer.max_steps=2000",
+    f"model.width=[150,150] {BITS}10 data.batch_size=32 replicas=1 trainer.max_steps=3000",
+    f"model.width=[150,150] {BITS}10 data.batch_size=32 replicas=16 trainer.max_steps=1000",
     f"model.width=[300,300] {BITS}10 data.batch_size=32 replicas=1 trainer.max_steps=3000",
     f"model.width=[300,300] {BITS}10 data.batch_size=32 replicas=16 trainer.max_steps=500",
     f"model.width=[1000,1000] {BITS}7 replicas=1 trainer.max_steps=300",
+    f"model.width=[1000,1000] {BITS}7 replicas=16 trainer.max_steps=30",
 ]
 
 

@@ -18,7 +18,7 @@ from gatelab.population import Population
 ENGINES = "auto", "compiled", "vmap", "eager"
 #: Above this many operations in one update, PyTorch's matrix kernels beat the compiled loops.
 LARGEST_COMPILED = 40_000_000
-EAGER_SECONDS_PER_UPDATE = 2e-3
+EAGER_SECONDS_PER_UPDATE = 3e-3
 CPU = torch.device("cpu")
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,8 @@ from gatelab.engine.threads import on_threads
 from gatelab.population import Tensors
 
 BLOCK_VALUES = 2**21  # that one update of a block may produce
-BLOCK_SIZES = 1024, 256, 64
+BLOCK_SIZES = 1024, 256, 64, 32  # multiples of the 32 values that PyTorch's vector loops take at a time
+THREADED_OPERATIONS = 100_000  # for each op; with fewer, threads only fight over the interpreter
 SMALLEST_BLAS_PRODUCT = 400  # below it PyTorch uses a plain loop
 
 aten = torch.ops.aten
@@ -70,6 +71,9 @@ class Vmap:
             self.programs = {name: self._for_blocks(program.to(device)) for name, program in programs.items()}
         except RuntimeError as error:
             raise Unsupported(f"vmap fails on the step: {error}".splitlines()[0]) from error
+
+        update = next(iter(self.programs.values()))
+        self.is_threaded = update.operations > THREADED_OPERATIONS * len(update.graph.nodes)
 
     def _block(self, arrays: Tensors, start: int) -> Tensors:
         members = torch.arange(start, start + self.size).clamp(max=self.networks - 1)
@@ -132,7 +136,7 @@ class Vmap:
                 function(block)
 
         with _single_threaded() as threads:
-            on_threads(alone, blocks, threads)
+            on_threads(alone, blocks, threads if self.is_threaded else 1)
 
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         count = self.networks if networks is None else min(networks, self.networks)
