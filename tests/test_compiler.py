@@ -7,10 +7,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llvmlite import binding
 from torch.nn import functional as F
 
 from gatelab.engine import graphs, llvm
-from gatelab.engine.llvm import ops, statements
+from gatelab.engine.llvm import machine, ops, statements
 from gatelab.engine.muting import Unsupported
 
 EDGES = [
@@ -290,3 +291,21 @@ def test_a_wild_index_or_a_zero_divisor_cannot_crash_the_process():
 def test_what_it_cannot_compile_it_refuses(function):
     with pytest.raises(Unsupported, match="the compiler has no"):
         compiled(function, *random_pair())
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_the_same_ir_compiles_for_arm(monkeypatch, lanes):
+    texts, native = [], machine.native
+    monkeypatch.setattr(machine, "host_vectors", lambda: machine.Vectors(lanes=4, registers=32))
+    monkeypatch.setattr(machine, "native", lambda text, name: texts.append(text) or native(text, name))
+    check(
+        with_gradient(lambda a, b: F.gelu(a[ROWS].detach() @ b.T).sigmoid() + a.sum()),
+        *random_pair(),
+        lanes=lanes,
+        rtol=2e-5,
+        atol=5e-6,
+    )
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    arm = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
+    assert "fmla" in arm.emit_assembly(binding.parse_assembly(texts[0]))
