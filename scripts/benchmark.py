@@ -7,9 +7,10 @@ from importlib import import_module
 from importlib.metadata import version
 
 SECTIONS = {
-    "updates": "the cost of one update against JAX and torch.func",
     "commands": "whole commands against stock Lightning, plain PyTorch and JAX",
     "engines": "auto against each engine, on shapes from small to large",
+    # Last, because it makes this process large, and a child's peak memory starts at its parent's.
+    "updates": "the cost of one update against JAX and torch.func",
 }
 
 if __name__ == "__main__":
