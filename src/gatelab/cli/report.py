@@ -49,7 +49,7 @@ def report(sources: list[Path], out: Path | None, only_tables: bool = False, bes
     from gatelab.cli import ranking, terminal
     from gatelab.results import folders
 
-    root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name("", "report"))).resolve()
+    root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name([], "report"))).resolve()
     collection = folders.collect(sources, root)
     summary = collection.write()
     ranking.show(collection, summary)

@@ -22,12 +22,10 @@ def resumed(job: Job) -> Job:
             "experiment", job.choices["experiment"], "the checkpoint is of another one; leave this out."
         )
     for key in typed:
-        # An option such as `model=deep` stands for its values, less those that the first run overrode.
-        earlier = {key_of(override) for override in saved["overrides"]} if key in job.choices else set()
-        names = [name for name in new if f"{name}.".startswith(f"{key}.") and name not in earlier]
         if key in job.choices and job.choices[key] == saved["choices"].get(key):
             continue
         if key.split(".")[0] in FIXED or key in FIXED:
+            names = [name for name in new if f"{name}.".startswith(f"{key}.")]
             if key in job.choices or any(new[name] != old.get(name) for name in names):
                 before = saved["choices"].get(key, old.get(key))
                 fix = (
@@ -51,7 +49,7 @@ def resumed(job: Job) -> Job:
     overrides = kept_overrides + [
         line.removeprefix("++") for line in job.overrides if key_of(line) != "ckpt_path"
     ]
-    return Job(config, overrides, choices, saved.get("folded", {}), start=population)
+    return Job(config, overrides, choices, saved["folded"], start=population)
 
 
 def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
