@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from gatelab.cli.api import compose
 from gatelab.cli.job import Job
-from gatelab.engine.choice import backend_for
+from gatelab.engine.backends import backend_for
 from gatelab.engine.tracing import Trace
 
 SECONDS = 0.3  # for each timing; the best of three counts

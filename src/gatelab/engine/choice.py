@@ -3,11 +3,11 @@
 import copy
 import logging
 
-import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from gatelab.data import GateDataModule
-from gatelab.engine import eager, fast, guards, llvm, vmap
+from gatelab.engine import eager, fast, guards, vmap
+from gatelab.engine.backends import backend_for
 from gatelab.engine.harness import Harness, quiet_lightning
 from gatelab.engine.merging import merging_is_exact
 from gatelab.engine.muting import Unsupported
@@ -16,10 +16,7 @@ from gatelab.errors import InputError, one_of
 from gatelab.population import Population
 
 ENGINES = "auto", "compiled", "vmap", "eager"
-#: Above this many operations in one update, PyTorch's matrix kernels beat the compiled loops.
-LARGEST_COMPILED = 40_000_000
 EAGER_SECONDS_PER_UPDATE = 3e-3
-CPU = torch.device("cpu")
 
 log = logging.getLogger(__name__)
 
@@ -45,23 +42,6 @@ def train(start: Population, harness: Harness, engine: str = "auto") -> Populati
             raise harness.interruption.error()
     harness.on_progress(1.0)
     return population
-
-
-def backend_for(trace: Trace, engine: str = "auto", device: torch.device = CPU) -> tuple[fast.Backend, str]:
-    """The backend, and the reason for it."""
-    reason = "the step is small and made of ordinary ops" if engine == "auto" else "asked for by name"
-    if engine != "vmap":
-        try:
-            if device != CPU:
-                raise Unsupported("the compiler serves the CPU only")
-            if engine == "auto" and (work := trace.recorded["update"].operations) > LARGEST_COMPILED:
-                raise Unsupported(f"an update takes {work:,} operations, which suits matrix kernels")
-            return llvm.Compiled(trace.programs(llvm.decomposer), trace.arrays, trace.interval), reason
-        except Unsupported as refusal:
-            if engine == "compiled":
-                raise
-            reason = str(refusal)
-    return vmap.Vmap(trace.programs(vmap.decomposer), trace.arrays, trace.interval, device), reason
 
 
 def _train_fast(start: Population, harness: Harness, data: GateDataModule, engine: str) -> Population:
