@@ -11,6 +11,7 @@ SECTIONS = {
     "engines": "auto against each engine, on shapes from small to large",
     # Last, because it makes this process large, and a child's peak memory starts at its parent's.
     "updates": "the cost of one update against JAX and torch.func",
+    "gpu": "the same on a GPU; it runs only if asked for",
 }
 
 if __name__ == "__main__":
@@ -21,6 +22,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "lightning", "llvmlite", "jax"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}\n")
-    for name in [name for name in SECTIONS if getattr(arguments, name)] or SECTIONS:
+    for name in [name for name in SECTIONS if getattr(arguments, name)] or list(SECTIONS)[:-1]:
         table = import_module(f"benchmarks.{name}").measure(arguments.only)
         print(table.to_markdown(index=False, disable_numparse=True), end="\n\n", flush=True)

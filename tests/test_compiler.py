@@ -41,7 +41,7 @@ EDGES += [709.5, -750, 1e30, -1e30, math.inf, -math.inf, math.nan]
 INTEGERS = [0, 1, -1, 2, -3, 7, 31, 63, 64, -64, 1000003, 2**31 - 1, -(2**31)]
 
 
-def compiled(function, *inputs, lanes=None, ops_seen=None):
+def program_of(function, *inputs):
     arrays = {f"data/{k}": values for k, values in enumerate(inputs)}
     example = {name: values[0].clone() for name, values in arrays.items()}
 
@@ -55,6 +55,11 @@ def compiled(function, *inputs, lanes=None, ops_seen=None):
     program = graphs.simplify(graphs.record(named, example), example, llvm.decomposer)
     for name, value in program(example).items():
         arrays[name] = value.new_zeros(len(inputs[0]), *value.shape)
+    return program, arrays
+
+
+def compiled(function, *inputs, lanes=None, ops_seen=None):
+    program, arrays = program_of(function, *inputs)
     if ops_seen is not None:
         ops_seen.update(node.target for node in program.graph.nodes)
     backend = llvm.Compiled({"f": program}, arrays, 1, lanes)
@@ -122,7 +127,7 @@ def test_every_elementwise_op_on_edge_values(op):
     assert tried
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_transcendentals_are_right_to_a_few_last_places(name, dtype):
     sizes = torch.logspace(-12, 1.9, 20_000, dtype=dtype)

@@ -22,8 +22,8 @@ LOSSES = {
     "mse": lambda z, y: (z - y) ** 2,
     "sigmoid_mse": lambda z, y: (jax.nn.sigmoid(z) - y) ** 2,
     "hinge": lambda z, y: jax.nn.relu(1 - (2 * y - 1) * z),
-    "cross_entropy": lambda z, y: -(jax.nn.log_softmax(z) * jnp.hstack([1 - y, y])).sum(-1),
-    "one_hot_bce": lambda z, y: jax.nn.softplus(z) - jnp.hstack([1 - y, y]) * z,
+    "cross_entropy": lambda z, y: -(jax.nn.log_softmax(z) * jax.nn.one_hot(y[:, 0], z.shape[1])).sum(-1),
+    "one_hot_bce": lambda z, y: jax.nn.softplus(z) - jax.nn.one_hot(y[:, 0], z.shape[1]) * z,
 }
 
 

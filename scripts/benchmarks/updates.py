@@ -14,6 +14,7 @@ from torch.func import functional_call
 from gatelab.cli.api import compose
 from gatelab.cli.job import Job
 from gatelab.engine.backends import backend_for
+from gatelab.engine.sharing import CPU, wait_for
 from gatelab.engine.tracing import Trace
 
 SECONDS = 0.3  # for each timing; the best of three counts
@@ -65,13 +66,13 @@ def seconds_per_step(prepare: Callable[[int], Callable[[], object]]) -> float:
     return timed(max(2, int(SECONDS / pace)), 3)
 
 
-def time_gatelab(job: Job) -> tuple[dict[str, object], float, torch.Tensor]:
+def time_gatelab(job: Job, device: torch.device) -> tuple[dict[str, object], float, torch.Tensor]:
     population, start = job.population(), time.perf_counter()
     trace = Trace(population, job.recipe.build_data(), job.config["trainer"])
-    backend, _ = backend_for(trace)
+    backend, _ = backend_for(trace, job.config["engine"], [device])
     backend.train(0, CHECKED_STEPS)
     row: dict[str, object] = {"engine": backend.name, "first call, s": f"{time.perf_counter() - start:.2f}"}
-    weights = next(iter(backend.read(("weights/",)).values()))
+    weights = next(iter(backend.read(("weights/",)).values())).cpu()
     times = []
     for backend.interval in (NEVER, trace.interval):
         times.append(seconds_per_step(lambda steps: lambda: backend.train(0, steps)))
@@ -84,16 +85,19 @@ def batches_of(job: Job) -> list[torch.Tensor]:
     return [part.unflatten(0, (data.batches_per_epoch, -1)) for part in data.served.parts["train"]]
 
 
-def time_jax(job: Job, expected: torch.Tensor) -> float:
+def time_jax(job: Job, expected: torch.Tensor, device: torch.device) -> float:
     weights, (x, y, _) = job.population().weights.values(), batches_of(job)
     rates = np.full(len(expected), job.config["optimizer"]["lr"], np.float32)
     kind = job.config["model"].get("activation"), job.choices["objective"], job.choices["optimizer"]
     times = []
     for layout in jax_peer.LAYOUTS:
-        if layout and expected.numel() * x.shape[1] * max(w.shape[1] for w in weights) > 1e9:
+        if layout and expected.numel() * x.shape[1] * max(w.shape[1] for w in weights) > (
+            1e9 if device == CPU else 5e9
+        ):
             continue  # the broadcast products would not fit in memory
         inputs = jax.device_put(
-            ([np.moveaxis(w.numpy(), 0, layout) for w in weights], rates, x.numpy(), y.numpy())
+            ([np.moveaxis(w.numpy(), 0, layout) for w in weights], rates, x.numpy(), y.numpy()),
+            jax.devices(device.type)[0],
         )
 
         def prepare(steps: int, layout: int = layout, inputs: tuple = inputs) -> Callable[[], list]:
@@ -107,10 +111,13 @@ def time_jax(job: Job, expected: torch.Tensor) -> float:
     return min(times)
 
 
-def time_torch_func(job: Job) -> float:
-    population, (x, y, w) = job.population(), batches_of(job)
+def time_torch_func(job: Job, device: torch.device) -> float:
+    population, (x, y, w) = job.population(), (part.to(device) for part in batches_of(job))
     module = population.module()
-    weights = {name.removeprefix("head."): values for name, values in population.weights.items()}
+    weights = {
+        name.removeprefix("head."): values.to(device, copy=True)
+        for name, values in population.weights.items()
+    }
     optimizer = module.optimizer(weights.values())
     gradients = torch.vmap(
         torch.func.grad(
@@ -124,22 +131,27 @@ def time_torch_func(job: Job) -> float:
             for name, gradient in gradients(weights, step % len(x)).items():
                 weights[name].grad = gradient
             optimizer.step()
+        wait_for(device)
 
     return seconds_per_step(lambda steps: lambda: train(steps))
 
 
-def measure(only: str) -> pd.DataFrame:
+def measure(only: str, cases: list = CASES, device: torch.device = CPU) -> pd.DataFrame:
     rows = []
-    for overrides, target in (case for case in CASES if only in case[0]):
+    for overrides, target in (case for case in cases if only in case[0]):
         job = compose("replicas=1024", "data.samples=null", "optimizer.lr=0.01", *overrides.split())
-        row, ours, weights = time_gatelab(job)
+        job.start = job.population()  # drawn once for all three
+        row, ours, weights = time_gatelab(job, device)
         times = {
             "gatelab": ours,
             "judged": row.pop("judged"),
-            "JAX": time_jax(job, weights),
-            "torch.func": time_torch_func(job),
+            "JAX": time_jax(job, weights, device),
+            "torch.func": time_torch_func(job, device),
         }
-        shown = {name: f"{1e9 * value / len(weights):,.1f}" for name, value in times.items()}
+        shown = {
+            name: f"{1e9 * value / len(weights):,.{1 if device == CPU else 3}f}"
+            for name, value in times.items()
+        }
         ratio = min(times["JAX"], times["torch.func"]) / ours
         rows.append(
             {"work": f"`{overrides}`", **row, **shown, "ratio": f"{ratio:.2f}", "target": target or ""}

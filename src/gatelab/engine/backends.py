@@ -1,28 +1,49 @@
-"""Picks what runs a trace: the compiler or vmap."""
+"""Picks what runs a trace: the compiler or vmap, on the CPU or on GPUs."""
+
+from collections.abc import Sequence
 
 import torch
 
-from gatelab.engine import fast, llvm, vmap
+from gatelab.engine import llvm, vmap
+from gatelab.engine.cuda_vmap import CudaVmap
+from gatelab.engine.divided import Divided
+from gatelab.engine.fast import Backend
 from gatelab.engine.muting import Unsupported
+from gatelab.engine.sharing import CPU
 from gatelab.engine.tracing import Trace
+from gatelab.population import Tensors
 
 #: Above this many operations in one update, PyTorch's matrix kernels beat the compiled loops.
 LARGEST_COMPILED = 40_000_000
-CPU = torch.device("cpu")
 
 
-def backend_for(trace: Trace, engine: str = "auto", device: torch.device = CPU) -> tuple[fast.Backend, str]:
+def backend_for(
+    trace: Trace, engine: str = "auto", devices: Sequence[torch.device] = (CPU,)
+) -> tuple[Backend, str]:
     """The backend, and the reason for it."""
     reason = "the step is small and made of ordinary ops" if engine == "auto" else "asked for by name"
     if engine != "vmap":
         try:
-            if device != CPU:
-                raise Unsupported("the compiler serves the CPU only")
             if engine == "auto" and (work := trace.recorded["update"].operations) > LARGEST_COMPILED:
                 raise Unsupported(f"an update takes {work:,} operations, which suits matrix kernels")
-            return llvm.Compiled(trace.programs(llvm.decomposer), trace.arrays, trace.interval), reason
+            return _backend(trace, "compiled", devices), reason
         except Unsupported as refusal:
             if engine == "compiled":
                 raise
             reason = str(refusal)
-    return vmap.Vmap(trace.programs(vmap.decomposer), trace.arrays, trace.interval, device), reason
+    return _backend(trace, "vmap", devices), reason
+
+
+def _backend(trace: Trace, engine: str, devices: Sequence[torch.device]) -> Backend:
+    programs = trace.programs(llvm.decomposer if engine == "compiled" else vmap.decomposer)
+
+    def make(arrays: Tensors, device: torch.device) -> Backend:
+        if device == CPU:
+            return (llvm.Compiled if engine == "compiled" else vmap.Vmap)(programs, arrays, trace.interval)
+        from gatelab.engine.llvm.cuda import CompiledForCuda  # here, since a Mac has no cuda-bindings
+
+        return (CompiledForCuda if engine == "compiled" else CudaVmap)(
+            programs, arrays, trace.interval, device
+        )
+
+    return make(trace.arrays, devices[0]) if len(devices) == 1 else Divided(make, trace.arrays, devices)

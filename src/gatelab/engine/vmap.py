@@ -1,4 +1,4 @@
-"""The backend that runs traced programs on stacked tensors with `torch.func`, on the CPU or a GPU."""
+"""The backend that runs traced programs on stacked tensors with `torch.func`, on the CPU."""
 
 import time
 import warnings
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from gatelab.engine import graphs
+from gatelab.engine import graphs, sharing
 from gatelab.engine.decompositions import FOR_VMAP
 from gatelab.engine.graphs import Program
 from gatelab.engine.muting import Unsupported
@@ -29,7 +29,7 @@ def decomposer(op: OpOverload) -> Callable[..., Any] | None:
     return FOR_VMAP.get(op)
 
 
-def _batched(program: Program, arrays: Tensors, step: Tensor, chunk_size: int | None = None) -> Tensors:
+def batched(program: Program, arrays: Tensors, step: Tensor, chunk_size: int | None = None) -> Tensors:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")  # a slow op is still a right one
         return torch.vmap(lambda row: program(row | {"step": step}), chunk_size=chunk_size)(arrays)
@@ -47,28 +47,35 @@ def _aligned_bmm(a: Tensor, b: Tensor) -> Tensor:
 
 
 def run_once(program: Program, arrays: Tensors, step: int) -> Tensors:
-    return _batched(program, arrays, torch.tensor(step), chunk_size=BLOCK_SIZES[0])
+    return batched(program, arrays, torch.tensor(step), chunk_size=BLOCK_SIZES[0])
+
+
+def seconds_of(function: Callable[[], None]) -> float:
+    function()  # to warm up
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
 
 
 class Vmap:
-    """On the CPU the networks go in blocks whose size depends on the model alone, a thread to a block.
+    """The networks go in blocks whose size depends on the model alone, a thread to a block.
 
     PyTorch rounds differently when it splits an op between threads or reaches the ragged end of a tensor.
     Whole blocks avoid both, so a network's result does not depend on its company.
     """
 
-    name = "vmap"
+    name, device = "vmap", sharing.CPU
 
-    def __init__(
-        self, programs: dict[str, Program], arrays: Tensors, interval: int, device: torch.device
-    ) -> None:
-        self.interval, self.device, self.networks = interval, device, len(next(iter(arrays.values())))
+    def __init__(self, programs: dict[str, Program], arrays: Tensors, interval: int) -> None:
+        self.interval, self.networks = interval, sharing.count_of(arrays)
         each = max(program.values_made for program in programs.values())
-        size = next((size for size in BLOCK_SIZES if size * each <= BLOCK_VALUES), 1)
-        self.size = size if device.type == "cpu" else self.networks
-        self.blocks = [self._block(arrays, start) for start in range(0, self.networks, self.size)]
+        self.size = next((size for size in BLOCK_SIZES if size * each <= BLOCK_VALUES), 1)
+        own = {name: values for name, values in arrays.items() if not sharing.is_shared(name, values)}
+        # Laid out as if it were their own, so that the rounding is the same, but once for all blocks.
+        shared = self._block({name: arrays[name] for name in arrays if name not in own}, 0)
+        self.blocks = [shared | self._block(own, start) for start in range(0, self.networks, self.size)]
         try:
-            self.programs = {name: self._for_blocks(program.to(device)) for name, program in programs.items()}
+            self.programs = {name: self._for_blocks(program) for name, program in programs.items()}
         except RuntimeError as error:
             raise Unsupported(f"vmap fails on the step: {error}".splitlines()[0]) from error
 
@@ -77,42 +84,37 @@ class Vmap:
 
     def _block(self, arrays: Tensors, start: int) -> Tensors:
         members = torch.arange(start, start + self.size).clamp(max=self.networks - 1)
-        is_alone = self.size == 1  # then a view will do, and networks can share a large table
-        return {
-            name: (values[start : start + 1] if is_alone else values[members]).to(self.device)
-            for name, values in arrays.items()
-        }
+        rows = slice(start, start + 1) if self.size == 1 else members  # for one network a view will do
+        return {name: values[rows] for name, values in arrays.items()}
 
     def _for_blocks(self, program: Program) -> Program:
         """Recording the batched ops once spares each update the overhead of `vmap` itself."""
-        block, step = self.blocks[0], torch.zeros((), dtype=torch.int64, device=self.device)
+        block, step = self.blocks[0], torch.zeros((), dtype=torch.int64)
 
         def run() -> Tensors:
             if self.size > 1:
-                results = _batched(program, block, step)
+                results = batched(program, block, step)
             else:
                 alone = program({name: values[0] for name, values in block.items()} | {"step": step})
                 results = {name: value[None] for name, value in alone.items()}
             return {name: values.contiguous() for name, values in results.items()}
 
         with _single_threaded():
-            batched = graphs.record(run, block | {"step": step})
-            if self.size == 1 or self.device.type != "cpu":
-                return batched
-            return graphs.simplify(batched, block | {"step": step}, {aten.bmm.default: _aligned_bmm}.get)
+            recorded = graphs.record(run, block | {"step": step})
+            if self.size == 1:
+                return recorded
+            return graphs.simplify(recorded, block | {"step": step}, {aten.bmm.default: _aligned_bmm}.get)
 
     def seconds_per_update(self) -> float:
         """Measured on updates whose results are thrown away."""
-        step = {"step": torch.ones((), dtype=torch.int64, device=self.device)}
+        step = {"step": torch.ones((), dtype=torch.int64)}
         sample = self.blocks[: torch.get_num_threads()]
-        for _ in range(2):  # the first warms up
-            began = time.perf_counter()
-            self._on_blocks(lambda block: self.programs["update"](block | step), sample)
-        return (time.perf_counter() - began) * len(self.blocks) / len(sample)
+        seconds = seconds_of(lambda: self._on_blocks(lambda b: self.programs["update"](b | step), sample))
+        return seconds * len(self.blocks) / len(sample)
 
     def train(self, start: int, stop: int) -> None:
         def advance(block: Tensors) -> None:
-            step = torch.full((), start, device=self.device)  # counted on the device: no copy, no waiting
+            step = torch.full((), start)
             for done in range(start + 1, stop + 1):
                 block |= self.programs["update"](block | {"step": step})
                 step = step + 1
@@ -122,14 +124,10 @@ class Vmap:
         self._on_blocks(advance, self.blocks)
 
     def run(self, program: str, step: int) -> None:
-        now = {"step": torch.full((), step, device=self.device)}
+        now = {"step": torch.full((), step)}
         self._on_blocks(lambda block: block.update(self.programs[program](block | now)), self.blocks)
 
     def _on_blocks(self, function: Callable[[Tensors], object], blocks: list[Tensors]) -> None:
-        if self.device.type != "cpu":
-            function(blocks[0])
-            return
-
         def alone(block: Tensors) -> None:
             torch.set_num_threads(1)  # OpenMP and MKL keep this for each thread
             with torch.inference_mode():
@@ -142,7 +140,7 @@ class Vmap:
         count = self.networks if networks is None else min(networks, self.networks)
         blocks = self.blocks[: max(1, -(-count // self.size))]
         names = [name for name in blocks[0] if name.startswith(prefixes)]
-        return {name: torch.cat([block[name][:count] for block in blocks])[:count].cpu() for name in names}
+        return {name: torch.cat([block[name][:count] for block in blocks])[:count] for name in names}
 
 
 @contextmanager

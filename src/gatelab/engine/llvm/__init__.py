@@ -5,7 +5,7 @@ emit.py and memory.py write them as LLVM IR, with the arithmetic of ops.py, math
 machine.py makes that native, and backend.py runs it on the blocks of blocks.py.
 """
 
-from gatelab.engine.llvm.backend import Compiled
+from gatelab.engine.llvm.cpu import Compiled
 from gatelab.engine.llvm.statements import decomposer
 
 __all__ = ["Compiled", "decomposer"]

@@ -1,54 +1,23 @@
-"""Writes the LLVM function that runs a program's loop nests on one block of networks."""
+"""Writes the IR that computes some cells of a loop nest. The CPU and the GPU differ only in which cells."""
 
-import itertools
 import math
 
 from gatelab.engine.llvm import tiling
 from gatelab.engine.llvm.fusion import Access, Loop, Member
-from gatelab.engine.llvm.machine import Vectors
-from gatelab.engine.llvm.memory import Cell, Memory, Place, scratch_places
+from gatelab.engine.llvm.memory import Cell, Memory
 from gatelab.engine.llvm.statements import Buffer
-from gatelab.engine.llvm.tiling import Segment
-from gatelab.engine.llvm.vectors import Code, Vec
+from gatelab.engine.llvm.vectors import Vec
 
 UNROLLED = 64  # a reduction this small, counted over its tile, is written out without a loop
 
 Values = dict[Buffer, Vec]
 
 
-def function_text(
-    nests: list[Loop], places: dict[Buffer, Place], lanes: int, vectors: Vectors
-) -> tuple[str, int]:
-    """The IR of `program(block, shared, scratch, step)`, and how many bytes of scratch it needs."""
-    scratch, needed = scratch_places(nests, lanes)
-    code, places = Code(), places | scratch
-    for nest in nests:
-        for segment in tiling.segments_of(nest, lanes, vectors):
-            with code.scope():
-                _Writer(nest, segment, Memory(code, places, lanes, nest, segment)).write_loops(())
-    pointers = ", ".join(f"ptr noalias %{memory}" for memory in ("block", "shared", "scratch"))
-    head = f"define void @program({pointers}, i64 %step) nounwind {{"
-    return "\n".join([*code.declarations, head, *code.lines, "ret void", "}"]), needed
+class TileWriter:
+    def __init__(self, nest: Loop, memory: Memory, unrolled: float = UNROLLED) -> None:
+        self.nest, self.memory, self.code, self.unrolled = nest, memory, memory.code, unrolled
 
-
-class _Writer:
-    def __init__(self, nest: Loop, segment: Segment, memory: Memory) -> None:
-        self.nest, self.segment, self.memory, self.code = nest, segment, memory, memory.code
-
-    def write_loops(self, corner: Cell) -> None:
-        ranges, axis, width = self.segment
-        if len(corner) == len(ranges):
-            along = [
-                [(counter, start + move) for move in range(0, steps.step, width if k == axis else 1)]
-                for k, ((counter, start), steps) in enumerate(zip(corner, ranges, strict=True))
-            ]
-            self._write_tile(list(itertools.product(*along)))
-        elif len(steps := ranges[len(corner)]) == 1:
-            self.write_loops((*corner, (None, steps.start)))
-        else:
-            self.code.loop(steps, lambda counter, _: self.write_loops((*corner, (counter, 0))))
-
-    def _write_tile(self, cells: list[Cell]) -> None:
+    def write(self, cells: list[Cell]) -> None:
         """Reductions take the whole tile at once; the rest a few cells at a time, to spare registers."""
         totals = {m.targets[0].buffer: self._reduce(m, m.inner, cells) for m in self.nest.members if m.inner}
         size = math.ceil(len(cells) / math.ceil(len(cells) / (tiling.INTERLEAVED + 1)))
@@ -91,12 +60,15 @@ class _Writer:
                 inner_cells = [cell + place for cell in cells]
                 self._evaluate(inner, inner_cells, values)
                 return statement.compute(total, *(self._read(r, inner_cells, values) for r in member.reads))
-            steps = range(over[len(place)])
-            if math.prod(over[len(place) :]) * len(cells) * (1 + len(inner.members)) > UNROLLED and steps:
-                return self.code.loop(
-                    steps, lambda counter, total: fold(total, (*place, (counter, 0))), total
-                )
-            for k in steps:
+            count = over[len(place)]
+            if math.prod(over[len(place) :]) * len(cells) * (1 + len(inner.members)) > self.unrolled:
+
+                def turn(counter: str, *totals: str) -> list[str]:
+                    return fold(total.with_cells(list(totals)), (*place, (counter, 0))).cells
+
+                carried = [(total.type, cell) for cell in total.cells]
+                return total.with_cells(self.code.loop((0, count, 1), turn, carried))
+            for k in range(count):
                 total = fold(total, (*place, (None, k)))
             return total
 

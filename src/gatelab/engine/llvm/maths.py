@@ -47,7 +47,7 @@ def at_least(x: Vec, limit: "Vec | float") -> Vec:
     return (x < limit).select(limit, x)
 
 
-def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -60,7 +60,7 @@ def _split_exp(x: Vec) -> tuple[Vec, Vec, Vec]:
     shifted = x.fma(1 / LN2, form.rounder)
     k = shifted - form.rounder
     r = k.fma(-LN2_LOW, k.fma(-LN2_HIGH, x))
-    q = _polynomial(r, [1 / math.factorial(n) for n in range(1, form.exp_terms + 1)])
+    q = polynomial(r, [1 / math.factorial(n) for n in range(1, form.exp_terms + 1)])
     return shifted.convert("bitcast", form.bits), r, q
 
 
@@ -96,7 +96,7 @@ def sigmoid(x: Vec) -> Vec:
     x = at_most(at_least(x, -(form.bias + 1) * LN2), form.bias * LN2)
     shifted = x.fma(-1 / LN2, form.rounder)
     r = (shifted - form.rounder).fma(LN2, x)  # e**-x = 2**k * e**-r
-    decay = _polynomial(r, [1, *_fitted(_decay_slope, -LN2 / 2, LN2 / 2, 4, scaled=False)])
+    decay = polynomial(r, [1, *_fitted(_decay_slope, -LN2 / 2, LN2 / 2, 4, scaled=False)])
     return 1 / decay.fma(_power_of_two(shifted.convert("bitcast", form.bits), x.dtype), 1)
 
 
@@ -111,14 +111,19 @@ def tanh(x: Vec) -> Vec:
     return (grown / (grown + 2)).call("copysign", x)
 
 
-def log(x: Vec) -> Vec:
+def split_log(x: Vec) -> tuple[Vec, Vec]:
+    """(k, m) such that x = m * 2**k, with m near 1."""
     form = FORMATS[x.dtype]
     bits = x.convert("bitcast", form.bits)
     k = (bits - x.like(math.sqrt(0.5)).convert("bitcast", form.bits)) >> form.mantissa
-    m = (bits - (k << form.mantissa)).convert("bitcast", x.dtype)  # x = m * 2**k, with m near 1
+    return k.to(torch.int32).to(x.dtype), (bits - (k << form.mantissa)).convert("bitcast", x.dtype)
+
+
+def log(x: Vec) -> Vec:
+    k, m = split_log(x)
     s = (m - 1) / (m + 1)
-    series = s * _polynomial(s * s, [2 / (2 * n + 1) for n in range(form.log_terms)])
-    finite = k.to(torch.int32).to(x.dtype).fma(LN2, series)
+    series = s * polynomial(s * s, [2 / (2 * n + 1) for n in range(FORMATS[x.dtype].log_terms)])
+    finite = k.fma(LN2, series)
     return ((x > 0) & (x < math.inf)).select(finite, x.eq(0).select(-math.inf, (x < 0).select(math.nan, x)))
 
 
@@ -149,8 +154,8 @@ def _log_erfc(x: float) -> float:
 def erf(x: Vec) -> Vec:
     (near_degree, far_degree), limit = FORMATS[x.dtype].erf_degrees, FORMATS[x.dtype].erf_limit
     size = at_most(abs(x), limit)
-    near = size * _polynomial((size * size).fma(2, -1), _fitted(_erf_ratio, 0, 1, near_degree))
+    near = size * polynomial((size * size).fma(2, -1), _fitted(_erf_ratio, 0, 1, near_degree))
     place = size.fma(2 / (limit - 1), -(limit + 1) / (limit - 1))
-    k, r, q = _split_exp(_polynomial(place, _fitted(_log_erfc, 1, limit, far_degree)))
+    k, r, q = _split_exp(polynomial(place, _fitted(_log_erfc, 1, limit, far_degree)))
     far = q.fma(r, 1).fma(-_power_of_two(k, x.dtype), 1)
     return (size < 1).select(near, far).call("copysign", x)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from gatelab.engine.llvm import maths
+from gatelab.engine.llvm import long_maths, maths
 from gatelab.engine.llvm.maths import at_least, at_most
 from gatelab.engine.llvm.vectors import Vec
 
@@ -57,9 +57,13 @@ def _divisor(x: Vec, y: Any) -> Vec:
     return y if x.is_float else (y.eq(0) | (y.eq(-1) & x.eq(torch.iinfo(x.dtype).min))).select(1, y)
 
 
+def fmod(x: Vec, y: Vec) -> Vec:
+    return long_maths.fmod(x, y) if x.is_float else x % y
+
+
 def _leftover(x: Vec, y: Vec) -> tuple[Vec, Vec]:
     """C's remainder, and where its sign is not the one that Python's would have."""
-    left = x % y
+    left = fmod(x, y)
     return left, left.ne(0) & ((left < 0) ^ (y < 0))
 
 
@@ -81,14 +85,14 @@ def power(x: Vec, exponent: Any) -> Vec:
     if isinstance(exponent, Vec) or exponent not in (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4):
         if not x.is_float:
             raise TypeError("only small powers of integers compile")
-        return x.call("pow", exponent)
+        return long_maths.power(x, exponent)
     base, count = (x.call("sqrt"), 1) if abs(exponent) == 0.5 else (x, int(abs(exponent)))
     product = math.prod([base] * (count - 1), start=base) if count else x.like(1)
     return 1 / product if exponent < 0 else product
 
 
 def power_of_number(base: float, exponent: Vec) -> Vec:
-    if 0 < base < 1 and exponent.is_float:  # a decay, as in Adam, where calling the C library would dominate
+    if 0 < base < 1 and exponent.is_float:  # a decay, as in Adam, where the general route would dominate
         return maths.exp(exponent.to(torch.float64) * math.log(base))
     return power(exponent.like(base), exponent)
 
@@ -129,7 +133,7 @@ ELEMENTWISE = _by_overload(
         "div.Tensor|Scalar|Tensor_mode|Scalar_mode": divide,
         "floor_divide": lambda x, y: divide(x, y, rounding_mode="floor"),
         "remainder.Tensor|Scalar": remainder,
-        "fmod.Tensor|Scalar": lambda x, y: x % _divisor(x, y),
+        "fmod.Tensor|Scalar": lambda x, y: fmod(x, _divisor(x, y)),
         "addcmul": lambda x, a, b, *, value=1: (a * value).fma(b, x),
         "addcdiv": lambda x, a, b, *, value=1: x + a * value / b,
         "lerp.Tensor|Scalar": lerp,
@@ -141,8 +145,8 @@ ELEMENTWISE = _by_overload(
         "reciprocal": lambda x: 1 / x,
         "sqrt": lambda x: x.call("sqrt"),
         "rsqrt": lambda x: 1 / x.call("sqrt"),
-        "sin": lambda x: x.call("sin"),
-        "cos": lambda x: x.call("cos"),
+        "sin": long_maths.sin,
+        "cos": long_maths.cos,
         **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
         "round": _rounding("roundeven"),
         **{name: getattr(maths, name) for name in ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf")},

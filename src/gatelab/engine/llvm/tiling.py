@@ -28,7 +28,7 @@ class Segment(NamedTuple):
     width: int = 1
 
 
-def _work(nest: Loop) -> int:
+def work_of(nest: Loop) -> int:
     """Roughly how many operations a nest makes for one network."""
     inner = [member.inner for member in nest.members if member.inner]
     return sum(math.prod(loop.extents) * max(1, len(loop.members)) for loop in (nest, *inner))
@@ -36,9 +36,9 @@ def _work(nest: Loop) -> int:
 
 def _useful_width(nest: Loop, lanes: int) -> float:
     """How many cells a vector along the nest's rows holds, on average."""
-    if (axis := _vector_axis(nest)) is None:
+    if (axis := vector_axis(nest)) is None:
         return 1
-    is_scattered = any(read.strides[axis] > 1 for read in _longest_reduction(nest)[1])
+    is_scattered = any(read.strides[axis] > 1 for read in longest_reduction(nest)[1])
     if is_scattered and len(nest.extents) == 1:  # no other axis shares the cost of fetching cell by cell
         return 1
     return nest.extents[axis] / math.ceil(nest.extents[axis] / lanes)
@@ -47,32 +47,32 @@ def _useful_width(nest: Loop, lanes: int) -> float:
 def lanes_for(nests: list[Loop], network_bytes: int, networks: int, vectors: Vectors) -> int:
     """How many networks share a vector. With one, vectors run along the rows of its tensors instead."""
     own = [nest for nest in nests if not nest.is_shared]
-    total = sum(map(_work, own))
+    total = sum(map(work_of, own))
     lanes = min(vectors.lanes * (2 if total < TINY_WORK else 1), 2 ** math.ceil(math.log2(networks)))
     slowdown = next(factor for size, factor in SLOWDOWNS.items() if lanes * network_bytes >= size)
     side_by_side = math.ceil(networks / lanes) * total * slowdown
     # Vectors along rows waste about half their time on edges and scattered cells.
-    one_by_one = 2 * networks * sum(_work(nest) / _useful_width(nest, vectors.lanes) for nest in own)
+    one_by_one = 2 * networks * sum(work_of(nest) / _useful_width(nest, vectors.lanes) for nest in own)
     return 1 if one_by_one < side_by_side else lanes
 
 
 def segments_of(nest: Loop, lanes: int, vectors: Vectors) -> Iterator[Segment]:
-    axis = _vector_axis(nest) if lanes == 1 or nest.is_shared else None
+    axis = vector_axis(nest) if lanes == 1 or nest.is_shared else None
     if axis is None:
         registers = vectors.registers * vectors.lanes // max(lanes, vectors.lanes)
-        yield from map(Segment, _split(nest.extents, _tile_for(nest, nest.extents, registers)))
+        yield from map(Segment, split(nest.extents, _tile_for(nest, nest.extents, registers)))
         return
     whole, rest = divmod(nest.extents[axis], vectors.lanes)
     for start, count, width in ((0, whole, vectors.lanes), (whole * vectors.lanes, 1, rest)):
         if count and width:
             extents = (*nest.extents[:axis], count, *nest.extents[axis + 1 :])
-            for ranges in _split(extents, _tile_for(nest, extents, vectors.registers, axis, width)):
+            for ranges in split(extents, _tile_for(nest, extents, vectors.registers, axis, width)):
                 r = ranges[axis]
                 cells = range(start + r.start * width, start + r.stop * width, r.step * width)
                 yield Segment((*ranges[:axis], cells, *ranges[axis + 1 :]), axis, width)
 
 
-def _vector_axis(nest: Loop) -> int | None:
+def vector_axis(nest: Loop) -> int | None:
     """The axis along which results lie next to each other."""
     targets = nest.members[-1].targets
     return next(
@@ -80,13 +80,13 @@ def _vector_axis(nest: Loop) -> int | None:
     )
 
 
-def _longest_reduction(nest: Loop) -> tuple[int, list[Access]]:
+def longest_reduction(nest: Loop) -> tuple[int, list[Access]]:
     rank = len(nest.extents)
     found = [(math.prod(m.inner.extents[rank:]), m.reads) for m in nest.members if m.inner]
     return max(found, key=lambda pair: pair[0], default=(1, []))
 
 
-def _split(extents: Shape, tile: Shape) -> Iterator[tuple[range, ...]]:
+def split(extents: Shape, tile: Shape) -> Iterator[tuple[range, ...]]:
     """The whole tiles, then the smaller ones at the edges."""
     choices = [
         [steps for steps in (range(0, n - n % t, t), range(n - n % t, n, n % t or 1)) if steps]
@@ -96,7 +96,7 @@ def _split(extents: Shape, tile: Shape) -> Iterator[tuple[range, ...]]:
 
 
 def _tile_for(nest: Loop, extents: Shape, registers: int, axis: int | None = None, width: int = 1) -> Shape:
-    length, reads = _longest_reduction(nest)
+    length, reads = longest_reduction(nest)
     operands = tuple(
         # A vector whose cells are not neighbours is fetched one cell at a time.
         (
@@ -119,7 +119,7 @@ def _cheapest(
 
     def cycles(tile: Shape) -> float:
         total = 0.0
-        for ranges in _split(extents, tile):
+        for ranges in split(extents, tile):
             sizes = tuple(steps.step for steps in ranges)
             cells = math.prod(sizes)
             fetching = sum(count * cost for count, (_, cost) in zip(loads(sizes), operands, strict=True))

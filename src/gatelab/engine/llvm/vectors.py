@@ -1,12 +1,13 @@
 """Writes LLVM IR as text, behind Python's arithmetic operators."""
 
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
 
 import torch
+
+from gatelab.engine.llvm.code import Code
 
 TYPES = {
     torch.bool: "i1",
@@ -24,67 +25,13 @@ def mangled(dtype: torch.dtype, lanes: int) -> str:
     return f"v{lanes}{'f' if dtype.is_floating_point else 'i'}{8 * dtype.itemsize}"
 
 
-class Code:
-    """The body of one function. An instruction that was already written in reach is not written again."""
-
-    def __init__(self) -> None:
-        self.lines, self.block = ["entry:"], "entry"
-        self.declarations: dict[str, None] = {}
-        self._written: dict[str, str] = {}
-
-    def _name(self) -> str:
-        return f"v{len(self.lines)}"
-
-    def value(self, instruction: str) -> str:
-        if instruction not in self._written:
-            self._written[instruction] = f"%{self._name()}"
-            self.lines.append(f"%{self._name()} = {instruction}")
-        return self._written[instruction]
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """What is written inside is not reused outside: it may not dominate, or memory may have changed."""
-        outside = dict(self._written)
-        yield
-        self._written = outside
-
-    def _start_block(self, name: str) -> None:
-        self.lines.append(f"{name}:")
-        self.block = name
-
-    def loop(self, steps: range, body: Callable[[str, Any], Any], carried: "Vec | None" = None) -> Any:
-        """`carried = body(counter, carried)` for each of `steps`, which is not empty."""
-        before, name = self.block, self._name()
-        self.lines.append(f"br label %{name}.body")
-        self._start_block(f"{name}.body")
-        starts = (
-            [("i64", str(steps.start)), *((carried.type, cell) for cell in carried.cells)]
-            if carried
-            else [("i64", str(steps.start))]
-        )
-        phis, first_phi = [f"%{name}.{k}" for k in range(len(starts))], len(self.lines)
-        self.lines += [""] * len(starts)
-        with self.scope():
-            result = body(phis[0], carried.with_cells(phis[1:]) if carried else None)
-            ends = [
-                self.value(f"add nuw nsw i64 {phis[0]}, {steps.step}"),
-                *(result.cells if carried else []),
-            ]
-            goes_on = self.value(f"icmp ult i64 {ends[0]}, {steps.stop}")
-        for k, (phi, (kind, start), end) in enumerate(zip(phis, starts, ends, strict=True)):
-            self.lines[first_phi + k] = f"{phi} = phi {kind} [{start}, %{before}], [{end}, %{self.block}]"
-        self.lines.append(f"br i1 {goes_on}, label %{name}.body, label %{name}.end")
-        self._start_block(f"{name}.end")
-        return result
-
-
 def _arithmetic(
     on_floats: str, on_integers: str, on_bools: str = "", swap: bool = False
 ) -> Callable[..., "Vec"]:
     def apply(self: "Vec", other: "Vec | float") -> "Vec":
         name = on_floats if self.is_float else on_bools if self.dtype == torch.bool else on_integers
         a, b = (self.like(other), self) if swap else (self, self.like(other))
-        return a.map(f"{name or on_integers} {self.type} {{}}, {{}}", b)
+        return a.map(f"{name or on_integers} {self.type} {{}}, {{}}", b).flushed()
 
     return apply
 
@@ -163,8 +110,29 @@ class Vec:
             )
         if dtype.is_floating_point:
             return self.convert("fpext" if is_wider else "fptrunc", dtype)
-        whole = self.convert("fptosi", dtype)
-        return whole.map(f"freeze {whole.type} {{}}")  # out of range it is some number, not LLVM's poison
+        # Processors disagree about numbers that do not fit. This is what PyTorch gives on x86.
+        lowest = torch.iinfo(dtype).min
+        return (abs(self) < -float(lowest)).select(self.convert("fptosi", dtype), lowest)
+
+    def flushed(self) -> "Vec":
+        """The CPU's threads flush subnormal results to zero. A GPU does so by itself only in float32."""
+        if not self.code.is_for_gpu or self.dtype != torch.float64:
+            return self
+        return (abs(self) < torch.finfo(self.dtype).tiny).select(self.like(0).call("copysign", self), self)
+
+    def while_any(self, test: Callable[["Vec"], "Vec"], change: Callable[["Vec"], "Vec"]) -> "Vec":
+        """Changes each lane for as long as it passes the test."""
+
+        def is_any(cell: str) -> str:
+            passes = test(self.with_cells([cell]))
+            bits = self.code.value(f"bitcast {passes.type} {passes.cells[0]} to i{self.lanes}")
+            return self.code.value(f"icmp ne i{self.lanes} {bits}, 0")
+
+        def changed(cell: str) -> str:
+            value = self.with_cells([cell])
+            return test(value).select(change(value), value).cells[0]
+
+        return self.with_cells([self.code.repeat_while((self.type, c), is_any, changed) for c in self.cells])
 
     def spread(self, lanes: int) -> "Vec":
         """A value that all networks share, copied into each lane."""
@@ -182,13 +150,13 @@ class Vec:
         return self.map(template, model.like(yes), model.like(no), dtype=model.dtype)
 
     def fma(self, factor: "Vec | float", addend: "Vec | float") -> "Vec":
-        return self.call("fmuladd", factor, addend) if self.is_float else self * factor + addend
+        return self.call("fmuladd", factor, addend).flushed() if self.is_float else self * factor + addend
 
     __add__ = __radd__ = _arithmetic("fadd", "add", "or")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul", "and")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", swap=True)
-    __mod__ = _arithmetic("frem", "srem")  # with the sign of the dividend, as in C
+    __mod__ = _arithmetic("", "srem")  # with the sign of the dividend, as in C
     __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__ = (
@@ -207,3 +175,22 @@ class Vec:
 
     def __abs__(self) -> "Vec":
         return self.call("fabs") if self.is_float else (self < 0).select(-self, self)
+
+
+def out_of_line(function: Callable[..., Vec]) -> Callable[..., Vec]:
+    """For long formulas: the IR defines the function once and calls it for each cell."""
+
+    @wraps(function)
+    def call(x: Vec, *others: Vec | float) -> Vec:
+        code = Code(x.code.is_for_gpu)
+        formal = [Vec(code, [f"%argument{k}"], x.dtype, x.lanes) for k in range(1 + len(others))]
+        signature = f"{x.type} @{function.__name__}.{mangled(x.dtype, x.lanes)}({{}})"
+        head = f"internal {signature.format(', '.join(f'{x.type} {a.cells[0]}' for a in formal))}"
+        if not any(text.startswith(f"define {head}") for text in x.code.declarations):
+            result = f"{x.type} {function(*formal).cells[0]}"
+            x.code.declarations |= code.declarations
+            x.code.declarations[code.text(f"{head} noinline", result)] = None
+        arguments = ", ".join([f"{x.type} {{}}"] * len(formal))
+        return x.map(f"call {signature.format(arguments)}", *map(x.like, others))
+
+    return call

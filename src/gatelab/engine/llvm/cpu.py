@@ -1,20 +1,24 @@
-"""The backend that compiles programs and runs them on blocks of networks, a share to each thread."""
+"""The CPU's backend: it runs compiled programs on blocks of networks, a share to each thread."""
 
 import ctypes
+import itertools
 import math
 
 import torch
 from torch import Tensor
 
 from gatelab.engine.graphs import Program
-from gatelab.engine.llvm import emit, fusion, machine, memory, statements, tiling
+from gatelab.engine.llvm import machine, memory, tiling
 from gatelab.engine.llvm.blocks import Blocks
-from gatelab.engine.llvm.statements import Buffer
+from gatelab.engine.llvm.code import Code
+from gatelab.engine.llvm.emit import TileWriter
+from gatelab.engine.llvm.fusion import Loop
+from gatelab.engine.llvm.plan import Plan
+from gatelab.engine.sharing import CPU, count_of
 from gatelab.engine.threads import on_threads
 from gatelab.population import Tensors
 
 NEVER_JUDGE = 2**62
-SHAREABLE = "data/", "keys/", "rates"
 
 # For each block in turn, all the steps: a block stays in the cache from its first update to its last.
 DRIVER = """
@@ -49,42 +53,19 @@ exit:
 
 
 class Compiled:
-    name = "compiled"
+    name, device = "compiled", CPU
 
     def __init__(
         self, programs: dict[str, Program], arrays: Tensors, interval: int, lanes: int | None = None
     ) -> None:
-        self.interval, self.networks = interval, len(next(iter(arrays.values())))
-        self.threads, vectors = torch.get_num_threads(), machine.host_vectors()
-        used = {name for program in programs.values() for name in (*program.inputs, *program.outputs)}
-        self.shapes = {
-            name: values.shape[1:]
-            for name, values in arrays.items()
-            if name in used or not name.startswith(SHAREABLE)
-        }
-        self.buffers, contents = {"step": memory.STEP}, {}
-        for name, shape in self.shapes.items():
-            is_shared = name.startswith(SHAREABLE) and arrays[name].stride(0) == 0
-            self.buffers[name] = Buffer(shape.numel(), arrays[name].dtype, is_shared, name)
-            contents[self.buffers[name]] = arrays[name][0] if is_shared else arrays[name]
-
-        nests = {}
-        for name, program in programs.items():
-            constants = {key: _constant(key, value) for key, value in program.constants.items()}
-            contents |= {
-                buffer: program.constants[key] for key, buffer in constants.items() if buffer.literal is None
-            }
-            nests[name] = fusion.fuse(statements.statements_of(program, self.buffers | constants))
-        update = next(iter(nests.values()))
-        size = max(memory.scratch_places(own, 1)[1] for own in nests.values()) + sum(
-            memory.bytes_of(b, 1) for b in contents if not b.is_shared
+        self.interval, self.threads, vectors = interval, torch.get_num_threads(), machine.host_vectors()
+        plan = Plan(programs, arrays)
+        update, each_thread = next(iter(plan.nests.values())), math.ceil(count_of(arrays) / self.threads)
+        self.memory = Blocks(
+            plan, arrays, lanes or tiling.lanes_for(update, plan.network_bytes, each_thread, vectors)
         )
-        lanes = lanes or tiling.lanes_for(update, size, math.ceil(self.networks / self.threads), vectors)
-
-        self.memory = Blocks(contents, self.networks, lanes)
-        functions = {
-            name: emit.function_text(own, self.memory.places, lanes, vectors) for name, own in nests.items()
-        }
+        self.read = self.memory.read
+        functions = {name: _function_text(nests, self.memory, vectors) for name, nests in plan.nests.items()}
         self.kernels = {name: machine.native(text, "program") for name, (text, _) in functions.items()}
         # The margin keeps two threads' small scratch areas off one cache line.
         scratch = max(needed for _, needed in functions.values()) + 4 * memory.ALIGNMENT
@@ -111,18 +92,32 @@ class Compiled:
 
         on_threads(drive, self.shares, self.threads)
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        count = self.networks if networks is None else min(networks, self.networks)
-        shapes = {name: shape for name, shape in self.shapes.items() if name.startswith(prefixes)}
-        return {
-            name: self.memory.read(self.buffers[name], count).view(count, *shape)
-            for name, shape in shapes.items()
-        }
+
+def _function_text(nests: list[Loop], blocks: Blocks, vectors: machine.Vectors) -> tuple[str, int]:
+    """The IR of `program(block, shared, scratch, step)`, and how many bytes of scratch it needs."""
+    scratch, needed = memory.scratch_places(nests, blocks.lanes)
+    code, places = Code(), blocks.places | scratch
+    for nest in nests:
+        for segment in tiling.segments_of(nest, blocks.lanes, vectors):
+            lanes = segment.width if segment.axis is not None or nest.is_shared else blocks.lanes
+            with code.scope():
+                _write_loops(
+                    TileWriter(nest, memory.Memory(code, places, lanes=lanes, axis=segment.axis)), segment, ()
+                )
+    pointers = ", ".join(f"ptr noalias %{name}" for name in ("block", "shared", "scratch"))
+    return code.module(f"void @program({pointers}, i64 %step)"), needed
 
 
-def _constant(name: str, value: Tensor) -> Buffer:
-    cells = value.flatten()
-    is_literal = len(cells) and (cells == cells[0]).all() and cells.signbit().unique().numel() == 1
-    return Buffer(
-        len(cells), value.dtype, is_shared=True, name=name, literal=cells[0].item() if is_literal else None
-    )
+def _write_loops(writer: TileWriter, segment: tiling.Segment, corner: memory.Cell) -> None:
+    ranges, axis, width = segment
+    if len(corner) == len(ranges):
+        along = [
+            [(counter, start + move) for move in range(0, steps.step, width if k == axis else 1)]
+            for k, ((counter, start), steps) in enumerate(zip(corner, ranges, strict=True))
+        ]
+        writer.write(list(itertools.product(*along)))
+    elif len(steps := ranges[len(corner)]) == 1:
+        _write_loops(writer, segment, (*corner, (None, steps.start)))
+    else:
+        span = steps.start, steps.stop, steps.step
+        writer.code.loop(span, lambda counter: _write_loops(writer, segment, (*corner, (counter, 0))))

@@ -1,0 +1,39 @@
+"""Several GPUs as one backend. Networks do not depend on each other, so each GPU takes some of them."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from gatelab.engine.fast import Backend
+from gatelab.engine.sharing import count_of
+from gatelab.engine.threads import on_threads
+from gatelab.population import Tensors
+
+
+class Divided:
+    def __init__(
+        self,
+        make: Callable[[Tensors, torch.device], Backend],
+        arrays: Tensors,
+        devices: Sequence[torch.device],
+    ) -> None:
+        self.each = -(-count_of(arrays) // len(devices))
+        self.parts = [
+            make({name: values[first : first + self.each] for name, values in arrays.items()}, device)
+            for first, device in zip(range(0, count_of(arrays), self.each), devices, strict=False)
+        ]
+        self.name, self.device = self.parts[0].name, self.parts[0].device
+
+    def train(self, start: int, stop: int) -> None:
+        on_threads(lambda part: part.train(start, stop), self.parts, len(self.parts))
+
+    def run(self, program: str, step: int) -> None:
+        on_threads(lambda part: part.run(program, step), self.parts, len(self.parts))
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        wanted = self.each * len(self.parts) if networks is None else networks
+        pieces = [
+            part.read(prefixes, wanted - first)
+            for first, part in zip(range(0, max(1, wanted), self.each), self.parts, strict=False)
+        ]
+        return {name: torch.cat([piece[name].to(self.device) for piece in pieces]) for name in pieces[0]}
