@@ -23,6 +23,7 @@ def for_the_host(text):
     text = text.replace(
         "addrspacecast ptr addrspace(3) @on_chip to ptr", "getelementptr i8, ptr %on_chip, i64 0"
     )
+    text = re.sub(r"call float @llvm.nvvm.rcp\S*\(float (\S+)\)", r"fdiv float 1.0, \1", text)
     text = re.sub(r"call void @llvm.nvvm.barrier\S*\(.*\)", "call void %barrier()", text)
     return re.sub(r"^(declare .*nvvm|@on_chip).*$", "", text, flags=re.MULTILINE)
 
@@ -32,6 +33,7 @@ class StandIn:
 
     def __init__(self, monkeypatch):
         self.sources, self.launches, self.local = {}, [], threading.local()
+        driver.loaded.cache_clear()
         to_ptx = ptx.ptx_of
 
         def remembering(text):
@@ -63,9 +65,6 @@ class StandIn:
     def cuModuleLoadData(self, image):
         assert image.endswith(b"\0")
         return OK, SimpleNamespace(ptx=image[:-1].decode(), context=self.local.context)
-
-    def cuModuleUnload(self, module):
-        return (OK,)
 
     def cuModuleGetFunction(self, module, name):
         assert f".entry {name.decode()}(" in module.ptx

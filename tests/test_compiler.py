@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -314,3 +315,24 @@ def test_the_same_ir_compiles_for_arm(monkeypatch, lanes):
     binding.initialize_all_asmprinters()
     arm = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
     assert "fmla" in arm.emit_assembly(binding.parse_assembly(texts[0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_sines_powers_and_remainders_over_the_whole_range(dtype):
+    generator, top = torch.Generator().manual_seed(0), math.log(torch.finfo(dtype).max)
+    spread = 2 * torch.rand(3, 4, 5000, generator=generator, dtype=torch.float64) - 1
+    x, y = ((0.8 * top * spread[k]).exp().to(dtype) * spread[2].sign() for k in (0, 1))
+    exponent = (0.9 * top * spread[1] / x.abs().log()).to(dtype)
+    sine, cosine, power, left = compiled(
+        lambda x, y, e: (x.sin(), x.cos(), x.abs() ** e, x.fmod(y)), x.to(dtype), y.to(dtype), exponent
+    )
+    x, y, eps = x.to(dtype).double().numpy(), y.to(dtype).double().numpy(), torch.finfo(dtype).eps
+    np.testing.assert_allclose(sine, np.sin(x), rtol=2 * eps, atol=1e-14)
+    np.testing.assert_allclose(cosine, np.cos(x), rtol=2 * eps, atol=1e-14)
+    np.testing.assert_allclose(power, abs(x) ** exponent.double().numpy(), rtol=64 * eps)
+    np.testing.assert_array_equal(left, np.fmod(x, y))
+
+
+def test_small_whole_powers_are_exact():
+    base, exponent = torch.cartesian_prod(torch.arange(-10.0, 11), torch.arange(15.0)).double().T[:, None]
+    assert compiled(torch.pow, base, exponent)[0].equal(base**exponent)

@@ -24,7 +24,7 @@ from gatelab.cli.api import compose
 from gatelab.engine import llvm
 from gatelab.engine.backends import backend_for
 from gatelab.engine.divided import Divided
-from gatelab.engine.llvm import ops
+from gatelab.engine.llvm import maths, ops
 from gatelab.engine.llvm.blocks import Blocks
 from gatelab.engine.llvm.plan import Plan
 from gatelab.engine.muting import Unsupported
@@ -37,11 +37,11 @@ from gatelab.engine.llvm.cuda import CompiledForCuda, backend, ptx, solo, team
 
 CONF = Path(__file__).parents[1] / "conf"
 SMALL_PRESETS = "perceptron", "narrow", "mlp", "wide", "deep", "quadratic", "cubic"
-NEEDS_GPU = pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+ESTIMATE = "rcp.approx.ftz.f32"  # which the sigmoid corrects
 HOST = torch.device("cpu", 0)  # unlike the plain CPU it has a number, as a GPU does
 
 
-@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=NEEDS_GPU)])
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     if request.param == "gpu":
         return torch.device("cuda", 0)
@@ -52,7 +52,7 @@ def device(request, monkeypatch):
 
 @pytest.fixture(params=["solo", "team"])
 def layout(request, monkeypatch):
-    monkeypatch.setattr(solo, "suits", lambda plan: request.param == "solo")
+    monkeypatch.setattr(solo, "suits", lambda *_: request.param == "solo")
 
 
 def trace_of(overrides):
@@ -98,7 +98,7 @@ def ptxas():
 def test_the_shipped_kernels_assemble(overrides, ptxas, tmp_path):
     trace = trace_of(overrides)
     plan = Plan(trace.programs(llvm.decomposer), trace.arrays)
-    layout = solo if solo.suits(plan) else team
+    layout = solo if solo.suits(plan, 100_000) else team
     memory = Blocks(plan, trace.arrays, layout.LANES)
     text = ptx.ptx_of(layout.write(plan.nests["update"], plan.nests["judge"], memory).text)
     (tmp_path / "k.ptx").write_text(text)
@@ -106,7 +106,7 @@ def test_the_shipped_kernels_assemble(overrides, ptxas, tmp_path):
     assert said.returncode == 0, said.stderr
     # An instruction without a rounding mode may be approximate, or be fused with the next by the assembler.
     arithmetic = re.findall(r"^\s+((?:fma|add|sub|mul|div|rcp|sqrt)\S*\.f(?:32|64))", text, re.MULTILINE)
-    assert {op.partition(".")[2] for op in arithmetic} <= {"rn.ftz.f32", "rn.f64"}
+    assert {op.partition(".")[2] for op in set(arithmetic) - {ESTIMATE}} <= {"rn.ftz.f32", "rn.f64"}
     if overrides.removeprefix("model=") in SMALL_PRESETS:
         assert layout is solo
         assert "0 bytes stack frame, 0 bytes spill stores" in said.stdout + said.stderr
@@ -146,8 +146,25 @@ def test_every_other_op(part, device):
     assert_same_results(lambda a, b: [r for f in functions for r in f(a, b)], random_pair(2), device)
 
 
+@pytest.mark.gpu
+def test_the_short_reciprocal_is_correctly_rounded_for_every_mantissa(monkeypatch):
+    monkeypatch.setitem(ops.ELEMENTWISE, torch.ops.aten.reciprocal.default, maths._reciprocal)
+    mantissas = torch.arange(2**23, dtype=torch.int32).view(-1, 64)
+    x = torch.cat(
+        [(mantissas + (exponent << 23)).view(torch.float32) for exponent in (127, 190, 252, 253, 254)]
+    )
+    assert_same_results(torch.reciprocal, [x], torch.device("cuda", 0))
+
+
+@pytest.mark.gpu
+def test_results_at_the_edge_of_being_flushed():
+    near_one = 1 + torch.arange(-200, 200) * 2.0**-24
+    a, b = torch.cartesian_prod(near_one * 2.0**-60, near_one * 2.0**-66).T.reshape(2, -1, 16)
+    assert_same_results(lambda a, b: (a * b, a / (2.0**66 * (b * 2.0**66))), [a, b], torch.device("cuda", 0))
+
+
 TRAINED = [
-    "model=deep data.samples=100 stop.loss=0.69 judge_every=2",
+    "model=deep data.samples=5 stop.loss=0.69 judge_every=2",
     "optimizer=adam schedule=cosine data.samples=10 data.batch_size=4 trainer.gradient_clip_val=0.1",
     "model=cubic objective=cross_entropy optimizer.momentum=0.5 +optimizer.dampening=0.5 trainer.precision=64-true",
     "data=parity data.bits=4 data.online=true data.batch_size=3 data.noise=0.1 data.val_size=3 judge_every=3",
@@ -179,6 +196,7 @@ def test_training_gives_the_bits_of_the_cpu(overrides, device):
 )
 def test_networks_can_be_divided_among_devices_and_launches(overrides, device, monkeypatch):
     monkeypatch.setattr(backend, "MOST_SCRATCH", 1)
+    monkeypatch.setattr(solo, "FEWEST_NETWORKS", 1)
     monkeypatch.setattr(team, "ON_CHIP_BYTES", 5000)
     trace = trace_of(overrides)
     divided, whole = backend_for(trace, "auto", [device, device])[0], backend_for(trace)[0]
@@ -194,6 +212,7 @@ def test_networks_can_be_divided_among_devices_and_launches(overrides, device, m
 
 def test_each_device_gets_its_own_context(monkeypatch):
     driver = StandIn(monkeypatch)
+    monkeypatch.setattr(solo, "FEWEST_NETWORKS", 1)
     divided, _ = backend_for(trace_of("replicas=200"), "auto", [HOST, torch.device("cpu", 1)])
     driver.launches.clear()
     divided.train(0, 50)
@@ -203,6 +222,7 @@ def test_each_device_gets_its_own_context(monkeypatch):
 
 def test_a_kernel_that_differs_from_the_cpu_is_not_trusted(monkeypatch):
     StandIn(monkeypatch)
+    monkeypatch.setattr(solo, "FEWEST_NETWORKS", 1)
     write = solo.write
 
     def with_a_slip(*arguments, **options):

@@ -51,7 +51,7 @@ class Code:
         self._enter(f"{name}.end")
 
     def repeat(
-        self, starts: Sequence[Typed], body: Callable[[list[str]], tuple[list[str], str]]
+        self, starts: Sequence[Typed], body: Callable[[list[str]], tuple[list[str], str]], note: str = ""
     ) -> list[str]:
         """Runs `values, goes_on = body(values)` at least once, and gives the last values."""
         before, name = self.block, self._name()
@@ -62,7 +62,7 @@ class Code:
             ends, goes_on = body(phis)
         for k, (phi, (kind, start), end) in enumerate(zip(phis, starts, ends, strict=True)):
             self.lines[first_phi + k] = f"{phi} = phi {kind} [{start}, %{before}], [{end}, %{self.block}]"
-        self._enter(f"{name}.end", f"i1 {goes_on}, label %{name}.body, label %{name}.end")
+        self._enter(f"{name}.end", f"i1 {goes_on}, label %{name}.body, label %{name}.end{note}")
         return ends
 
     def loop(
@@ -70,6 +70,7 @@ class Code:
         span: tuple[int | str, int | str, int],
         body: Callable[..., list[str] | None],
         carried: Sequence[Typed] = (),
+        unrolled: int = 1,
     ) -> list[str]:
         """`carried = body(counter, *carried)` for each counter in range(*span), which is not empty."""
         start, stop, step = span
@@ -79,7 +80,12 @@ class Code:
             following = self.value(f"add nuw nsw i64 {values[0]}, {step}")
             return [following, *results], self.value(f"icmp ult i64 {following}, {stop}")
 
-        return self.repeat([("i64", str(start)), *carried], turn)[1:]
+        if unrolled > 1:
+            hint = f'!{unrolled} = distinct !{{!{unrolled}, !{{!"llvm.loop.unroll.count", i32 {unrolled}}}}}'
+            self.declarations[hint] = None
+        return self.repeat(
+            [("i64", str(start)), *carried], turn, f", !llvm.loop !{unrolled}" * (unrolled > 1)
+        )[1:]
 
     def repeat_while(self, start: Typed, test: Callable[[str], str], body: Callable[[str], str]) -> str:
         """`value = body(value)` for as long as `test(value)`, which may be never."""

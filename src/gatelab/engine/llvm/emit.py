@@ -9,6 +9,7 @@ from gatelab.engine.llvm.statements import Buffer
 from gatelab.engine.llvm.vectors import Vec
 
 UNROLLED = 64  # a reduction this small, counted over its tile, is written out without a loop
+GPU_CELLS_AT_ONCE = 128  # a GPU waits for each turn's loads, unless those of several turns go together
 
 Values = dict[Buffer, Vec]
 
@@ -67,7 +68,8 @@ class TileWriter:
                     return fold(total.with_cells(list(totals)), (*place, (counter, 0))).cells
 
                 carried = [(total.type, cell) for cell in total.cells]
-                return total.with_cells(self.code.loop((0, count, 1), turn, carried))
+                turns = max(4, GPU_CELLS_AT_ONCE // max(4, len(cells))) if self.code.is_for_gpu else 1
+                return total.with_cells(self.code.loop((0, count, 1), turn, carried, turns))
             for k in range(count):
                 total = fold(total, (*place, (None, k)))
             return total

@@ -13,6 +13,7 @@ import torch
 
 from gatelab.engine.llvm.vectors import Vec
 
+GPU_ESTIMATE = "@llvm.nvvm.rcp.approx.ftz.f"  # of a reciprocal
 LN2 = math.log(2)
 LN2_HIGH = 355 / 512  # so few bits that multiplying it by an exponent is exact
 LN2_LOW = -2.121944400546905827678785e-4  # ln 2 - LN2_HIGH
@@ -97,7 +98,22 @@ def sigmoid(x: Vec) -> Vec:
     shifted = x.fma(-1 / LN2, form.rounder)
     r = (shifted - form.rounder).fma(LN2, x)  # e**-x = 2**k * e**-r
     decay = polynomial(r, [1, *_fitted(_decay_slope, -LN2 / 2, LN2 / 2, 4, scaled=False)])
-    return 1 / decay.fma(_power_of_two(shifted.convert("bitcast", form.bits), x.dtype), 1)
+    return _reciprocal(decay.fma(_power_of_two(shifted.convert("bitcast", form.bits), x.dtype), 1))
+
+
+def _reciprocal(x: Vec) -> Vec:
+    """1 / x, correctly rounded, for a float32 of at least 1.
+
+    A GPU's division branches for extreme values, which keeps it from overlapping anything else. One Newton
+    step from the hardware's estimate needs no branch, and the GPU tests try it on every mantissa.
+    """
+    if not x.code.is_for_gpu:
+        return 1 / x
+    x.code.declarations[f"declare float {GPU_ESTIMATE}(float)"] = None
+    x = at_most(x, 2.0**127)
+    estimate = x.map(f"extractelement {x.type} {{}}, i32 0").map(f"call float {GPU_ESTIMATE}(float {{}})")
+    estimate = estimate.map(f"insertelement {x.type} poison, float {{}}, i32 0")
+    return estimate.fma((-x).fma(estimate, 1), estimate)
 
 
 def _decay_slope(r: float) -> float:

@@ -8,7 +8,7 @@ from gatelab.engine.graphs import Program
 from gatelab.engine.llvm.blocks import Blocks
 from gatelab.engine.llvm.cpu import Compiled
 from gatelab.engine.llvm.cuda import solo, team
-from gatelab.engine.llvm.cuda.driver import DriverError, Function
+from gatelab.engine.llvm.cuda.driver import DriverError, loaded
 from gatelab.engine.llvm.plan import Plan
 from gatelab.engine.muting import Unsupported
 from gatelab.engine.sharing import count_of, rows_of
@@ -26,7 +26,7 @@ class CompiledForCuda:
         self, programs: dict[str, Program], arrays: Tensors, interval: int, device: torch.device
     ) -> None:
         self.interval, self.device, plan = interval, device, Plan(programs, arrays)
-        layout = solo if solo.suits(plan) else team
+        layout = solo if solo.suits(plan, count_of(arrays)) else team
         sample = rows_of(arrays, torch.linspace(0, count_of(arrays) - 1, CHECKED_NETWORKS).long())
         self.memory = Blocks(plan, sample, layout.LANES, device)
         kernels = {
@@ -34,7 +34,7 @@ class CompiledForCuda:
             for name, nests in plan.nests.items()
         }
         try:
-            self.functions = {name: Function(source, device) for name, source in kernels.items()}
+            self.functions = {name: loaded(source, device) for name, source in kernels.items()}
             self._check_against(Compiled(programs, sample, CHECKED_INTERVAL))
         except DriverError as error:
             raise Unsupported(f"the GPU did not run the kernel: {error}") from error

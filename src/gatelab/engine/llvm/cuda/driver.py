@@ -1,9 +1,9 @@
 """Loads and launches kernels through cuda-bindings, in PyTorch's own context and on its stream."""
 
 import ctypes
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -33,7 +33,6 @@ class Function:
         self.context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", device.index))
         with _within(self.context):
             module = _call("cuModuleLoadData", ptx.ptx_of(source.text).encode() + b"\0")
-            weakref.finalize(self, driver.cuModuleUnload, module).atexit = False
             self.handle = _call("cuModuleGetFunction", module, kernel.NAME.encode())
 
     def run(self, blocks: int, arguments: Sequence[int]) -> None:
@@ -44,6 +43,10 @@ class Function:
         with _within(self.context):
             _call("cuLaunchKernel", self.handle, *sizes, stream, typed, 0)
             _call("cuStreamSynchronize", stream)
+
+
+#: A kernel stays loaded, since the jobs of a sweep often need the same one.
+loaded = cache(Function)
 
 
 @contextmanager

@@ -19,15 +19,14 @@ LEAST_REUSE = 8  # of an operand that is worth copying into a better order
 
 
 class Share(NamedTuple):
-    """Part of a nest in equal tiles, with a value for each axis.
-
-    A tile's cells lie `count` apart, so that neighbouring threads always hold neighbouring cells.
-    """
+    """Part of a nest in equal tiles, with a value for each axis."""
 
     starts: Shape
     counts: Shape  # of the tiles
     sizes: Shape
     periods: Shape  # how many tiles pass before the place along this axis changes
+    #: Whether a tile's cells lie `count` apart, so that neighbouring threads hold neighbouring cells.
+    are_spread: tuple[bool, ...]
 
 
 def shares_of(nest: Loop, threads: int) -> list[Share]:
@@ -42,7 +41,12 @@ def _shares(extents: Shape, tile: Shape, fastest: int | None) -> Iterator[Share]
     for ranges in tiling.split(extents, tile):
         counts = tuple(map(len, ranges))
         periods = [math.prod(counts[k] for k in order[order.index(axis) + 1 :]) for axis in range(len(order))]
-        yield Share(tuple(r.start for r in ranges), counts, tuple(r.step for r in ranges), tuple(periods))
+        starts, sizes = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
+        # Four neighbours are one load, which serves as well.
+        are_spread = tuple(
+            axis == fastest and (size != 4 or extents[axis] % 4 > 0) for axis, size in enumerate(sizes)
+        )
+        yield Share(starts, counts, sizes, tuple(periods), are_spread)
 
 
 @cache
@@ -55,9 +59,18 @@ def _cheapest(
         """For one warp. A processor does four multiplications in a cycle, or loads from one line."""
         loading = 0
         for strides in operands:
-            steps = list(zip(strides, share.counts, share.periods, strict=True))
+            jumps = [
+                s * (1 if spread else n)
+                for s, n, spread in zip(strides, share.sizes, share.are_spread, strict=True)
+            ]
+            steps = list(zip(jumps, share.counts, share.periods, strict=True))
+            together = (
+                4
+                if (1, 0, False) in zip(strides, (n % 4 for n in share.sizes), share.are_spread, strict=True)
+                else 1
+            )
             lines = {sum(s * (k // period % n) for s, n, period in steps) // LINE for k in range(WARP)}
-            loading += len(lines) * math.prod(itertools.compress(share.sizes, strides))
+            loading += len(lines) * math.prod(itertools.compress(share.sizes, strides)) // together
         return math.prod(share.sizes) / 4 + loading
 
     def cycles(shares: list[Share]) -> float:

@@ -21,11 +21,15 @@ from gatelab.engine.llvm.statements import Buffer
 LANES = WARP
 THREADS = 64
 #: Of a program that is written out. Beyond it the registers overflow, and the driver takes long to assemble.
-MOST_WORK = 6000
+MOST_WORK = 4500
+#: With fewer networks most of a large GPU would be idle, and a team for each is quicker.
+FEWEST_NETWORKS = 4096
 
 
-def suits(plan: Plan) -> bool:
-    return all(sum(map(tiling.work_of, nests)) <= MOST_WORK for nests in plan.nests.values())
+def suits(plan: Plan, networks: int) -> bool:
+    return networks >= FEWEST_NETWORKS and all(
+        sum(map(tiling.work_of, nests)) <= MOST_WORK for nests in plan.nests.values()
+    )
 
 
 def write(update: list[Loop], judge: list[Loop] | None, blocks: Blocks) -> Kernel:

@@ -83,9 +83,10 @@ class _Team:
 
         def write_tile(number: str) -> None:
             along = []
-            for start, count, size, period in zip(*share, strict=True):
+            for start, count, size, period, is_spread in zip(*share, strict=True):
                 place = code.value(f"urem i64 {code.value(f'udiv i64 {number}, {period}')}, {count}")
-                along.append([(place, start + k * count) for k in range(size)])
+                corner = code.value(f"mul i64 {place}, {1 if is_spread else size}")
+                along.append([(corner, start + k * (count if is_spread else 1)) for k in range(size)])
             writer.write(list(itertools.product(*along)))
 
         # It starts at the first idle warp, so that small nests between two barriers run side by side.
