@@ -12,8 +12,6 @@ from gatelab import GateModule
 from gatelab.heads import MLP
 from gatelab.objectives import SigmoidBCE
 
-calls = {"count": 0}
-
 
 class Residual(nn.Module):
     def __init__(self, inputs, outputs):
@@ -151,10 +149,16 @@ class TensorCounting(Scaled):
         return 1 / self.seen.add_(1)
 
 
-class GlobalCounting(Scaled):
+class CountingInTheEnvironment(Scaled):
     def factor(self, batch, batch_idx):
-        calls["count"] += 1
-        return 1 + calls["count"] % 7
+        os.environ["CALLS"] += "."
+        return 1 + len(os.environ["CALLS"]) % 7
+
+
+class ShrinkingItsBatch(GateModule):
+    def training_step(self, batch, batch_idx):
+        batch.x.mul_(0.9)
+        return super().training_step(batch, batch_idx)
 
 
 class PythonRandom(Scaled):

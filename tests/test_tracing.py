@@ -7,8 +7,6 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import gatelab
-from gatelab.cli.api import compose
-from gatelab.engine.merging import merging_is_exact
 from gatelab.errors import InputError
 
 SHORT = "trainer.max_steps=12", "replicas=2", "trainer.log_every_n_steps=6", "optimizer.momentum=0.5"
@@ -60,6 +58,7 @@ TRAPS = {
     module("ByBatch"): "batch_idx",
     module("Counting"): "changes self.seen",
     module("TensorCounting"): "neither a parameter nor a buffer",
+    module("ShrinkingItsBatch"): "writes to its batch",
     module("PythonRandom"): "Python's generator",
     module("NumpyRandom"): "NumPy's generator",
     module("Listing"): "tolist",
@@ -95,8 +94,9 @@ def test_an_engine_asked_for_by_name_refuses_with_the_reason(engine):
         gatelab.train(*module("LateSwitch"), f"engine={engine}")
 
 
-def test_a_counter_outside_the_module_is_caught_by_the_real_steps(caplog):
-    assert gatelab.train(*module("GlobalCounting"), *SHORT).population.engine == "eager"
+def test_state_that_no_guard_sees_is_caught_by_the_real_steps(caplog, monkeypatch):
+    monkeypatch.setenv("CALLS", "")
+    assert gatelab.train(*module("CountingInTheEnvironment"), *SHORT).population.engine == "eager"
     assert "differs from the traced one" in caplog.text
 
 
@@ -125,20 +125,3 @@ def test_a_head_that_initialises_itself_is_built_for_each_seed(name):
     alone = gatelab.train(*head(name), "seed=2", "trainer.max_steps=0").population
     torch.testing.assert_close(many.module(2).state_dict(), alone.module().state_dict(), rtol=0, atol=0)
     assert not all(torch.equal(values[1], values[2]) for values in many.weights.values())
-
-
-@pytest.mark.parametrize(
-    ("overrides", "is_exact"),
-    [
-        ((), True),
-        (("model.init=zeros", *module("Unweighted")), False),
-        (module("Penalised"), True),
-        (head("Normalised"), False),
-        (head("Dropping"), False),
-        (("data.noise=0.1",), False),
-        (("data.batch_size=10",), False),
-    ],
-)
-def test_repeated_rows_merge_only_where_that_is_exact(overrides, is_exact):
-    job = compose(*overrides)
-    assert merging_is_exact(job.recipe, job.harness(None)) is is_exact

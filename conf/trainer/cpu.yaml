@@ -2,7 +2,7 @@
 accelerator: cpu
 devices: 1
 precision: 32-true
-max_steps: 5000 # optimiser updates
+max_steps: 5000 # optimiser updates; -1 is no limit, and +trainer.max_epochs=N replaces this default
 log_every_n_steps: null # null is 100 points in a run
 val_check_interval: null # in batches; null follows the logging
 gradient_clip_val: null

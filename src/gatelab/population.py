@@ -1,5 +1,6 @@
 """The state of many networks. Every engine fills one in, and all results and figures read one."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from gatelab.heads.initialisers import SeededHead
 from gatelab.history import History
 from gatelab.module import GateModule
 from gatelab.recipe import Recipe
+from gatelab.state import saving
 
 MAX_NETWORKS = 2_000_000
 MAX_VALUES = 500_000_000  # networks times parameters, and networks times data cells
@@ -54,11 +56,20 @@ class Population:
         return {key: values[replica].item() for key, values in self.settings.items()}
 
     def module(self, replica: int = 0) -> GateModule:
-        """One network as an ordinary module."""
+        """One network as an ordinary module, in evaluation mode."""
+        return self.trainable(replica).eval()
+
+    def trainable(self, replica: int) -> GateModule:
+        """One network, with each of its parts in the mode that it trains in."""
         module = self.recipe.build_module(self.settings_of(replica))
-        set_weights(module, {name: values[replica] for name, values in self.weights.items()})
-        module.load_state_dict(self.extras.get(replica, {}).get("extra_state", {}), strict=False)
+        self.load_into(module, replica)
         return module
+
+    def load_into(self, module: GateModule, replica: int) -> None:
+        extras = self.extras.get(replica, {})
+        set_weights(module, {name: values[replica] for name, values in self.weights.items()})
+        saving.apply(extras.get("attributes", {}), module)
+        module.load_state_dict(copy.deepcopy(extras.get("extra_state", {})), strict=False)
 
     def data(self, replica: int = 0) -> GateDataModule:
         """The data that one network is trained and judged on."""

@@ -14,6 +14,7 @@ from gatelab import specs
 from gatelab.data import GateDataModule
 from gatelab.errors import InputError, flag, number, refuse, whole_number
 from gatelab.finite_differences import FiniteDifferences
+from gatelab.history import LAST_STEP
 from gatelab.module import GateModule
 from gatelab.objectives import Objective
 from gatelab.schedules import Schedule
@@ -46,7 +47,7 @@ class Recipe:
         if self.stop["loss"] is not None:
             number("stop.loss", self.stop["loss"])
         if self.judge_every is not None:
-            whole_number("judge_every", self.judge_every, 1)
+            whole_number("judge_every", self.judge_every, 1, LAST_STEP)
         if "lr" in self.optimizer:
             number("optimizer.lr", self.optimizer["lr"])
 
@@ -81,26 +82,30 @@ class Recipe:
 
     def build_module(self, settings: dict[str, Any]) -> GateModule:
         """The untrained network for `settings`: a seed, and values for keys such as `optimizer.lr`."""
+        task = self.task  # built first, in case it draws random numbers of its own
+        with isolate_rng(include_cuda=False):
+            seed_everything(settings["seed"], verbose=False)  # for heads that initialise themselves
+            return self.build_unseeded(task, settings)
+
+    def build_unseeded(self, task: Task, settings: dict[str, Any]) -> GateModule:
+        """The same, drawing from the global generators as they are."""
         model, optimizer = dict(self.model), dict(self.optimizer)
         for key, value in settings.items():
             group, _, name = key.partition(".")
             {"model": model, "optimizer": optimizer}.get(group, {})[name] = value
-        task, seed = self.task, settings["seed"]
         objective = specs.build("objective", self.objective, Objective, classes=task.classes)
         optimizer_class = specs.target_of("optimizer", optimizer, torch.optim.Optimizer)
         sizes = len(task.input_names), len(task.output_names) * objective.units
-        with isolate_rng(include_cuda=False):
-            seed_everything(seed, verbose=False)  # for heads that initialise themselves
-            module = specs.build(
-                "module",
-                self.module,
-                GateModule,
-                specs.build("model", model, nn.Module, *sizes, seed=seed),
-                objective,
-                partial(optimizer_class, **specs.arguments_of("optimizer", optimizer, optimizer_class)),
-                specs.build("schedule", self.schedule, Schedule) if self.schedule else None,
-                specs.build("gradients", self.gradients, FiniteDifferences) if self.gradients else None,
-            )
+        module = specs.build(
+            "module",
+            self.module,
+            GateModule,
+            specs.build("model", model, nn.Module, *sizes, seed=settings["seed"]),
+            objective,
+            partial(optimizer_class, **specs.arguments_of("optimizer", optimizer, optimizer_class)),
+            specs.build("schedule", self.schedule, Schedule) if self.schedule else None,
+            specs.build("gradients", self.gradients, FiniteDifferences) if self.gradients else None,
+        )
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise refuse(
                 "model._target_", model["_target_"], "it has a lazy layer; give each layer its size."

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,17 @@ import torch
 from hydra.types import RunMode
 from lightning import Callback
 from lightning.pytorch.loggers import Logger
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
 from gatelab import engine, specs
-from gatelab.cli import keys, provenance
+from gatelab.cli import keys, provenance, run_length
+from gatelab.engine.limits import limit_of, updates_allowed
 from gatelab.errors import number, refuse, whole_number
+from gatelab.history import LAST_STEP
 from gatelab.population import MAX_NETWORKS, Population, Tensors, check_size
 from gatelab.randomness import MAX_SEED
 from gatelab.recipe import Recipe
+from gatelab.results.folders import key_of
 
 
 @dataclass
@@ -41,9 +44,34 @@ class Job:
             raise refuse("replicas", config["replicas"], fix)
         choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
         is_in_sweep = hydra.mode == RunMode.MULTIRUN
-        return cls(
-            config, keys.typed(hydra.overrides.task), choices, folded or {}, None, is_in_sweep, followers
-        )
+        overrides = keys.typed(hydra.overrides.task)
+        job = cls(config, overrides, choices, folded or {}, None, is_in_sweep, followers)
+        if config["ckpt_path"] is not None:  # resuming settles the limits against the saved ones
+            return job
+        run_length.settle(config, list(map(key_of, overrides)))
+        return job._with_true_length(cfg)
+
+    def _with_true_length(self, cfg: DictConfig) -> "Job":
+        """`${trainer.max_steps}` stands for the number of updates in the run, whichever limit sets it."""
+        trainer = self.config["trainer"]
+        is_plain = trainer.get("max_epochs") is None and limit_of(trainer, "max_steps") is not None
+        if is_plain or not (readers := keys.readers_of(cfg, run_length.STEPS)):
+            return self
+        if (updates := updates_allowed(trainer, self.batches_per_epoch)) == LAST_STEP:
+            fix = (
+                f"{readers[0]} follows it, so the run needs a length; give {readers[0]} a number of its own."
+            )
+            raise refuse(run_length.STEPS, trainer["max_steps"], fix)
+        cfg = copy.deepcopy(cfg)
+        with read_write(cfg):
+            cfg.trainer.max_steps = updates
+        config = keys.resolved(cfg)
+        config["trainer"] |= {name: trainer.get(name) for name in ("max_steps", "max_epochs")}
+        return replace(self, config=config)
+
+    @cached_property
+    def batches_per_epoch(self) -> int:
+        return self.recipe.build_data().batches_per_epoch
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -106,4 +134,5 @@ class Job:
             checkpoint_every=config["checkpoint_every"],
             config={name: getattr(self, name) for name in ("config", "choices", "overrides", "folded")},
             on_progress=on_progress,
+            batches_per_epoch=self.batches_per_epoch,
         )

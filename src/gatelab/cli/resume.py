@@ -4,12 +4,16 @@ import copy
 from typing import Any
 
 from gatelab import checkpoint
+from gatelab.cli import run_length
 from gatelab.cli.job import Job
 from gatelab.cli.keys import RECIPE_KEYS, leaves
+from gatelab.cli.run_length import EPOCHS, STEPS
+from gatelab.engine.limits import NO_LIMIT, limit_of, updates_allowed
 from gatelab.errors import refuse
 from gatelab.results.folders import key_of
 
 FIXED = *RECIPE_KEYS, "seed", "replicas", "trainer.precision"
+SAME_RUN = "max_steps", "max_epochs", "precision", "gradient_clip_val", "gradient_clip_algorithm"
 
 
 def resumed(job: Job) -> Job:
@@ -33,23 +37,45 @@ def resumed(job: Job) -> Job:
                 )
                 raise refuse(key, job.choices.get(key, new.get(key)), fix)
         elif key == "trainer":  # another device, for the same run
-            kept = ("max_steps", "precision", "gradient_clip_val", "gradient_clip_algorithm")
-            config[key] = job.config[key] | {
-                name: config[key][name] for name in kept if f"trainer.{name}" not in typed
-            }
+            kept = [name for name in SAME_RUN if name in config[key] and f"trainer.{name}" not in typed]
+            config[key] = job.config[key] | {name: config[key][name] for name in kept}
         elif key != "experiment":
             _copy_key(key, job.config, config)
-    reached = int(population.progress["steps"].max())
-    if isinstance(limit := config["trainer"]["max_steps"], int) and limit < reached:
-        raise refuse(
-            "trainer.max_steps", limit, f"the checkpoint is already at step {reached:,}; ask for more."
-        )
+    replaced = _drop_untyped_limit(config, typed)
     choices = saved["choices"] | {group: option for group, option in job.choices.items() if group in typed}
-    kept_overrides = [override for override in saved["overrides"] if key_of(override) not in typed]
+    kept_overrides = [override for override in saved["overrides"] if key_of(override) not in typed + replaced]
     overrides = kept_overrides + [
         line.removeprefix("++") for line in job.overrides if key_of(line) != "ckpt_path"
     ]
-    return Job(config, overrides, choices, saved["folded"], start=population)
+    continued = Job(config, overrides, choices, saved["folded"], start=population)
+    _check_not_past_limit(continued, int(population.progress["steps"].max()))
+    return continued
+
+
+def _drop_untyped_limit(config: dict[str, Any], typed: list[str]) -> list[str]:
+    """A limit typed now says how far to go, so the other must not cut it short. Gives the keys it drops."""
+    dropped = [key for key in (STEPS, EPOCHS) if key not in typed]
+    if len(dropped) != 1:
+        return []
+    trainer = config["trainer"]
+    if dropped == [STEPS]:
+        if trainer.get("max_epochs") is None:
+            return []
+        trainer["max_steps"] = NO_LIMIT
+    elif limit_of(trainer, "max_steps") is None:  # "no limit on the steps" leaves it to the epochs
+        dropped = []
+    else:
+        trainer.pop("max_epochs", None)
+    run_length.settle(config, typed)
+    return dropped
+
+
+def _check_not_past_limit(job: Job, reached: int) -> None:
+    trainer = job.config["trainer"]
+    if (allowed := updates_allowed(trainer, job.batches_per_epoch)) < reached:
+        name = "max_steps" if allowed == trainer.get("max_steps") else "max_epochs"
+        fix = f"the checkpoint is already at step {reached:,}; ask for more."
+        raise refuse(f"trainer.{name}", trainer[name], fix)
 
 
 def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:

@@ -6,10 +6,9 @@ import logging
 from lightning.pytorch.utilities import rank_zero_only
 
 from gatelab.data import GateDataModule
-from gatelab.engine import eager, fast, guards, vmap
+from gatelab.engine import eager, fast, guards, sameness, vmap
 from gatelab.engine.backends import backend_for
 from gatelab.engine.harness import Harness, quiet_lightning
-from gatelab.engine.merging import merging_is_exact
 from gatelab.engine.muting import Unsupported
 from gatelab.engine.tracing import Trace
 from gatelab.errors import InputError, one_of
@@ -22,11 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def train(start: Population, harness: Harness, engine: str = "auto") -> Population:
-    """`start` trained up to `max_steps`, and saved if the harness has a folder."""
+    """`start` trained up to the harness's limit, and saved if the harness has a folder."""
     one_of("engine", engine, ENGINES)
     with harness.interruption, quiet_lightning():
         data = start.recipe.build_data()
-        data.merge_repeats = merging_is_exact(start.recipe, harness)
         try:
             population = (
                 _train_eagerly(start, harness, data)
@@ -45,17 +43,15 @@ def train(start: Population, harness: Harness, engine: str = "auto") -> Populati
 
 
 def _train_fast(start: Population, harness: Harness, data: GateDataModule, engine: str) -> Population:
-    device, module = harness.trainer([]).strategy.root_device, start.module(0)
+    device, module = harness.trainer([]).strategy.root_device, start.trainable(0)
     guards.check_harness(harness)
     guards.check_hooks(module, data)
-    guards.check_networks(start, module)
+    sameness.check_networks(start)
     trace = Trace(start, data, harness.options)
     backend, reason = backend_for(trace, engine, device)
     if isinstance(backend, vmap.Vmap):
         steps = harness.max_steps - int(start.progress["steps"].max())
-        log.info(
-            "Engine: vmap (%s); expect about %s.", reason, _duration(steps * backend.seconds_per_update())
-        )
+        log.info("Engine: vmap (%s); %s.", reason, _forecast(harness, steps, backend.seconds_per_update()))
     else:
         log.info("Engine: compiled (%s).", reason)
     population = _copy_of(start, harness.max_steps)
@@ -67,11 +63,11 @@ def _train_fast(start: Population, harness: Harness, data: GateDataModule, engin
 def _train_eagerly(
     start: Population, harness: Harness, data: GateDataModule, refusal: str = ""
 ) -> Population:
-    updates = int((harness.max_steps - start.progress["steps"]).clamp(min=0).sum())
-    duration = _duration(updates * EAGER_SECONDS_PER_UPDATE)
+    updates = float((harness.max_steps - start.progress["steps"]).clamp(min=0).double().sum())
+    forecast = _forecast(harness, updates, EAGER_SECONDS_PER_UPDATE)
     # A warning is shown even in a sweep, where stepping down can turn seconds into hours.
     say = rank_zero_only(log.warning if refusal else log.info)
-    say("Engine: eager (%s); expect about %s.", refusal or "asked for by name", duration)
+    say("Engine: eager (%s); %s.", refusal or "asked for by name", forecast)
     population = _copy_of(start, harness.max_steps)
     eager.fit(population, harness, data)
     return population
@@ -80,8 +76,14 @@ def _train_eagerly(
 def _copy_of(start: Population, max_steps: int) -> Population:
     """Engines work on a copy, because a trace can be found out half way through."""
     population = copy.deepcopy(start, {id(start.recipe): start.recipe})
-    population.history.extend_to(max_steps, population.weights)
+    population.history.prepare(max_steps, population.weights)
     return population
+
+
+def _forecast(harness: Harness, updates: float, seconds_each: float) -> str:
+    if harness.has_limit:
+        return f"expect about {_duration(updates * seconds_each)}"
+    return f"expect about {_duration(10_000 * seconds_each)} for each 10,000 updates"
 
 
 def _duration(seconds: float) -> str:

@@ -1,31 +1,54 @@
 """The reference engine: an ordinary `Trainer.fit` for each network in turn."""
 
+import copy
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from gatelab import checkpoint as checkpoints
 from gatelab.data import Batch, GateDataModule
-from gatelab.engine import counters, handover, judging
+from gatelab.engine import counters, handover, judging, limits
+from gatelab.engine.attributes import Attributes
 from gatelab.engine.harness import Harness, fit_from
 from gatelab.engine.muting import is_users_own
 from gatelab.engine.sharding import Shards
+from gatelab.errors import InputError
+from gatelab.history import is_mark
 from gatelab.population import Population, Tensors, weights_of
 from gatelab.schedules import Scheduler
+from gatelab.state.saving import is_shared
+from gatelab.state.snapshot import Snapshot
 
 
 def fit(population: Population, harness: Harness, data: GateDataModule) -> None:
     population.engine = "eager"
+    _check_nothing_is_shared(population)
     for replica in range(len(population)):
         population.serve(data, replica)
         keeper = Keeper(population, replica, harness, data)
-        keeper.observe(keeper.step)
-        if keeper.step < harness.max_steps and not population.progress["stopped"][replica]:
+        if harness.folder:
+            keeper.attributes.refuse_iterators()
+        keeper.observe_unnoticed()
+        if keeper.has_more_to_do:
             with isolate_rng():
                 _fit_one(keeper, harness, data)
+        # The next network must find globals and class attributes as a run of its own would.
+        if replica + 1 < len(population):
+            keeper.attributes.built.restore()
+
+
+def _check_nothing_is_shared(population: Population) -> None:
+    saved = [path for extras in population.extras.values() for path in extras.get("attributes", ())]
+    if len(population) > 1 and (shared := next(filter(is_shared, saved), None)):
+        raise InputError(
+            f"ckpt_path: training changed {shared}, which all networks share, so they cannot be resumed "
+            "together; keep it on self, and train again."
+        )
 
 
 def _fit_one(keeper: "Keeper", harness: Harness, data: GateDataModule) -> None:
@@ -42,13 +65,24 @@ class Keeper(Callback):
 
     def __init__(self, population: Population, replica: int, harness: Harness, data: GateDataModule) -> None:
         self.population, self.replica, self.harness, self.data = population, replica, harness, data
-        self.module = population.module(replica)
-        self.seed = int(population.settings["seed"][replica])
         self.extras = population.extras.get(replica, {})
+        self.module = population.recipe.build_module(population.settings_of(replica))
+        self.attributes = Attributes(self.module, self.extras.get("attributes", {}))
+        population.load_into(self.module, replica)
+        self.seed = int(population.settings["seed"][replica])
         self.step = self.saved_step = int(population.progress["steps"][replica])
         self.batches = self.batches_at_step = data.step = self.extras.get("batches", self.step)
         self.interval = judging.judging_interval(population.recipe, data)
         self.is_first_batch = True
+
+    @property
+    def has_more_to_do(self) -> bool:
+        """Lightning itself counts the epochs."""
+        limit = limits.limit_of(self.harness.options, "max_steps")
+        is_stopped = self.population.progress["stopped"][self.replica] or self.extras.get(
+            "stopped_by_callback"
+        )
+        return not is_stopped and (limit is None or self.step < limit)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.harness.interruption.listen()
@@ -60,11 +94,18 @@ class Keeper(Callback):
         if self.is_first_batch:
             counters.start_epoch_at(trainer, self.batches % int(trainer.num_training_batches) + 1)
             self.is_first_batch = False
+            if self.extras.get("at_batch_start"):  # the hooks up to here had run before it was saved
+                self.population.load_into(self.module, self.replica)
+            self.attributes.note_start()
         # Saving waits until here, where validation and the schedulers have finished with the last update.
         if self.batches == self.batches_at_step:
-            self._save_if_due(trainer)
+            self._save_if_due(trainer, at_batch_start=True)
+            if trainer.is_global_zero and self.harness.is_save_due:
+                with self.harness.autosave.timed():
+                    self._store(trainer, at_batch_start=True)
+                    self.harness.save(self.population)
             if trainer.strategy.reduce_boolean_decision(bool(self.harness.interruption.signal), all=False):
-                self._store(trainer)
+                self._store(trainer, at_batch_start=True)
                 if trainer.is_global_zero:
                     self.harness.save(self.population)
                 raise self.harness.interruption.error()
@@ -75,17 +116,17 @@ class Keeper(Callback):
         self.batches += 1
         if trainer.global_step == self.step:  # gradients are still accumulating
             return
-        history = self.population.history
-        if self.step in history.marks:
+        if self.step == 0:  # so that what cannot be saved is refused before any work is lost
+            self.attributes.changes()
+        if is_mark(self.step):
             logged = {name: value for name, value in trainer.callback_metrics.items() if is_users_own(name)}
-            history.record(self.step, _as_row(logged), len(self.population), self.replica)
+            self.population.history.record(self.step, _as_row(logged), len(self.population), self.replica)
         self.step, self.batches_at_step = trainer.global_step, self.batches
-        if self.step % self.interval == 0 or self.step in history.marks:
+        if self.step % self.interval == 0 or is_mark(self.step):
             self.observe(self.step)
             trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
-            self.harness.on_progress(
-                (self.replica + self.step / self.harness.max_steps) / len(self.population)
-            )
+            share = min(1.0, max(self.step / max(1, self.harness.max_steps), _share_of_time(trainer)))
+            self.harness.on_progress((self.replica + share) / len(self.population))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._store(trainer)
@@ -95,6 +136,12 @@ class Keeper(Callback):
         """Makes a file from Lightning's ModelCheckpoint a gatelab checkpoint too."""
         self._store(trainer)
         checkpoint.update(checkpoints.contents(self.population, self.harness.config))
+
+    def observe_unnoticed(self) -> None:
+        """Judges where an unbroken run might not, so a module that counts its calls must not count this."""
+        before = Snapshot(self.module)
+        self.observe(self.step, is_final=True)
+        before.restore()
 
     def observe(self, step: int, is_final: bool = False) -> None:
         population, history = self.population, self.population.history
@@ -107,11 +154,11 @@ class Keeper(Callback):
         scores, progress = judging.judge(
             self.module, draw, before, torch.tensor(step), population.recipe, self.interval
         )
-        if self.data.is_split and (is_final or step in history.marks or step == self.saved_step):
+        if self.data.is_split and (is_final or is_mark(step)):
             scores |= judging.part_scores(self.module, draw)
         self._put(population.progress, progress)
         self._put(population.scores, scores)
-        if step in history.marks:
+        if is_mark(step):
             history.record(step, _as_row(scores), len(population), self.replica)
             history.snapshot(step, _as_row(weights_of(self.module)), self.replica)
 
@@ -121,10 +168,17 @@ class Keeper(Callback):
                 stacked[name] = torch.zeros(len(self.population), *value.shape, dtype=value.dtype)
             stacked[name][self.replica] = value.detach()
 
-    def _store(self, trainer: Trainer) -> None:
-        self.observe(self.step, is_final=True)
+    def _store(self, trainer: Trainer, at_batch_start: bool = False) -> None:
+        self.observe_unnoticed()
         self._put(self.population.weights, weights_of(self.module))
-        extras: dict[str, Any] = {"module": {}}
+        extras: dict[str, Any] = {"module": {}, "at_batch_start": at_batch_start}
+        extras["attributes"] = {
+            path: change
+            for path, change in self.attributes.changes().items()
+            if not (trainer.validating and path.endswith(".training"))
+        }
+        is_stopped = self.population.progress["stopped"][self.replica]
+        extras["stopped_by_callback"] = trainer.should_stop and not is_stopped and _share_of_time(trainer) < 1
         slots = [handover.slots_of(self.module, optimizer) for optimizer in trainer.optimizers]
         is_stackable = len(slots) == 1 and all(isinstance(value, Tensor) for value in slots[0].values())
         if is_stackable:
@@ -139,10 +193,12 @@ class Keeper(Callback):
         extras["callbacks"] = {c.state_key: c.state_dict() for c in _callbacks(trainer) if c.state_dict()}
         extras["batches"] = self.batches_at_step if self.batches_at_step != self.step else None
         self.module.on_save_checkpoint(extras["module"])
+        self.population.extras.pop(self.replica, None)
         if extras := {name: value for name, value in extras.items() if value}:
-            self.population.extras[self.replica] = extras
+            self.population.extras[self.replica] = tree_map(_copied, extras)
 
     def _restore(self, trainer: Trainer) -> None:
+        self.population.load_into(self.module, self.replica)  # again, since a setup hook may have reset it
         if "optimizers" in self.extras:
             schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
             states = [*self.extras["optimizers"], *self.extras.get("schedulers", [])]
@@ -159,11 +215,11 @@ class Keeper(Callback):
         if "module" in self.extras:
             self.module.on_load_checkpoint(self.extras["module"])
 
-    def _save_if_due(self, trainer: Trainer) -> None:
+    def _save_if_due(self, trainer: Trainer, at_batch_start: bool = False) -> None:
         """Networks pass a step one after another, so each adds itself to that step's checkpoint."""
         if self.step == self.saved_step or not self.harness.is_checkpoint_step(self.step):
             return
-        self._store(trainer)
+        self._store(trainer, at_batch_start)
         self.saved_step = self.step
         if not trainer.is_global_zero:
             return
@@ -176,6 +232,18 @@ class Keeper(Callback):
 
 def _callbacks(trainer: Trainer) -> list[Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def _share_of_time(trainer: Trainer) -> float:
+    """How much of `max_time` has gone."""
+    for timer in _callbacks(trainer):
+        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+            return 1.0 if left <= 0 else timer.time_elapsed() / (timer.time_elapsed() + left)
+    return 0.0
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
 def _as_row(tensors: Tensors) -> Tensors:

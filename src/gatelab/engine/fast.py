@@ -3,10 +3,10 @@
 A backend makes every update of every network. Lightning is handed only the updates at which something is
 logged or validated, and repeats each on the first network as a real `training_step`. So whatever the module
 logs reaches the logger, and each of those steps also proves that the trace still matches the module.
+Lightning always gets the samples as they were drawn, never merged rows.
 """
 
 import time
-from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from gatelab.engine.harness import LOGGED_POINTS, Harness, fit_from
 from gatelab.engine.muting import Unsupported
 from gatelab.engine.steps import under, within
 from gatelab.engine.tracing import Trace
+from gatelab.history import is_mark, next_mark
 from gatelab.population import Population, Tensors, set_weights, weights_of
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
@@ -44,8 +45,10 @@ def fit(
     runner = Runner(population, harness, trace, backend)
     if not runner.is_finished:
         visits = Visits(runner, data)
-        trainer = harness.trainer([visits], points=LOGGED_POINTS if harness.logger else UNLOGGED_POINTS)
-        visits.plan(trainer)
+        points = LOGGED_POINTS if harness.logger else UNLOGGED_POINTS
+        # Lightning sees the visits as a single epoch, so it gets the limit in updates.
+        trainer = harness.trainer([visits], points=points, max_steps=harness.max_steps, max_epochs=None)
+        visits.trainer = trainer
         fit_from(visits, trainer, visits.module, data)
     runner.store()
 
@@ -65,13 +68,13 @@ class Runner:
         return self.step >= self.harness.max_steps or self.all_stopped
 
     def advance(self, stop: int) -> None:
-        harness, marks = self.harness, self.population.history.marks
+        harness = self.harness
         while self.step < stop and not self.all_stopped:
             if harness.interruption.signal:
                 self.store()
                 harness.save(self.population)
                 raise harness.interruption.error()
-            pauses = [stop, self.step + self.slice, *marks[bisect_right(marks, self.step) :][:1]]
+            pauses = [stop, self.step + self.slice, next_mark(self.step)]
             if every := harness.checkpoint_every:
                 pauses.append((self.step // every + 1) * every)
             start, self.step, began = self.step, min(pauses), time.perf_counter()
@@ -85,11 +88,15 @@ class Runner:
             if harness.is_checkpoint_step(self.step):
                 self.store()
                 harness.save(self.population, self.step)
-            harness.on_progress(self.step / harness.max_steps)
+            if harness.is_save_due:
+                with harness.autosave.timed():
+                    self.store()
+                    harness.save(self.population)
+            harness.on_progress(self.step / harness.max_steps if harness.has_limit else self.share_stopped)
 
     def _observe(self) -> None:
         history, networks = self.population.history, len(self.population)
-        if self.step in history.marks:
+        if is_mark(self.step):
             self._judge()
             history.record(self.step, within("scores", self.backend.read(("scores/",))), networks)
             history.snapshot(
@@ -98,7 +105,8 @@ class Runner:
             if self.logging_program:
                 arrays = self.trace.arrays | self.backend.read(("weights/", "optimizer/"))
                 history.record(self.step, vmap.run_once(self.logging_program, arrays, self.step), networks)
-        self.all_stopped = bool(self.backend.read(("progress/stopped",))["progress/stopped"].all())
+        stopped = self.backend.read(("progress/stopped",))["progress/stopped"]
+        self.all_stopped, self.share_stopped = bool(stopped.all()), int(stopped.sum()) / networks
 
     def _judge(self) -> None:
         for program in ("judge", "judge_parts"):
@@ -118,24 +126,28 @@ class Runner:
 class Visits(Callback):
     """Lightning's training loader, which skips ahead between batches, and the callback that checks them."""
 
+    trainer: Trainer
+
     def __init__(self, runner: Runner, data: GateDataModule) -> None:
         self.runner, self.data = runner, data
-        self.module = runner.population.module(0)
+        self.module = runner.population.trainable(0)
         self.epoch = data.train_dataloader()
+        self.start, self.last = runner.step, runner.harness.max_steps
 
-    def plan(self, trainer: Trainer) -> None:
-        self.trainer, start, last = trainer, self.runner.step, self.runner.harness.max_steps
-        steps = {*range(start + 1, start + FIRST_CHECKED_STEPS + 1), last}
-        cadences: Any = trainer.log_every_n_steps, trainer.val_check_interval  # type: ignore[attr-defined]
-        for every in cadences:
-            steps.update(range(start - start % every + every, last, every))
-        self.steps = sorted(step for step in steps if step <= last)
+    def _steps(self) -> Iterator[int]:
+        cadences: Any = self.trainer.log_every_n_steps, self.trainer.val_check_interval  # type: ignore[attr-defined]
+        step = self.start
+        while step < self.last:
+            is_early = step < self.start + FIRST_CHECKED_STEPS
+            step = step + 1 if is_early else min(self.last, *((step // n + 1) * n for n in cadences))
+            yield step
 
     def __len__(self) -> int:
-        return len(self.steps)
+        """An upper bound. Without a length, Lightning would fetch each batch before the last was used."""
+        return self.last - self.start
 
     def __iter__(self) -> Iterator[Batch]:
-        for step in self.steps:
+        for step in self._steps():
             self.runner.advance(step - 1)
             if self.runner.all_stopped:
                 self.trainer.should_stop = True
@@ -148,12 +160,14 @@ class Visits(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.runner.harness.interruption.listen()
-        recorded, device = self.runner.trace.recorded, pl_module.device
+        trace, device = self.runner.trace, pl_module.device
+        recorded = trace.unmerged
         self.replays = {
             0: recorded["update"].to(device),
             1: recorded.get("first_update", recorded["update"]).to(device),
         }
-        self.fixed = {name: value.to(device) for name, value in self.runner.trace.example().items()}
+        fixed = trace.example() | trace.unmerged_data
+        self.fixed = {name: value.to(device) for name, value in fixed.items()}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         for name, weight in under("weights", weights_of(self.module)).items():

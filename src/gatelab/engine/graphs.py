@@ -100,7 +100,7 @@ def simplify(
     return _Simplifier(inputs, decomposer).run(lambda: function(inputs | program.constants))
 
 
-def _memory_of(tensor: Tensor) -> int:
+def memory_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
@@ -129,7 +129,7 @@ class _Recorder(TorchDispatchMode):
         self.sources: dict[fx.Node, tuple[str, Tensor]] = {}
         self.written: set[int] = set()
         self.constants: Tensors = {}
-        self.input_memory = {_memory_of(value) for value in inputs.values()}
+        self.input_memory = {memory_of(value) for value in inputs.values()}
         for name, value in inputs.items():
             self._add_source(name, value)
 
@@ -141,7 +141,7 @@ class _Recorder(TorchDispatchMode):
         for node in [node for node in self.sources if not node.users]:
             self.graph.erase_node(node)
         used = [self.sources[node] for node in self.graph.find_nodes(op="placeholder")]
-        mutated = {name for name, value in self.sources.values() if _memory_of(value) in self.written}
+        mutated = {name for name, value in self.sources.values() if memory_of(value) in self.written}
         if mutated & set(self.constants):
             raise Unsupported("the step changes a tensor that is neither a parameter nor a buffer")
         inputs = [name for name, *_ in used]
@@ -168,7 +168,7 @@ class _Recorder(TorchDispatchMode):
         if not isinstance(argument, Tensor):
             return argument
         if id(argument) not in self.nodes:
-            if _memory_of(argument) in self.input_memory:
+            if memory_of(argument) in self.input_memory:
                 raise Unsupported("the step reaches a parameter's memory through an untracked alias")
             name = f"constant/{len(self.constants)}"
             self.constants[name] = argument
@@ -198,7 +198,7 @@ class _Recorder(TorchDispatchMode):
             formal = op._schema.arguments
             given = dict(zip((argument.name for argument in formal), args, strict=False)) | kwargs
             targets = [given.get(a.name) for a in formal if a.alias_info and a.alias_info.is_write]
-            self.written.update(map(_memory_of, _tensors_in(targets)))
+            self.written.update(map(memory_of, _tensors_in(targets)))
         result = op(*args, **kwargs)
         self._bind(result, self.graph.call_function(op, *arguments))
         return result

@@ -6,14 +6,14 @@ from lightning import LightningDataModule, LightningModule
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelSummary, RichModelSummary
 
 from gatelab.callbacks import LayerNorms
-from gatelab.data import GateDataModule
+from gatelab.data import Epoch, GateDataModule
 from gatelab.engine.harness import TRAINER_DEFAULTS, Harness
-from gatelab.engine.muting import Unsupported, first_difference, python_state
+from gatelab.engine.muting import Unsupported
 from gatelab.module import GateModule
-from gatelab.population import Population
 
 HONOURED_OPTIONS = {
-    *("accelerator", "max_steps", "gradient_clip_val", "gradient_clip_algorithm", "log_every_n_steps"),
+    *("accelerator", "max_steps", "max_epochs", "gradient_clip_val", "gradient_clip_algorithm"),
+    "log_every_n_steps",
     *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "default_root_dir"),
     *("limit_val_batches", "num_sanity_val_steps", "inference_mode", "deterministic", "benchmark"),
 }
@@ -30,7 +30,6 @@ HONOURED_HOOKS = {
     *("state_dict", "load_state_dict"),
 }
 WATCHING_CALLBACKS = LayerNorms, ModelSummary, RichModelSummary, LearningRateMonitor
-COMPARED_SEEDS = 16
 
 
 def check_harness(harness: Harness) -> None:
@@ -55,16 +54,5 @@ def check_hooks(module: GateModule, data: GateDataModule) -> None:
         for name in {name for kind in own_classes for name in vars(kind)} - HONOURED_HOOKS:
             if not name.startswith("__") and callable(getattr(base, name, None)):
                 raise Unsupported(f"{type(instance).__name__} overrides the hook {name}")
-
-
-def check_networks(population: Population, module: GateModule) -> None:
-    """One trace serves all networks, so they may differ only in tensors that the population stacks."""
-    running = population.progress["steps"][~population.progress["stopped"]]
-    if len(running.unique()) > 1:
-        raise Unsupported("the checkpoint's networks are at different steps")
-    settings, first = population.settings_of(0), dict(python_state(module))
-    is_small = sum(p.numel() for p in module.parameters()) < 100_000  # larger ones take long to build
-    for flip in range(1, COMPARED_SEEDS if is_small else 3):
-        other = population.recipe.build_module(settings | {"seed": settings["seed"] ^ flip})
-        if path := first_difference(first, dict(python_state(other))):
-            raise Unsupported(f"{path} depends on the seed but is not a parameter or a buffer")
+    if not isinstance(data.train_dataloader(), Epoch):
+        raise Unsupported("the data module has a training loader of its own")

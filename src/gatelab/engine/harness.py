@@ -17,11 +17,15 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from gatelab import checkpoint
+from gatelab.engine import limits
+from gatelab.engine.autosave import Autosave
 from gatelab.engine.interruption import Interruption
 from gatelab.errors import InputError, flag, number, one_of, refuse, whole_number
+from gatelab.history import LAST_STEP
 from gatelab.population import Population
 
 LOGGED_POINTS = 100
+USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
 TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
 
 
@@ -35,6 +39,8 @@ class Harness:
     config: dict[str, Any] = field(default_factory=dict)  # stored in checkpoints
     on_progress: Callable[[float], None] = lambda _share: None
     interruption: Interruption = field(default_factory=Interruption)
+    autosave: Autosave = field(default_factory=Autosave)
+    batches_per_epoch: int = 1
 
     def __post_init__(self) -> None:
         options = self.options = {
@@ -45,7 +51,7 @@ class Harness:
         for name, value in options.items():
             if name not in TRAINER_DEFAULTS or name in ("logger", "callbacks"):
                 raise refuse(f"trainer.{name}", value, "Lightning's Trainer takes no such option here.")
-        self.max_steps = whole_number("trainer.max_steps", options.get("max_steps"), 0, 2**53)
+        self.max_steps = limits.updates_allowed(options, self.batches_per_epoch)
         if options.get("log_every_n_steps") is not None:
             whole_number("trainer.log_every_n_steps", options["log_every_n_steps"], 1)
         if options.get("gradient_clip_val") is not None:
@@ -67,10 +73,17 @@ class Harness:
         if options["accelerator"] in ("gpu", "cuda") and not torch.cuda.is_available():
             raise InputError("trainer=gpu: PyTorch finds no CUDA device on this machine; use trainer=cpu.")
 
-    def trainer(self, own: list[Callback], logged: bool = True, points: int = LOGGED_POINTS) -> Trainer:
+    @property
+    def has_limit(self) -> bool:
+        return self.max_steps < LAST_STEP
+
+    def trainer(
+        self, own: list[Callback], logged: bool = True, points: int = LOGGED_POINTS, **replaced: Any
+    ) -> Trainer:
         """A Trainer that runs the engine's `own` callbacks before the user's."""
         callbacks = [*own, TrueSteps(), *self.callbacks()]
-        every = self.options.get("log_every_n_steps") or max(1, self.max_steps // points)
+        length = self.max_steps if self.has_limit else USUAL_UPDATES
+        every = self.options.get("log_every_n_steps") or max(1, length // points)
         by_steps = self.options["check_val_every_n_epoch"] is None
         options: dict[str, Any] = {"num_sanity_val_steps": 0, "enable_model_summary": False} | self.options
         options |= {
@@ -80,7 +93,11 @@ class Harness:
             # Lightning's own bar would count the batches of one epoch of one network.
             "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
             "enable_autolog_hparams": False,
+            **replaced,
         }
+        for name in ("max_steps", "max_epochs"):  # with neither, Lightning would stop after 1,000 epochs
+            if options.get(name) is None:
+                options[name] = limits.NO_LIMIT
         try:
             # A dummy rather than none, so that code which uses the logger runs the same for every network.
             return Trainer(
@@ -93,6 +110,10 @@ class Harness:
 
     def is_checkpoint_step(self, step: int) -> bool:
         return bool(self.folder and self.checkpoint_every and step and step % self.checkpoint_every == 0)
+
+    @property
+    def is_save_due(self) -> bool:
+        return self.folder is not None and self.autosave.is_due
 
     def path(self, step: int | None = None) -> Path:
         assert self.folder is not None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gatelab.data import Draw, GateDataModule
 from gatelab.errors import InputError
-from gatelab.history import History
+from gatelab.history import History, marks_up_to
 from gatelab.module import GateModule
 from gatelab.population import NEVER, Population, Tensors
 from gatelab.recipe import Recipe
@@ -23,6 +23,18 @@ def judging_interval(recipe: Recipe, data: GateDataModule) -> int:
     judged = data.rows - data.test_rows if data.listed else data.val_rows
     batch = min(filter(None, [data.batch_size, None if data.online else data.samples or data.train_rows]))
     return recipe.judge_every or USUAL_INTERVAL * math.ceil(judged / batch)
+
+
+def _is_due(step: Tensor, recipe: Recipe, interval: int) -> Tensor:
+    """A long default interval could outlast the run, so the history's marks count too while they are closer.
+
+    Neither depends on the length of the run, so a resumed run is judged where an unbroken one is.
+    """
+    is_regular = step % interval == 0
+    if recipe.judge_every or interval == USUAL_INTERVAL:
+        return is_regular
+    marks = torch.tensor(marks_up_to(USUAL_INTERVAL * interval), device=step.device)
+    return is_regular | (step == marks).any()
 
 
 @contextmanager
@@ -49,7 +61,7 @@ def part_scores(module: GateModule, draw: Draw) -> Tensors:
 def judge(
     module: GateModule, draw: Draw, progress: Tensors, step: Tensor, recipe: Recipe, interval: int
 ) -> tuple[Tensors, Tensors]:
-    """The scores now, and the progress, which events enter only at multiples of `interval`."""
+    """The scores now, and the progress, which events enter only when a verdict is due."""
     with evaluating(module):
         scores = module.judge(draw.parts["table"])
     if odd := [name for name, score in scores.items() if score.dim()]:
@@ -57,7 +69,7 @@ def judge(
             f"judge gives {odd[0]!r} the shape {list(scores[odd[0]].shape)}; make each score one number."
         )
     running = ~progress["stopped"]
-    is_due = running & (step % interval == 0)
+    is_due = running & _is_due(step, recipe, interval)
 
     def first_step(name: str, happened: Tensor) -> Tensor:
         return torch.where(is_due & happened & (progress[name] == NEVER), step, progress[name])

@@ -1,41 +1,39 @@
-"""Decides whether repeated samples may become weighted rows, by trying both forms on the module."""
+"""Serves repeated samples as weighted rows, where `row_proof.py` shows that this changes nothing."""
 
+import copy
+
+import numpy as np
 import torch
-from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor
 
-from gatelab.engine import guards
-from gatelab.engine.harness import Harness
-from gatelab.engine.muting import loss_of, mute
-from gatelab.population import weights_of
-from gatelab.recipe import Recipe
+from gatelab.data import GateDataModule
+from gatelab.population import Tensors, check_size
+
+X, Y, W = (f"data/train/{name}" for name in "xyw")
 
 
-def merging_is_exact(recipe: Recipe, harness: Harness) -> bool:
-    """False for batch statistics, dropout, a loss that ignores w, or hooks that might look at the batch."""
-    if not recipe.build_data().has_repeats_to_merge:
-        return False
-    try:
-        guards.check_harness(harness)
-        with isolate_rng(include_cuda=False):
-            torch.manual_seed(0)
-            plain, merged = _outcome(recipe, merge=False), _outcome(recipe, merge=True)
-        torch.testing.assert_close(merged, plain, rtol=1e-6, atol=1e-8)
-    except Exception:  # whatever is wrong with the module, training will report it better
-        return False
-    return True
+def merged_form_of(data: GateDataModule) -> GateDataModule | None:
+    table = data.task.table
+    # A row of nothing but don't-cares has no weight, so w would not tell how often it was drawn.
+    if not data.has_repeats_to_merge or table is None or np.isnan(table.outputs).all(1).any():
+        return None
+    merged = copy.copy(data)
+    merged.merge_repeats = True
+    return merged
 
 
-def _outcome(recipe: Recipe, merge: bool) -> dict[str, Tensor | None]:
-    module, data = recipe.build_module({"seed": 0}).double(), recipe.build_data()
-    guards.check_hooks(module, data)
-    data.merge_repeats, data.dtype = merge, torch.float64
-    generator = torch.Generator().manual_seed(0)
-    for parameter in module.parameters():  # a special start, such as all zeros, could hide a difference
-        parameter.detach().normal_(std=0.5, generator=generator)
-    logged = mute(module)
-    (batch,) = data.train_dataloader()  # the real loader, which a user may have made cut the rows up
-    loss = loss_of(module, batch)
-    loss.backward()
-    gradients = {f"{name}.grad": parameter.grad for name, parameter in module.named_parameters()}
-    return {"loss": loss, **gradients, **weights_of(module), **logged}
+def without_undrawn_rows(arrays: Tensors) -> Tensors:
+    """Each row that a network never drew is replaced by one of its samples, taken from a row that has more.
+
+    A weight of 0 would not be enough, since the loss may be infinite on that row, and 0 * inf is NaN.
+    """
+    counts = arrays[W].amax(2).long()  # [networks, rows]
+    is_undrawn = counts == 0
+    if not is_undrawn.any():
+        return arrays
+    check_size(len(counts), sum(arrays[name][0].numel() for name in (X, Y, W)), "data cells")
+    spare_so_far = (counts - 1).clamp(min=0).cumsum(1)
+    donors = torch.searchsorted(spare_so_far, is_undrawn.cumsum(1))
+    sources = donors.where(is_undrawn, torch.arange(counts.shape[1]))
+    counts = (counts + is_undrawn).scatter_add(1, sources, -is_undrawn.long())
+    x, y, w = (arrays[name].take_along_dim(sources[..., None], 1) for name in (X, Y, W))
+    return arrays | {X: x, Y: y, W: w.sign() * counts[..., None]}

@@ -1,12 +1,8 @@
 """A module outside any Trainer, on which everything that a trace would silently freeze raises instead."""
 
-import inspect
-from collections.abc import Iterator
-from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics import Metric
 
 from gatelab.data import Batch
@@ -72,38 +68,6 @@ def mute(module: GateModule) -> dict[str, Tensor]:
         if isinstance(metric, Metric):
             metric.forward = metric.update = lambda *_, **__: None  # type: ignore[method-assign]
             metric.compute = compute  # type: ignore[method-assign]
+            for name in metric.metric_state:  # it would stand still, so using it must fail
+                setattr(metric, name, None)
     return logged
-
-
-def python_state(thing: Any, path: str = "self", depth: int = 8) -> Iterator[tuple[str, Any]]:
-    """The values reachable from an object that are neither parameters nor buffers, by their paths."""
-    if isinstance(thing, Tensor):
-        thing = thing.detach().cpu().double().numpy()
-    if isinstance(thing, np.ndarray):
-        yield path, thing.tobytes()
-    elif isinstance(thing, np.random.Generator):
-        yield path, repr(thing.bit_generator.state)
-    elif isinstance(thing, bool | int | float | str | np.generic | None):
-        yield path, repr(thing)
-    elif isinstance(thing, type | ModuleType):
-        yield path, thing.__name__
-    elif depth and not isinstance(thing, Metric):
-        yield path, getattr(thing, "__qualname__", type(thing).__name__)
-        if isinstance(thing, dict):
-            children = thing
-        elif isinstance(thing, list | tuple | set) or type(thing).__name__ == "deque":
-            children = dict(enumerate(thing))
-        else:
-            children = dict(getattr(thing, "__dict__", {}))
-        if isinstance(thing, FunctionType):
-            captured = inspect.getclosurevars(thing).nonlocals
-            children = {"code": repr(thing.__code__), "defaults": thing.__defaults__, **captured}
-        if isinstance(thing, nn.Module):
-            children |= children.pop("_modules")
-            del children["_parameters"], children["_buffers"]
-        for name, child in children.items():
-            yield from python_state(child, f"{path}.{name}", depth - 1)
-
-
-def first_difference(before: dict[str, Any], after: dict[str, Any]) -> str | None:
-    return next((path for path in before | after if before.get(path) != after.get(path)), None)

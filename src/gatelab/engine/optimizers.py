@@ -1,51 +1,18 @@
 """Lets a real `torch.optim` optimiser be traced, with a rate that is a tensor of its own per network."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.overrides import TorchFunctionMode
 
 from gatelab.engine import handover
 from gatelab.engine.muting import Unsupported
 from gatelab.module import GateModule
 from gatelab.population import Population, Tensors
 from gatelab.schedules import Schedule, Scheduler
-
-ESCAPES = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__"}
-
-
-class ScalarsAsTensors(TorchFunctionMode):
-    """Keeps numbers in the graph where the code would take them out into Python."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.numbers: list[Tensor] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.__name__, dict(kwargs or {})
-        if name in ESCAPES:
-            raise Unsupported(f"the step takes a tensor out of PyTorch with {name}()")
-        if name == "__set__" and func.__self__.__name__ == "data":
-            raise Unsupported("the step assigns to a tensor's .data")
-        if name == "item":  # a Python float is a float64
-            number = args[0].detach().reshape(())
-            return number.double() if number.is_floating_point() else number.clone()
-        if isinstance(kwargs.get("alpha"), Tensor) and name in ("add", "add_", "sub", "sub_"):
-            factor = kwargs.pop("alpha").to(args[0].dtype)
-            fused = Tensor.addcmul_ if name.endswith("_") else torch.addcmul
-            return fused(args[0], args[1], factor, value=-1 if "sub" in name else 1, **kwargs)
-        if isinstance(kwargs.get("value"), Tensor) and name.startswith(("addcmul", "addcdiv")):
-            args = args[0], args[1] * kwargs.pop("value").to(args[0].dtype), *args[2:]
-        if name == "div" and not kwargs and _is_number(args[1]) and args[0].dtype == torch.float32:
-            return args[0] * args[1].reciprocal()  # as PyTorch does on CUDA; a division is much slower
-        return func(*args, **kwargs)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dim() == 0 and value.dtype == torch.float64
 
 
 def optimizer_of(module: GateModule) -> tuple[Optimizer, Schedule | None]:
@@ -64,13 +31,14 @@ def optimizer_of(module: GateModule) -> tuple[Optimizer, Schedule | None]:
     raise Unsupported("configure_optimizers gives more than one optimiser and one gatelab schedule")
 
 
-def options_of(optimizer: Optimizer) -> dict[str, Any]:
+def options_of(optimizer: Optimizer) -> SimpleNamespace:
     """All that an optimiser holds, but for its parameters, their state and their rates."""
     groups = [
         {k: v for k, v in group.items() if k not in ("params", "lr")} for group in optimizer.param_groups
     ]
-    own = {name: value for name, value in vars(optimizer).items() if name not in ("state", "_opt_called")}
-    return own | {"param_groups": groups}
+    skipped = "state", "_opt_called", "step"  # a scheduler adds the last two
+    own = {name: value for name, value in vars(optimizer).items() if name not in skipped}
+    return SimpleNamespace(**own | {"param_groups": groups, "type": type(optimizer)})
 
 
 def rates_of(population: Population) -> Tensor:

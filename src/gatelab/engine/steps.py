@@ -1,7 +1,7 @@
 """Each thing that training does to one network, run once on a muted module and recorded."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from gatelab.data import Batch, Draw, GateDataModule
 from gatelab.engine import graphs, handover, judging, optimizers
 from gatelab.engine.graphs import Program
-from gatelab.engine.muting import Unsupported, first_difference, loss_of, mute, python_state
+from gatelab.engine.muting import Unsupported, loss_of, mute
+from gatelab.engine.numbers import ScalarsAsTensors
 from gatelab.module import GateModule
 from gatelab.population import Tensors, weights_of
 from gatelab.recipe import Recipe
+from gatelab.state.snapshot import Snapshot
 
 
 def under(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class Steps:
         def run() -> Tensors:
             factor = self.schedule.factor(self.step.double()) if self.schedule else None
             for group, rate in zip(optimizer.param_groups, self.tensors["rates"], strict=True):
-                group["lr"] = rate if factor is None else rate * factor
+                group["lr"] = (rate if factor is None else rate * factor).item()
             if is_first:  # some optimisers are born with state, which the trace must not overwrite
                 handover.set_slots(module, optimizer, handover.slots_of(module, optimizer))
             else:
@@ -118,19 +120,35 @@ class Steps:
 
     def _record(self, function: Callable[[], Tensors]) -> Program:
         def guarded() -> Tensors:
-            with optimizers.ScalarsAsTensors():
+            with ScalarsAsTensors():
                 return function()
 
         before = self._python_state()
-        program = graphs.record(guarded, self.tensors | under("weights", weights_of(self.module)))
-        if path := first_difference(before, self._python_state()):
-            raise Unsupported(f"the step changes {path}, which is not a parameter or a buffer")
+        _check_visible(before)
+        try:
+            program = graphs.record(guarded, self.tensors | under("weights", weights_of(self.module)))
+            if changed := before.differences(self._python_state()):
+                raise Unsupported(f"the step changes {changed[0]}, which is not a parameter or a buffer")
+        except Exception:
+            before.restore()  # eager must find globals and class attributes as they were
+            raise
+        if any(name.startswith("data/") for name in program.mutated):
+            raise Unsupported("the step writes to its batch")
         return program
 
-    def _python_state(self) -> dict[str, Any]:
-        return {
-            **dict(python_state(self.module)),
-            **dict(python_state(optimizers.options_of(self.optimizer), "optimizer")),
-            "Python's generator": random.getstate(),
+    def _python_state(self) -> Snapshot:
+        roots = {
+            "Python's generator": repr(random.getstate()),
             "NumPy's generator": repr(np.random.get_state()),
         }
+        labels_in_step = self.data.online and not self.data.listed
+        task = self.data.task if labels_in_step else None
+        return Snapshot(self.module, optimizer=optimizers.options_of(self.optimizer), task=task, **roots)
+
+
+def _check_visible(state: Snapshot) -> None:
+    # An iterator is there to be advanced, and none can be wound back for eager.
+    iterators = [path for path, place in state.places.items() if isinstance(place.value, Iterator)]
+    for path in iterators + state.opaque:
+        kind = type(state.places[path].value).__name__
+        raise Unsupported(f"{path} ({kind}) can change in ways that a trace cannot follow")
