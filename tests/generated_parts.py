@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from gatelab import GateModule
 
-
 #: These treat each row alone, so repeated samples may be merged.
 ROW_LAYERS = {
     "tanh": torch.tanh,

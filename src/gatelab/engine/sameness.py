@@ -1,10 +1,8 @@
 """One trace serves all networks, so they may differ only in the tensors that the population stacks."""
 
 import inspect
-import random
 from typing import Any
 
-import numpy as np
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -13,7 +11,7 @@ from gatelab.engine.muting import Unsupported
 from gatelab.engine.numbers import ESCAPES
 from gatelab.heads.initialisers import SeededHead
 from gatelab.population import Population
-from gatelab.state.snapshot import Snapshot
+from gatelab.state.snapshot import Snapshot, global_generators
 
 OTHER_SEEDS = 3
 CONVERSIONS = ESCAPES | {"item", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
@@ -39,15 +37,11 @@ def check_networks(population: Population) -> None:
 
 def _seed_may_reach_attributes(population: Population, built: Snapshot) -> bool:
     """False if all that is random in building a network stays in its weights, which spares building each."""
-
-    def python_generators() -> str:
-        return repr((random.getstate(), np.random.get_state()))
-
     recipe = population.recipe
     with isolate_rng(include_cuda=False), _Conversions() as conversions:
-        before = python_generators()
+        before = global_generators()
         head = recipe.build_unseeded(recipe.task, population.settings_of(0)).head
-        draws_in_python = python_generators() != before
+        draws_in_python = global_generators() != before
     # A SeededHead promises to use its seed in `draw` alone.
     takes_seed = "seed" in inspect.signature(type(head)).parameters and not isinstance(head, SeededHead)
     has_plain_tensors = any(

@@ -1,10 +1,8 @@
 """Each thing that training does to one network, run once on a muted module and recorded."""
 
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
@@ -16,7 +14,7 @@ from gatelab.engine.numbers import ScalarsAsTensors
 from gatelab.module import GateModule
 from gatelab.population import Tensors, weights_of
 from gatelab.recipe import Recipe
-from gatelab.state.snapshot import Snapshot
+from gatelab.state.snapshot import Snapshot, global_generators
 
 
 def under(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -137,13 +135,11 @@ class Steps:
         return program
 
     def _python_state(self) -> Snapshot:
-        roots = {
-            "Python's generator": repr(random.getstate()),
-            "NumPy's generator": repr(np.random.get_state()),
-        }
         labels_in_step = self.data.online and not self.data.listed
         task = self.data.task if labels_in_step else None
-        return Snapshot(self.module, optimizer=optimizers.options_of(self.optimizer), task=task, **roots)
+        return Snapshot(
+            self.module, optimizer=optimizers.options_of(self.optimizer), task=task, **global_generators()
+        )
 
 
 def _check_visible(state: Snapshot) -> None:

@@ -2,6 +2,8 @@
 
 import dis
 import itertools
+import pickle
+import random
 import sys
 import types
 from collections import deque
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 from torch import nn
 from torchmetrics import Metric
 
@@ -187,6 +190,12 @@ class Snapshot:
                 self._add("", f"{home}.{name}", namespace, name, value)
             if isinstance(value, types.ModuleType) and self._is_new((id(value), names)):
                 self._add_globals(vars(value), [name for name in names if name in vars(value)], names)
+
+
+def global_generators() -> dict[str, bytes]:
+    """Their states. PyTorch's is left out, since recording sees each op that draws from it."""
+    states = {"Python's generator": random.getstate(), "NumPy's generator": np.random.get_state()}
+    return {name: pickle.dumps(state) for name, state in states.items()}
 
 
 def _is_library(module: str | None) -> bool:
