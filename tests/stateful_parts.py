@@ -1,6 +1,7 @@
 """Modules that keep state in Python, in the many places where it can be kept."""
 
 import itertools
+import queue
 import random
 import time
 from collections import Counter, deque
@@ -9,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 from torch.nn import functional
@@ -166,6 +168,34 @@ class Switching(nn.Linear):
         if self.training:
             self.activation = torch.sin
         return self.activation(super().forward(x))
+
+
+class SetUpLate(GateModule):
+    """No checkpoint can rebuild its clock."""
+
+    def setup(self, stage):
+        self.clock = Slotted()
+
+    def on_train_batch_end(self, *_):
+        self.clock.tick()
+
+
+class Thawing(GateModule):
+    """Holds things that belong to libraries, and trains its first layer only from the third update on."""
+
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.head.first.requires_grad_(False)
+        self.queue, self.shape, self.empty = queue.Queue(), (0, [0]), torch.zeros(0)
+
+    def on_train_start(self):
+        self.watched = self.head.register_forward_hook(lambda *_: None)
+
+    def on_train_batch_end(self, *_):
+        self.queue.put(pd.DataFrame({"step": [self.global_step]}))
+        self.shape = self.global_step, self.shape[1]
+        if self.global_step == 2:
+            self.head.first.requires_grad_(True)
 
 
 @dataclass(frozen=True, slots=True)

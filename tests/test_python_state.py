@@ -72,6 +72,7 @@ def test_each_replica_starts_from_the_same_class_attributes(tmp_path):
     ("overrides", "message"),
     [
         (clocked("generator"), "is a generator, and a checkpoint cannot hold"),
+        (("module._target_=stateful_parts.SetUpLate",), "changes self.clock.count to something"),
         (head("Switching"), "changes self.head.activation to something that cannot be saved"),
     ],
 )
@@ -110,7 +111,12 @@ def test_a_changed_attribute_is_part_of_the_saved_network(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "more", ["+model.counts_judging=true", "module._target_=stateful_parts.WarmingByEpoch"]
+    "more",
+    [
+        "+model.counts_judging=true",
+        "module._target_=stateful_parts.WarmingByEpoch",
+        "module._target_=stateful_parts.Thawing",
+    ],
 )
 def test_saving_and_resuming_leave_no_trace_in_attributes(tmp_path, more):
     overrides = *head("Warming"), more, *SHORT

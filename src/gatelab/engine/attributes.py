@@ -7,7 +7,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 
 from gatelab.errors import InputError
-from gatelab.state.saving import Changes, changes_between, is_shared
+from gatelab.state.saving import Changes, changes_between, is_inside, is_shared
 from gatelab.state.snapshot import Snapshot
 
 FIX = (
@@ -40,8 +40,9 @@ class Attributes:
         now = Snapshot(self.module)
         # A global may have had its saved value already when the module was built.
         changes, unsaved = changes_between(self.built, now, filter(is_shared, self.saved))
-        for path in changes_between(self.started, now)[1] if unsaved else []:
-            if not self._saves_itself(path):
+        for path in self.started.differences(now) if unsaved else []:
+            is_lost = is_inside(path, unsaved, now if path in now.places else self.started)
+            if is_lost and not path.endswith(".training") and not self._saves_itself(path):
                 raise InputError(f"Training changes {path} to something that cannot be saved; {FIX}.")
         return changes
 

@@ -11,9 +11,11 @@ import operator
 import random
 import re
 import types
+from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from fractions import Fraction
 from functools import cache, cached_property, partial
 from pathlib import PurePath
 from typing import Any
@@ -30,7 +32,7 @@ CONSTANTS = (
     *(PurePath, re.Pattern, np.generic, np.dtype, torch.dtype, torch.device, torch.finfo, torch.iinfo),
     *(torch.layout, torch.memory_format, operator.itemgetter, operator.attrgetter, logging.Logger),
     *(np.ufunc, type(np.sum), torch._ops.OpOverload, torch._ops.OpOverloadPacket, types.GenericAlias),
-    *(types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(Fraction, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType),
 )
 CONTAINERS = dict, list, tuple, set, frozenset, deque
 #: Types written in C whose whole state is these attributes.
@@ -69,7 +71,11 @@ def contents_of(thing: Any) -> Any:
     """A shallow copy of the state of a container, an array, a generator or a count, and otherwise None."""
     if isinstance(thing, Tensor):
         is_leaked_from_vmap = torch._C._functorch.is_functorch_wrapped_tensor(thing)
-        return None if is_leaked_from_vmap else thing.detach().to("cpu", copy=True)
+        return (
+            None
+            if is_leaked_from_vmap or thing.is_meta or thing.is_quantized or thing.is_nested
+            else thing.detach().to("cpu", copy=True)
+        )
     if isinstance(thing, np.ndarray):
         return None if thing.dtype.hasobject else thing.copy()
     if isinstance(thing, dict):
@@ -135,8 +141,13 @@ def fingerprint(contents: Any) -> Any:
 
 
 @cache
-def is_inspectable(kind: type) -> bool:
+def is_inspectable(kind: type, is_from_library: bool) -> bool:
     """Whether its instances have no state but their items and attributes."""
+    is_plain = issubclass(kind, (*CONTAINERS, *WRAPPERS, nn.Module, Namespace)) or kind is object
+    if is_from_library and not (
+        is_plain or kind.__module__.startswith(("torch.nn.", "torch.distributions."))
+    ):
+        return False  # the inside of a progress bar or a log writer is not ours to compare or to put back
 
     def adds_nothing_hidden(base: Any) -> bool:
         is_written_in_python = "__weakref__" in vars(base) or "__slots__" in vars(base)

@@ -41,13 +41,13 @@ def changes_between(before: Snapshot, after: Snapshot, also: Iterable[str] = ())
     settled: set[str] = set()
     for changed in [*before.differences(after), *(path for path in also if path in after.places)]:
         side = after if changed in after.places else before
-        path = _settable_around(changed, side, before)
-        if not _is_inside(path, settled, side):
+        path = _whole_around(changed, side, before)
+        if not side.is_weight(path) and not is_inside(path, settled, side):
             settled.add(path)
             try:
                 changes[path] = _change_at(path, before, after)
             except TypeError:
-                unsaved.append(changed)
+                unsaved.append(path)
     return changes, unsaved
 
 
@@ -75,16 +75,19 @@ def is_shared(path: str) -> bool:
     return not path.startswith("self.")
 
 
-def _settable_around(path: str, side: Snapshot, before: Snapshot) -> str:
-    """An item of a tuple, for example, changes only with the whole tuple."""
-    while (place := side.places[path]).owner is None and place.parent:
-        if path in before.places and before.places[path].value is place.value:
+def _whole_around(path: str, side: Snapshot, before: Snapshot) -> str:
+    """An item of a tuple or a set changes only with the whole, unless it changed in place."""
+    while (place := side.places[path]).parent:
+        is_same_object = (
+            side is not before and path in before.places and before.places[path].value is place.value
+        )
+        if is_same_object or not isinstance(side.places[place.parent].value, tuple | set | frozenset):
             break
         path = place.parent
     return path
 
 
-def _is_inside(path: str, outer: Container[str], snapshot: Snapshot) -> bool:
+def is_inside(path: str, outer: Container[str], snapshot: Snapshot) -> bool:
     while path and path not in outer:
         path = snapshot.places[path].parent
     return bool(path)
@@ -92,11 +95,15 @@ def _is_inside(path: str, outer: Container[str], snapshot: Snapshot) -> bool:
 
 def _change_at(path: str, before: Snapshot, after: Snapshot) -> dict[str, Any]:
     if path not in after.places:
+        if before.places[path].owner is None:
+            raise TypeError("it cannot be removed")
         return {"value": _encoded(ABSENT), "in_place": False}
     place, old = after.places[path], before.places.get(path)
-    if any(_is_inside(alias, [path], after) for alias in after.aliases):
+    if any(is_inside(alias, [path], after) for alias in after.aliases):
         raise TypeError("two attributes would no longer be one object")
     in_place = old is not None and old.value is place.value and place.contents is not None
+    if place.owner is None and not in_place:
+        raise TypeError("it cannot be replaced")
     change = {"value": _encoded(place.value, in_place), "in_place": in_place}
     return change if old else change | {"parent": place.parent, "name": place.key}
 

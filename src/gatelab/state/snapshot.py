@@ -30,11 +30,8 @@ from gatelab.state.kinds import (
     still_holds,
 )
 
-#: Their code keeps no state that bears on a step, apart from the global generators.
-LIBRARIES = {
-    *sys.stdlib_module_names,
-    *("torch", "numpy", "scipy", "lightning", "lightning_utilities", "torchmetrics", "omegaconf"),
-}
+#: Their code is taken to keep no state that bears on a step, apart from the global generators.
+LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "lightning", "torchmetrics"}
 #: These give another answer each time, with no state to show for it.
 OUTSIDE_WORLD = {"time", "datetime", "secrets", "uuid"}
 OUTSIDE_WORLD_NAMES = {"urandom", "globals"}
@@ -61,6 +58,11 @@ class Snapshot:
         self.opaque: list[str] = []
         self.aliases: set[str] = set()  # further paths to an object that can change
         self._weights = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
+        parts = *module.modules(), getattr(module, "objective", None), getattr(module, "schedule", None)
+        self._own_packages = {
+            "gatelab",
+            *(type(part).__module__.partition(".")[0] for part in (*parts, *roots.values())),
+        }
         self._visited: dict[Any, str] = {}
         self._waiting = deque((path, Place("", None, path, root)) for path, root in self._roots.items())
         while self._waiting:
@@ -106,8 +108,11 @@ class Snapshot:
         if isinstance(thing, CONSTANTS) or kind.__module__ == "typing":
             return repr(thing)
         if id(thing) in self._weights:
-            place.contents = None if isinstance(thing, nn.Parameter) else contents_of(thing)
-            return "weight", self._weights[id(thing)], thing.requires_grad
+            if isinstance(thing, nn.Parameter):
+                self._add(path, f"{path}.requires_grad", thing, "requires_grad", thing.requires_grad)
+            else:
+                place.contents = contents_of(thing)
+            return "weight", self._weights[id(thing)]
         if isinstance(thing, Metric):  # tracing mutes metrics, and Lightning resets them
             return kind.__name__
         if isinstance(thing, type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType):
@@ -115,7 +120,7 @@ class Snapshot:
         place.contents = contents_of(thing)
         if place.contents is not None and not isinstance(thing, CONTAINERS):
             return kind.__name__, fingerprint(place.contents)
-        if not is_inspectable(kind):  # type: ignore[arg-type]
+        if not is_inspectable(kind, self._is_library(kind.__module__)):  # type: ignore[arg-type]
             self.opaque.append(path)
             return kind.__name__
         if kind is not tuple and (first := self._visited.setdefault(id(thing), path)) != path:
@@ -136,13 +141,22 @@ class Snapshot:
                 self._add_globals(vars(code), [name for name in vars(code) if not name.startswith("__")], ())
         elif isinstance(code, type):
             self._add_class(code)
-            if not _is_library(home) and self._is_new((id(code), "__init__")):  # the step may build one
+            if not self._is_library(home) and self._is_new((id(code), "__init__")):  # the step may build one
                 self._add(path, f"{path}.__init__", None, None, vars(code).get("__init__"))
         elif self._is_new(id(code)):
             self._add_parts(path, code)
             if isinstance(code, types.FunctionType):
                 self._add_variables(path, code)
         return home, getattr(code, "__qualname__", None), getattr(code, "__code__", None)
+
+    def _is_library(self, module: str | None) -> bool:
+        """An installed package is the user's own code only if a part of the network comes from it."""
+        if module is None:
+            return False
+        package = module.partition(".")[0]
+        if package in LIBRARIES or module.startswith("gatelab.engine"):
+            return True
+        return package not in self._own_packages and _is_installed(package)
 
     def _is_new(self, key: Any) -> bool:
         is_new = key not in self._visited
@@ -158,7 +172,7 @@ class Snapshot:
 
     def _add_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if not _is_library(base.__module__) and self._is_new(id(base)):
+            if not self._is_library(base.__module__) and self._is_new(id(base)):
                 path = f"{base.__module__}.{base.__qualname__}"
                 self.places.setdefault(f"class {path}", Place("", None, None, base))
                 for name, value in vars(base).items():
@@ -169,10 +183,10 @@ class Snapshot:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             value = _contents_of_cell(cell)
             # A library's decorator matters only for the function that it wraps.
-            is_users = not _is_library(function.__globals__.get("__name__"))
+            is_users = not self._is_library(function.__globals__.get("__name__"))
             if name != "__class__" and (is_users or isinstance(value, types.FunctionType | nn.Module)):
                 self._add(path, f"{path}.{name}", cell, "cell_contents", value)
-        if not _is_library(function.__globals__.get("__name__")):
+        if not self._is_library(function.__globals__.get("__name__")):
             variables, imports, names = _names_in(function.__code__)
             if OUTSIDE_WORLD_NAMES.intersection(names) or OUTSIDE_WORLD.intersection(imports):
                 self.opaque.append(path)
@@ -182,7 +196,7 @@ class Snapshot:
 
     def _add_globals(self, namespace: dict[str, Any], variables: Any, names: tuple[str, ...]) -> None:
         """`names` are all that the code mentions, and so all that it can take from another module."""
-        if _is_library(home := namespace.get("__name__")):
+        if self._is_library(home := namespace.get("__name__")):
             return
         for name in variables:
             value = namespace.get(name, ABSENT)
@@ -198,10 +212,9 @@ def global_generators() -> dict[str, bytes]:
     return {name: pickle.dumps(state) for name, state in states.items()}
 
 
-def _is_library(module: str | None) -> bool:
-    return module is not None and (
-        module.partition(".")[0] in LIBRARIES or module.startswith("gatelab.engine")
-    )
+def _is_installed(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return "site-packages" in file or "dist-packages" in file
 
 
 def _contents_of_cell(cell: types.CellType) -> Any:
