@@ -4,7 +4,7 @@ ARGS ?= model=deep
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .constraints.txt --editable
 
-.PHONY: train tensorboard test lint benchmark
+.PHONY: train tensorboard test lint benchmark gpu
 
 train: .venv/.base
 	$(BIN)/python scripts/train.py $(ARGS)
@@ -22,6 +22,10 @@ lint: .venv/.dev
 
 benchmark: .venv/.peers
 	$(BIN)/python scripts/benchmark.py
+
+gpu: .venv/.dev .venv/.peers
+	$(BIN)/python -m pip install --quiet --constraint .constraints.txt "jax[cuda13]"
+	$(BIN)/python scripts/check_gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -94,7 +94,7 @@ class StandIn:
 
 
 def _run_block(call, block, threads, on_chip, has_barriers):
-    """The threads run one at a time, last first, each up to its next barrier. A missing barrier then shows."""
+    """The threads run one at a time, last first, each up to its next barrier. A missing one then shows."""
     memory = torch.full((on_chip + 64,), 255, dtype=torch.uint8)
     turns = [threading.Semaphore(thread == threads - 1) for thread in range(threads)]
 

@@ -1,4 +1,4 @@
-"""The CUDA target. Each test of the bits runs on the host through a stand-in, and on a GPU where there is one."""
+"""The CUDA target. The tests of bits run on the host through a stand-in, and on a GPU if there is one."""
 
 import math
 import re
@@ -166,7 +166,7 @@ def test_results_at_the_edge_of_being_flushed():
 TRAINED = [
     "model=deep data.samples=5 stop.loss=0.69 judge_every=2",
     "optimizer=adam schedule=cosine data.samples=10 data.batch_size=4 trainer.gradient_clip_val=0.1",
-    "model=cubic objective=cross_entropy optimizer.momentum=0.5 +optimizer.dampening=0.5 trainer.precision=64-true",
+    "model=cubic optimizer.momentum=0.5 +optimizer.dampening=0.5 trainer.precision=64-true",
     "data=parity data.bits=4 data.online=true data.batch_size=3 data.noise=0.1 data.val_size=3 judge_every=3",
     "model=cubic objective=mse optimizer.lr=30 judge_every=1",
 ]

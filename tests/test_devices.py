@@ -1,19 +1,24 @@
 """Several processes, meta tensors in place of a GPU, and a real GPU where there is one."""
 
 import weakref
+from unittest.mock import Mock
 
+import hydra
 import pytest
 import torch
+from omegaconf import OmegaConf
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import gatelab
 from gatelab import checkpoint
 from gatelab.cli.api import compose
-from gatelab.engine import cuda_vmap, vmap
+from gatelab.cli.app import CONF
+from gatelab.engine import Harness, backends, cuda_vmap, guards, vmap
 from gatelab.engine.backends import backend_for
 from gatelab.engine.cuda_vmap import CudaVmap
 from gatelab.engine.tracing import Trace
+from gatelab.errors import InputError
 
 CONFIGURATIONS = [
     "model=deep optimizer=adam schedule=cosine data.batch_size=30 trainer.gradient_clip_val=1 stop.loss=0.1",
@@ -98,3 +103,93 @@ def test_on_a_gpu_a_replica_under_vmap_is_the_single_run(overrides):
         backend.train(0, 20)
         weights.append({name: values[-1] for name, values in backend.read(("weights/",)).items()})
     torch.testing.assert_close(*weights, rtol=0, atol=0, equal_nan=True)
+
+
+def pretend(monkeypatch, gpus):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: gpus == 0)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "overrides", "for_lightning", "divided_among"),
+    [
+        (2, "trainer=gpu trainer.devices=[1]", ("cuda", [1]), [1]),
+        (1, "trainer=gpu trainer.devices=auto", ("cuda", [0]), [0]),
+        (3, "trainer.accelerator=auto trainer.devices=auto", ("cuda", [0]), [0, 1, 2]),
+        (3, "trainer=gpu trainer.devices=2", ("cuda", [0]), [0, 1]),
+        (0, "trainer.accelerator=auto trainer.devices=auto", ("cpu", 1), []),
+    ],
+)
+def test_every_way_to_name_devices_stays_fast(monkeypatch, gpus, overrides, for_lightning, divided_among):
+    pretend(monkeypatch, gpus)
+    harness = Harness(config_of(overrides))
+    guards.check_harness(harness)
+    assert (harness.options["accelerator"], harness.options["devices"]) == for_lightning
+    assert [gpu.index for gpu in harness.gpus] == divided_among
+
+
+@pytest.mark.parametrize(("gpus", "chosen"), [(0, ("cpu", 2)), (1, ("cpu", 2)), (2, ("cuda", [0, 1]))])
+def test_ddp_takes_gpus_only_if_there_are_enough(monkeypatch, gpus, chosen):
+    pretend(monkeypatch, gpus)
+    options = Harness(config_of("trainer=ddp")).options
+    assert (options["accelerator"], options["devices"]) == chosen
+
+
+def test_a_gpu_that_is_not_there_is_refused(monkeypatch):
+    pretend(monkeypatch, 1)
+    with pytest.raises(InputError, match=r"trainer.devices=\[1\]: use a count of at most 1"):
+        Harness(config_of("trainer=gpu trainer.devices=[1]"))
+
+
+def config_of(overrides):
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return OmegaConf.to_container(hydra.compose("train", overrides.split()).trainer)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA"), RuntimeError("can't allocate memory")])
+def test_running_out_of_memory_does_not_end_in_eager(monkeypatch, error):
+    monkeypatch.setattr(vmap.Vmap, "_for_blocks", Mock(side_effect=error))
+    monkeypatch.setattr(backends, "LARGEST_COMPILED", 0)
+    with pytest.raises(InputError, match="replicas=7: the device ran out of memory"):
+        gatelab.train("replicas=7")
+
+
+@pytest.mark.parametrize(
+    ("device", "option"),
+    [
+        ("cpu", "fused"),
+        *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in ("fused", "capturable")),
+    ],
+)
+def test_other_implementations_of_an_optimiser_compile_and_resume(command, device, option):
+    shared = "optimizer=adam", f"+optimizer.{option}=true", f"trainer={device}", "figures=false"
+    assert "Engine: compiled" in command("train", *shared, "trainer.max_steps=5", "hydra.run.dir=a")
+    command("train", "ckpt_path=a", "engine=eager", "trainer.max_steps=9", "hydra.run.dir=b")
+    whole = gatelab.train("optimizer=adam", "trainer.max_steps=9").population
+    torch.testing.assert_close(checkpoint.read("b")[0].weights, whole.weights, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["eager", "vmap", "compiled"])
+@pytest.mark.parametrize("overrides", [*CONFIGURATIONS, "module._target_=custom_parts.Penalised"])
+def test_a_gpu_agrees_with_the_cpu(engine, overrides):
+    shared = *overrides.split(), "replicas=3", "trainer.max_steps=10", f"engine={engine}"
+    on_gpu, on_cpu = (gatelab.train(f"trainer={name}", *shared).population for name in ("gpu", "cpu"))
+    tolerance = {"rtol": 0, "atol": 0} if engine == "compiled" else {"rtol": 1e-3, "atol": 1e-4}
+    torch.testing.assert_close(on_gpu.weights, on_cpu.weights, **tolerance)
+    torch.testing.assert_close(
+        on_gpu.history.curves, on_cpu.history.curves, rtol=1e-3, atol=1e-4, equal_nan=True
+    )
+
+
+@pytest.mark.gpu
+def test_a_checkpoint_moves_between_gpu_and_cpu_without_changing_a_bit(command):
+    shared = "optimizer=adam", "replicas=5000", "figures=false"
+    text = command("train", "trainer=gpu", *shared, "trainer.max_steps=100", "hydra.run.dir=a")
+    assert "Engine: compiled on cuda:0" in text
+    command("train", "ckpt_path=a", "trainer=cpu", "trainer.max_steps=200", "hydra.run.dir=b")
+    command("train", "ckpt_path=b", "trainer=gpu", "trainer.max_steps=3000", "hydra.run.dir=c")
+    moved, whole = checkpoint.read("c")[0], gatelab.train(*shared, "trainer.max_steps=3000").population
+    for part in ("weights", "optimizer", "scores", "progress"):
+        torch.testing.assert_close(getattr(moved, part), getattr(whole, part), rtol=0, atol=0)

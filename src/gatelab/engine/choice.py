@@ -2,16 +2,20 @@
 
 import copy
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from gatelab.data import GateDataModule
-from gatelab.engine import eager, fast, guards, sameness, vmap
+from gatelab.engine import eager, fast, guards, sameness
 from gatelab.engine.backends import backend_for
 from gatelab.engine.harness import Harness, quiet_lightning
 from gatelab.engine.muting import Unsupported
+from gatelab.engine.sharing import CPU
 from gatelab.engine.tracing import Trace
-from gatelab.errors import InputError, one_of
+from gatelab.errors import InputError, one_of, refuse
 from gatelab.population import Population
 
 ENGINES = "auto", "compiled", "vmap", "eager"
@@ -26,11 +30,12 @@ def train(start: Population, harness: Harness, engine: str = "auto") -> Populati
     with harness.interruption, quiet_lightning():
         data = start.recipe.build_data()
         try:
-            population = (
-                _train_eagerly(start, harness, data)
-                if engine == "eager"
-                else _train_fast(start, harness, data, engine)
-            )
+            with _refusing_what_does_not_fit(len(start)):
+                population = (
+                    _train_eagerly(start, harness, data)
+                    if engine == "eager"
+                    else _train_fast(start, harness, data, engine)
+                )
         except Unsupported as refusal:
             if engine != "auto":
                 raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
@@ -42,18 +47,33 @@ def train(start: Population, harness: Harness, engine: str = "auto") -> Populati
     return population
 
 
+@contextmanager
+def _refusing_what_does_not_fit(networks: int) -> Iterator[None]:
+    """A lack of memory is no reason to step down, since eager would then take hours."""
+    try:
+        yield
+    except (Unsupported, MemoryError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(cause):
+            fix = "the device ran out of memory; train fewer networks at a time, or smaller ones."
+            raise refuse("replicas", networks, fix) from cause
+        raise
+
+
 def _train_fast(start: Population, harness: Harness, data: GateDataModule, engine: str) -> Population:
-    device, module = harness.trainer([]).strategy.root_device, start.trainable(0)
+    module = start.trainable(0)
     guards.check_harness(harness)
     guards.check_hooks(module, data)
     sameness.check_networks(start)
     trace = Trace(start, data, harness.options)
-    backend, reason = backend_for(trace, engine, device)
-    if isinstance(backend, vmap.Vmap):
+    backend, reason = backend_for(trace, engine, harness.gpus or [CPU])
+    place = f" on {', '.join(map(str, harness.gpus))}" if harness.gpus else ""
+    if backend.name == "vmap":
         steps = harness.max_steps - int(start.progress["steps"].max())
-        log.info("Engine: vmap (%s); %s.", reason, _forecast(harness, steps, backend.seconds_per_update()))
+        forecast = _forecast(harness, steps, backend.seconds_per_update())  # type: ignore[attr-defined]
+        log.info("Engine: vmap%s (%s); %s.", place, reason, forecast)
     else:
-        log.info("Engine: compiled (%s).", reason)
+        log.info("Engine: compiled%s (%s).", place, reason)
     population = _copy_of(start, harness.max_steps)
     population.serve(data, 0)
     fast.fit(population, harness, data, trace, backend)
@@ -67,7 +87,9 @@ def _train_eagerly(
     forecast = _forecast(harness, updates, EAGER_SECONDS_PER_UPDATE)
     # A warning is shown even in a sweep, where stepping down can turn seconds into hours.
     say = rank_zero_only(log.warning if refusal else log.info)
-    say("Engine: eager (%s); %s.", refusal or "asked for by name", forecast)
+    is_alone = len(harness.gpus) > 1 and len(harness.options["devices"]) == 1
+    place = f" on {harness.gpus[0]} alone" if is_alone else ""
+    say("Engine: eager%s (%s); %s.", place, refusal or "asked for by name", forecast)
     population = _copy_of(start, harness.max_steps)
     eager.fit(population, harness, data)
     return population

@@ -1,4 +1,4 @@
-"""The vmap backend on a GPU. Blocks of networks take turns in one set of tensors, on which CUDA graphs run."""
+"""The vmap backend on a GPU. Blocks of networks take turns in the tensors that CUDA graphs run on."""
 
 import warnings
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from gatelab.engine.graphs import Program
 from gatelab.engine.muting import Unsupported
 from gatelab.population import Tensors
 
-#: That one update of a block may produce: enough to fill a large GPU, and little enough to fit in a small one.
+#: That one update of a block may produce: enough to fill a large GPU, while fitting in a small one.
 BLOCK_VALUES = 2**28
 LARGEST_BLOCK = 2**14
 
@@ -32,14 +32,12 @@ class CudaVmap:
         )
         each = state + max(program.values_made for program in programs.values())
         self.size = min(LARGEST_BLOCK, 2 ** (max(1, BLOCK_VALUES // each).bit_length() - 1))
-        self.arrays = sharing.moved(arrays, device)
+        self.arrays = sharing.moved(sharing.rows_of(arrays, torch.arange(self.networks)), device)
         self.block = sharing.rows_of(self.arrays, self._members(0))
         self.step = torch.zeros((), dtype=torch.int64, device=device)
         steps = {name: partial(self._apply, p.to(device), name == "update") for name, p in programs.items()}
         try:
             self.programs = _as_graphs(steps, device) if device.type == "cuda" else steps
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
             raise Unsupported(f"vmap fails on the step: {error}".splitlines()[0]) from error
 

@@ -30,6 +30,9 @@ class Divided:
     def run(self, program: str, step: int) -> None:
         on_threads(lambda part: part.run(program, step), self.parts, len(self.parts))
 
+    def seconds_per_update(self) -> float:
+        return self.parts[0].seconds_per_update()  # type: ignore[attr-defined]
+
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         wanted = self.each * len(self.parts) if networks is None else networks
         pieces = [

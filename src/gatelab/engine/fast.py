@@ -14,7 +14,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from gatelab.data import Batch, GateDataModule
-from gatelab.engine import counters, handover, vmap
+from gatelab.engine import counters, handover, sharing, vmap
 from gatelab.engine.harness import LOGGED_POINTS, Harness, fit_from
 from gatelab.engine.muting import Unsupported
 from gatelab.engine.steps import under, within
@@ -29,6 +29,7 @@ SLICE_SECONDS = 0.2  # how long a signal or the progress bar may have to wait
 
 class Backend(Protocol):
     name: str
+    device: torch.device
 
     def train(self, start: int, stop: int) -> None:
         """Run "update" for each step in range(start, stop), and "judge" after those that it is due."""
@@ -36,7 +37,7 @@ class Backend(Protocol):
     def run(self, program: str, step: int) -> None: ...
 
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        """Copies of the arrays whose names start so, for the first `networks` or for all."""
+        """Copies of the arrays whose names start so, for the first `networks` or for all, on `device`."""
 
 
 def fit(
@@ -59,7 +60,11 @@ class Runner:
     def __init__(self, population: Population, harness: Harness, trace: Trace, backend: Backend) -> None:
         self.population, self.harness, self.trace, self.backend = population, harness, trace, backend
         self.step = int(population.progress["steps"].max())
-        self.logging_program = trace.logging_program(vmap.decomposer)
+        program = trace.logging_program(vmap.decomposer)
+        self.logging_program = program and program.to(backend.device)
+        fixed = {name: t for name, t in trace.arrays.items() if name.startswith(sharing.READ_ONLY)}
+        self.fixed = sharing.moved(fixed, backend.device) if program else {}
+        self.unrecorded: list[tuple[int, Tensors]] = []
         self.slice = 1
         self._observe()
 
@@ -98,15 +103,22 @@ class Runner:
         history, networks = self.population.history, len(self.population)
         if is_mark(self.step):
             self._judge()
-            history.record(self.step, within("scores", self.backend.read(("scores/",))), networks)
+            scores = within("scores", self.backend.read(("scores/",)))
             history.snapshot(
                 self.step, within("weights", self.backend.read(("weights/",), history.snapshot_networks))
             )
             if self.logging_program:
-                arrays = self.trace.arrays | self.backend.read(("weights/", "optimizer/"))
-                history.record(self.step, vmap.run_once(self.logging_program, arrays, self.step), networks)
+                arrays = self.fixed | self.backend.read(("weights/", "optimizer/"))
+                scores |= vmap.run_once(self.logging_program, arrays, self.step)
+            self.unrecorded.append((self.step, scores))
+            if self.backend.device.type == "cpu":  # a GPU keeps its scores, so as not to wait for the host
+                self._record()
         stopped = self.backend.read(("progress/stopped",))["progress/stopped"]
         self.all_stopped, self.share_stopped = bool(stopped.all()), int(stopped.sum()) / networks
+
+    def _record(self) -> None:
+        while self.unrecorded:
+            self.population.history.record(*self.unrecorded.pop(0), len(self.population))
 
     def _judge(self) -> None:
         for program in ("judge", "judge_parts"):
@@ -115,10 +127,12 @@ class Runner:
 
     def store(self) -> None:
         self._judge()
+        self._record()
         population = self.population
         population.engine = self.backend.name
         for name in ("weights", "optimizer", "progress", "scores"):
-            setattr(population, name, within(name, self.backend.read((f"{name}/",))))
+            arrays = within(name, self.backend.read((f"{name}/",)))
+            setattr(population, name, {key: values.cpu() for key, values in arrays.items()})
         for name, zero in self.trace.slots.counts.items():
             population.optimizer[name] = population.progress["steps"].to(zero.dtype)
 

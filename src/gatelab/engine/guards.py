@@ -12,13 +12,13 @@ from gatelab.engine.muting import Unsupported
 from gatelab.module import GateModule
 
 HONOURED_OPTIONS = {
-    *("accelerator", "max_steps", "max_epochs", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("devices", "max_steps", "max_epochs", "gradient_clip_val", "gradient_clip_algorithm"),
     "log_every_n_steps",
     *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "default_root_dir"),
     *("limit_val_batches", "num_sanity_val_steps", "inference_mode", "deterministic", "benchmark"),
 }
 HONOURED_VALUES: dict[str, list[Any]] = {
-    "devices": [1],
+    "accelerator": ["cpu", "cuda"],
     "check_val_every_n_epoch": [None],
     "precision": [None, 32, "32", "32-true", 64, "64", "64-true"],
 }
@@ -33,6 +33,8 @@ WATCHING_CALLBACKS = LayerNorms, ModelSummary, RichModelSummary, LearningRateMon
 
 
 def check_harness(harness: Harness) -> None:
+    if not harness.gpus and harness.options["devices"] != 1:
+        raise Unsupported(f"trainer.devices={harness.options['devices']} needs Lightning's own processes")
     for name, value in harness.options.items():
         is_steps = name == "val_check_interval" and isinstance(value, int)
         if not (

@@ -22,11 +22,13 @@ def slots_of(module: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
 
 def set_slots(module: nn.Module, optimizer: Optimizer, slots: Tensors, copy: bool = True) -> None:
     parameters = dict(module.named_parameters())
+    groups = optimizer.param_groups
+    counts_on_device = {p for g in groups if g.get("fused") or g.get("capturable") for p in g["params"]}
     optimizer.state.clear()
     for key, value in slots.items():
         name, _, slot = key.partition("/")
-        # torch.optim keeps its step counts on the CPU.
-        device = torch.device("cpu") if slot == "step" else parameters[name].device
+        is_on_host = slot == "step" and parameters[name] not in counts_on_device  # as torch.optim has it
+        device = torch.device("cpu") if is_on_host else parameters[name].device
         optimizer.state[parameters[name]][slot] = value.to(device, copy=copy)
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
@@ -17,7 +16,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from gatelab import checkpoint
-from gatelab.engine import limits
+from gatelab.engine import devices, limits
 from gatelab.engine.autosave import Autosave
 from gatelab.engine.interruption import Interruption
 from gatelab.errors import InputError, flag, number, one_of, refuse, whole_number
@@ -70,8 +69,7 @@ class Harness:
             raise refuse(
                 "trainer.strategy", options["strategy"], "its results stay in other processes; use ddp."
             )
-        if options["accelerator"] in ("gpu", "cuda") and not torch.cuda.is_available():
-            raise InputError("trainer=gpu: PyTorch finds no CUDA device on this machine; use trainer=cpu.")
+        self.options, self.gpus = devices.placed(options)
 
     @property
     def has_limit(self) -> bool:

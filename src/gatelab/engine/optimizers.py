@@ -16,6 +16,14 @@ from gatelab.schedules import Schedule, Scheduler
 
 
 def optimizer_of(module: GateModule) -> tuple[Optimizer, Schedule | None]:
+    """Set to its plain implementation: the others compute the same, with ops that exist for speed alone."""
+    optimizer, schedule = _configured(module)
+    for group in optimizer.param_groups:
+        group.update({name: False for name in ("fused", "capturable", "foreach") if group.get(name)})
+    return optimizer, schedule
+
+
+def _configured(module: GateModule) -> tuple[Optimizer, Schedule | None]:
     configured: Any = module.configure_optimizers()
     if isinstance(configured, list | tuple) and len(configured) == 1:
         configured = configured[0]

@@ -30,9 +30,7 @@ def rows_of(arrays: Tensors, networks: Tensor) -> Tensors:
 
 def moved(arrays: Tensors, device: torch.device) -> Tensors:
     return {
-        name: values[:1].to(device).expand_as(values)
-        if is_shared(name, values)
-        else values.to(device, copy=True)
+        name: values[:1].to(device).expand_as(values) if is_shared(name, values) else values.to(device)
         for name, values in arrays.items()
     }
 

@@ -18,6 +18,7 @@ from gatelab.engine.threads import on_threads
 from gatelab.population import Tensors
 
 BLOCK_VALUES = 2**21  # that one update of a block may produce
+ONCE_VALUES = 2**22, 2**28  # the same for a program that is run once, on the CPU and on a GPU
 BLOCK_SIZES = 1024, 256, 64, 32  # multiples of the 32 values that PyTorch's vector loops take at a time
 THREADED_OPERATIONS = 100_000  # for each op; with fewer, threads only fight over the interpreter
 SMALLEST_BLAS_PRODUCT = 400  # below it PyTorch uses a plain loop
@@ -47,7 +48,9 @@ def _aligned_bmm(a: Tensor, b: Tensor) -> Tensor:
 
 
 def run_once(program: Program, arrays: Tensors, step: int) -> Tensors:
-    return batched(program, arrays, torch.tensor(step), chunk_size=BLOCK_SIZES[0])
+    device = next(iter(arrays.values())).device
+    chunk_size = max(1, ONCE_VALUES[device.type == "cuda"] // max(1, program.values_made))
+    return batched(program, arrays, torch.tensor(step, device=device), chunk_size)
 
 
 def seconds_of(function: Callable[[], None]) -> float:

@@ -13,7 +13,7 @@ INTEGERS = ", ".join(f"i64 %{name}" for name in ARGUMENTS[3:])
 
 
 class Kernel(NamedTuple):
-    """It runs a program for each step from `start` to `stop`, and judges at `due` and then every `interval`."""
+    """Runs a program at each step from `start` to `stop`, and judges at `due` and after each `interval`."""
 
     text: str
     threads: int  # in each thread block
