@@ -1,7 +1,7 @@
 """The vmap backend on a GPU. Blocks of networks take turns in the tensors that CUDA graphs run on."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -91,7 +91,9 @@ class CudaVmap:
         return {name: t[:networks].clone() for name, t in self.arrays.items() if name.startswith(prefixes)}
 
 
-def _as_graphs(steps: dict[str, Callable[[], None]], device: torch.device) -> dict[str, Callable[[], None]]:
+def _as_graphs(
+    steps: Mapping[str, Callable[[], None]], device: torch.device
+) -> dict[str, Callable[[], None]]:
     """A graph launches all the ops of a step in one call. The graphs never overlap, so they share memory."""
     replays, pool, stream = {}, torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
     sharing.wait_for(device)
