@@ -2,11 +2,8 @@
 
 import torch
 
-from gatelab.cli.api import compose
 
-
-def trained_plainly(overrides, steps, replica=0):
-    job = compose(*overrides)
+def trained_plainly(job, steps, replica=0):
     population = job.population()
     module, data = job.recipe.build_module(population.settings_of(replica)), population.data(replica)
     module.log = lambda *_, **__: None

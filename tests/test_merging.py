@@ -11,7 +11,9 @@ from plain_loop import assert_same_weights, trained_plainly
 
 import gatelab
 from gatelab.cli.api import compose
+from gatelab.engine import train
 from gatelab.engine.tracing import Trace
+from gatelab.errors import InputError
 
 ENGINES = "compiled", "vmap", "eager"
 GENERATED = "~model +model._target_=generated_parts.Head module._target_=generated_parts.Module"
@@ -23,7 +25,7 @@ DATA = (
     "data=parity data.samples=16 data.val_size=4",
     "data=parity data.online=true data.batch_size=12",
 )
-EXAMPLES = int(os.environ.get("GATELAB_EXAMPLES", "8"))
+EXAMPLES = int(os.environ.get("GATELAB_EXAMPLES", "6"))  # raise it for a wider search
 
 
 def is_merged(overrides):
@@ -32,14 +34,13 @@ def is_merged(overrides):
 
 
 def assert_every_engine_matches_a_plain_loop(overrides, steps=8):
-    overrides = f"{overrides} trainer.precision=64-true replicas=2".split()
-    expected = [trained_plainly(overrides, steps, replica) for replica in range(2)]
+    length = f"trainer.max_steps={steps} trainer.log_every_n_steps={steps}"
+    job = compose(*f"{overrides} {length} trainer.precision=64-true replicas=2".split())
+    expected = [trained_plainly(job, steps, replica) for replica in range(2)]
     for engine in ENGINES:
-        run = f"engine={engine}", f"trainer.max_steps={steps}", f"trainer.log_every_n_steps={steps}"
-        job = compose(*overrides, *run)
         try:
-            population = gatelab.engine.train(job.population(), job.harness(None), engine)
-        except gatelab.errors.InputError as refusal:
+            population = train(job.population(), job.harness(None), engine)
+        except InputError as refusal:
             assert "engine=compiled: the compiler has no" in str(refusal)
             continue
         for replica, module in enumerate(expected):

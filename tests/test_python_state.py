@@ -1,12 +1,14 @@
 """State that is not in a parameter or a buffer is never frozen by a trace, and never lost by a checkpoint."""
 
 import random
+from functools import cache
 from pathlib import Path
 
+import plain_loop
 import pytest
 import stateful_parts
 import torch
-from plain_loop import assert_same_weights, trained_plainly
+from plain_loop import assert_same_weights
 from stateful_parts import CLOCKS, NUMBERS, OPAQUE_CLOCKS
 
 from gatelab import checkpoint, engine
@@ -35,16 +37,24 @@ def as_in_a_new_process():
     reset_shared_state()
 
 
+job_of = cache(compose)  # composing takes longer than these runs
+
+
+def trained_plainly(overrides, steps, replica=0):
+    return plain_loop.trained_plainly(job_of(*overrides, *QUIET), steps, replica)
+
+
 def train(*overrides, folder=None):
-    job = compose(*overrides, *QUIET)
+    job = job_of(*overrides, *QUIET)
     return engine.train(job.population(), job.harness(folder), job.config["engine"])
 
 
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_hidden_state_steps_down_is_saved_and_resumes(clock, tmp_path, caplog):
-    expected = trained_plainly(clocked(clock), 8)
+    overrides = *clocked(clock), "checkpoint_every=3"
+    expected = trained_plainly(overrides, 8)
     reset_shared_state()
-    whole = train(*clocked(clock), "checkpoint_every=3", folder=tmp_path)
+    whole = train(*overrides, folder=tmp_path)
     assert whole.engine == "eager"
     assert "self.clock" in caplog.text or "changes stateful_parts." in caplog.text
     assert_same_weights(whole.module(), expected)

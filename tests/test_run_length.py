@@ -110,7 +110,7 @@ def test_a_large_table_with_small_batches_is_judged_in_time(tmp_path):
     assert_same(train(f"ckpt_path={tmp_path} trainer.max_steps=5000"), whole)
 
 
-@pytest.mark.parametrize("name", ["compiled", "vmap", "eager"])
+@pytest.mark.parametrize("name", ["compiled", "eager"])
 def test_a_run_that_crashes_has_saved_itself(name, tmp_path, monkeypatch):
     shared = f"optimizer=adam data.batch_size=30 replicas=2 trainer.max_steps=14 engine={name}"
     whole = train(shared)

@@ -8,6 +8,7 @@ Lightning always gets the samples as they were drawn, never merged rows.
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -25,6 +26,7 @@ from gatelab.population import Population, Tensors, set_weights, weights_of
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
 FIRST_CHECKED_STEPS = 3
 SLICE_SECONDS = 0.2  # how long a signal or the progress bar may have to wait
+SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait for each other
 
 
 class Backend(Protocol):
@@ -49,8 +51,19 @@ def fit(
         # Lightning sees the visits as a single epoch, so it gets the limit in updates.
         trainer = harness.trainer([visits], points=points, max_steps=harness.max_steps, max_epochs=None)
         visits.trainer = trainer
-        fit_from(visits, trainer, visits.module, data)
+        with _threads(1 if trace.unmerged["update"].operations < SMALL_UPDATE else runner.threads):
+            fit_from(visits, trainer, visits.module, data)
     runner.store()
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class Runner:
@@ -60,7 +73,7 @@ class Runner:
         self.population, self.harness, self.trace, self.backend = population, harness, trace, backend
         self.step = int(population.progress["steps"].max())
         self.logging_program = trace.logging_program(vmap.decomposer)
-        self.slice = 1
+        self.slice, self.threads = 1, torch.get_num_threads()
         self._observe()
 
     @property
@@ -68,6 +81,10 @@ class Runner:
         return self.step >= self.harness.max_steps or self.all_stopped
 
     def advance(self, stop: int) -> None:
+        with _threads(self.threads):
+            self._advance(stop)
+
+    def _advance(self, stop: int) -> None:
         harness = self.harness
         while self.step < stop and not self.all_stopped:
             if harness.interruption.signal:
