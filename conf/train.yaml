@@ -57,6 +57,8 @@ hydra:
     handlers:
       console:
         formatter: plain
+      file:
+        encoding: utf-8
   callbacks:
     keep_results:
       _target_: gatelab.cli.app.KeepResults

@@ -174,6 +174,20 @@ BAD = {
     "weights=[[1,2]]": "layers.0.weight [4, 2]",
     "ckpt_path=nowhere": "no checkpoint",
     "model._target_=os.system": "subclass of Module",
+    "data=null": "data=null: choose one of adder, and",
+    "trainer=null": "trainer=null: choose one of cpu",
+    "model=3": "model=3: choose one of",
+    "optimizer=adam optimizer.betas=[0.9]": "optimizer.betas=[0.9]: use a list of 2 numbers",
+    "optimizer.lr=1e39": "optimizer.lr=1e+39: use a number from 0 to",
+    "-m optimizer.lr=1,1e35": "optimizer.lr=1e+35: use a number from 0 to",
+    "model.init_scale=1e39": "model.init_scale=1e+39: use a number from 0 to",
+    "optimizer.momentum=nan": "optimizer.momentum=nan: use a number",
+    "optimizer.nesterov=no": "optimizer.nesterov=no: use true or false",
+    "trainer.enable_progress_bar=no": "trainer.enable_progress_bar=no: use true or false",
+    "checkpoint_every=99999999999999999999": "use a whole number from 1 to",
+    "--config-dir=nowhere": "no such folder",
+    "hydra.run.dir=/dev/null/run": "set hydra.run.dir to a folder that you can write to",
+    "-m hydra.sweep.dir=/dev/null/sweep": "set hydra.sweep.dir to a folder that you can write to",
 }
 
 
@@ -183,6 +197,16 @@ def test_bad_input_gets_a_message_and_leaves_nothing(command, overrides):
     assert BAD[overrides] in text
     assert "Traceback" not in text
     assert not list(Path().glob("outputs/*"))
+
+
+def test_null_is_no_option_of_a_group_that_a_run_can_do_without(command):
+    nulls = [f"{group}=null" for group in ("experiment", "schedule", "gradients", "callbacks", "logger")]
+    command("train", *QUICK, *nulls, "hydra.run.dir=null_run")
+    command("train", *QUICK, "hydra.run.dir=usual")
+    assert_same_networks("null_run", "usual")
+    assert "after 50" in command("train", "ckpt_path=usual", "experiment=null", "trainer.max_steps=50")
+    command("train", "-m", *QUICK, "experiment=null,xor_deep", "logger=null", "hydra.sweep.dir=s")
+    assert len(pd.read_csv("s/summary.csv")) == 2
 
 
 def test_a_damaged_or_later_checkpoint_is_refused(command):

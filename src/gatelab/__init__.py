@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gatelab.checkpoint import load
     from gatelab.cli.api import train
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
+    from gatelab.opening import load
     from gatelab.tasks.files import read_table
 
 __all__ = ["GateDataModule", "GateModule", "load", "read_table", "train"]
@@ -16,7 +16,7 @@ __all__ = ["GateDataModule", "GateModule", "load", "read_table", "train"]
 _HOMES = {
     "GateDataModule": "data",
     "GateModule": "module",
-    "load": "checkpoint",
+    "load": "opening",
     "read_table": "tasks.files",
     "train": "cli.api",
 }

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+LARGEST_WHOLE, LARGEST_FLOAT = 2**63 - 1, 3.4e38  # what int64 and float32 hold
+
 
 class InputError(ValueError):
     """The user can put this right. Commands print it without a traceback."""
@@ -15,6 +17,8 @@ def refuse(key: str, value: Any, fix: str) -> InputError:
 
 
 def whole_number(key: str, value: Any, low: int, high: float = math.inf) -> int:
+    if type(value) is int and value > LARGEST_WHOLE:
+        high = min(high, LARGEST_WHOLE)
     if type(value) is not int or not low <= value <= high:
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
         raise refuse(key, value, f"use a whole number {span}.")
@@ -23,7 +27,9 @@ def whole_number(key: str, value: Any, low: int, high: float = math.inf) -> int:
 
 def number(key: str, value: Any, low: float = 0, high: float = math.inf) -> float:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and math.isfinite(value) and low <= value <= high):
+    if is_number and abs(value) > LARGEST_FLOAT:
+        low, high = max(low, -LARGEST_FLOAT), min(high, LARGEST_FLOAT)
+    if not (is_number and low <= value <= high):
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise refuse(key, value, f"use a number {span}.")
     return float(value)

@@ -6,23 +6,55 @@ call an arbitrary function, and it is cheap enough to run once per seed.
 
 import inspect
 import pkgutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import nn
 
 from gatelab.errors import InputError, refuse
+from gatelab.imports import locate
 
 Spec = dict[str, Any]
 Kind = TypeVar("Kind")
 
 
+def targets_in(node: Any, prefix: str = "") -> dict[str, Any]:
+    """The value of each `_target_` by its dotted key, in a nested config or a flat one."""
+    targets = {}
+    for name, child in node.items() if isinstance(node, dict) else ():
+        if str(name).endswith("_target_"):
+            targets[f"{prefix}{name}"] = child
+        targets |= targets_in(child, f"{prefix}{name}.")
+    return targets
+
+
+def renamed(node: Any, names: dict[str, str]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    return {k: names.get(v, v) if k == "_target_" else renamed(v, names) for k, v in node.items()}
+
+
+def how_to_name(key: str, name: str) -> str:
+    return f"add {key}={name} (for report.py after --class; for gatelab.load in classes={{KEY: NAME}})."
+
+
+def imported(key: str, name: Any, fix: str = "") -> Any:
+    """The working folder joins the path only once a name needs it, as it may be one that someone sent."""
+    try:
+        top = str(name).replace(":", ".").split(".")[0]
+        if top not in sys.modules and find_spec(top) is None and locate(top):
+            sys.path.append(str(Path.cwd()))
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise refuse(key, name, f"cannot import it ({error}). {fix}".strip()) from error
+
+
 def target_of(key: str, spec: Spec, kind: type[Kind]) -> type[Kind]:
     if not isinstance(spec, dict) or "_target_" not in spec:
         raise refuse(key, spec, f"choose one of the files in conf/{key}, or give a _target_.")
-    try:
-        target = pkgutil.resolve_name(spec["_target_"])
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise refuse(f"{key}._target_", spec["_target_"], f"cannot import it ({error}).") from error
+    target = imported(f"{key}._target_", spec["_target_"])
     if not (isinstance(target, type) and issubclass(target, kind)):
         raise refuse(f"{key}._target_", spec["_target_"], f"name a subclass of {kind.__name__}.")
     return target

@@ -6,3 +6,4 @@ defaults:
 cpus_per_task: 2
 timeout_min: 60
 array_parallelism: 64
+max_num_timeout: 100 # how often a job that runs out of time saves, is requeued and goes on

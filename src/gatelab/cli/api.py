@@ -8,7 +8,7 @@ from omegaconf import open_dict
 
 from gatelab.cli import run
 from gatelab.cli.app import CONF
-from gatelab.cli.arguments import quoted
+from gatelab.cli.arguments import rewritten
 from gatelab.cli.checks import check
 from gatelab.cli.job import Job
 from gatelab.cli.resume import resumed
@@ -23,7 +23,7 @@ class Trained(NamedTuple):
 
 def compose(*overrides: str) -> Job:
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        cfg = hydra.compose("train", list(map(quoted, overrides)), return_hydra_config=True)
+        cfg = hydra.compose("train", rewritten(list(overrides), [CONF]), return_hydra_config=True)
     with open_dict(cfg):
         settings = cfg.pop("hydra")
     job = Job.of(cfg, settings)

@@ -6,8 +6,9 @@ import re
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gatelab.cli.arguments import prepared
+from gatelab.cli.arguments import is_resuming, prepared
+from gatelab.cli.streams import forgiving_streams
 from gatelab.errors import InputError
+from gatelab.ledger import Ledger
 
 _PACKAGE = Path(__file__).parents[1]
 #: A wheel carries conf/ inside the package; a checkout has it at the top.
@@ -52,12 +55,32 @@ OmegaConf.register_new_resolver("log_range", log_range, replace=True)
 OmegaConf.register_new_resolver("run_name", _resolve_run_name, replace=True)
 
 
+#: What a command holds until it ends. Hydra's own callback for the end is not called after an exit.
+_held = ExitStack()
+
+
 def run_app(task: Callable[[DictConfig], Any], config_name: str) -> None:
-    arguments, own_configs = prepared(sys.argv[1:], CONF)
-    # Hydra searches its primary folder first. So that users' files win over ours, theirs is the primary.
-    sys.argv[1:] = [f"--config-dir={CONF}", *arguments] if own_configs else arguments
-    sys.path.append(str(Path.cwd()))  # for a `_target_` in a file of the user's
-    hydra.main(str(own_configs or CONF), config_name, version_base="1.3")(task)()
+    typed = sys.argv[1:]
+
+    def as_typed(cfg: DictConfig) -> Any:
+        sys.argv[1:] = typed  # trainer=ddp starts its other processes with them
+        return task(cfg)
+
+    with forgiving_streams(), _held:
+        with friendly_errors():
+            arguments, own_configs = prepared(typed, CONF)
+        # Hydra searches its primary folder first. So that users' files win over ours, theirs is the primary.
+        sys.argv[1:] = [f"--config-dir={CONF}", *arguments] if own_configs else arguments
+        # For Hydra's plugins and callbacks in files of the user's, but not from a run that someone sent.
+        if not (is_resuming(typed) and _is_in_results()):
+            sys.path.append(str(Path.cwd()))
+        hydra.main(str(own_configs or CONF), config_name, version_base="1.3")(
+            update_wrapper(as_typed, task)
+        )()
+
+
+def _is_in_results() -> bool:
+    return any(any(Path().glob(name)) for name in ("run.json", "sweep.json", "*.ckpt", "checkpoints/*.ckpt"))
 
 
 def import_lightning() -> None:
@@ -91,19 +114,30 @@ def message_of(error: BaseException) -> str:
 
 
 class KeepResults(Callback):
-    """Stops a run or a sweep before Hydra writes into a folder that already holds results."""
+    """Claims the folder of a run or a sweep before Hydra writes into it."""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
-        folder = Path(config.hydra.run.dir).resolve()
-        own_checkpoint = folder, folder / "checkpoints", folder / "checkpoints/last.ckpt"
-        if config.get("ckpt_path") and Path(str(config.ckpt_path)).resolve() in own_checkpoint:
-            config.hydra.output_subdir = None  # it goes on in place, and the first run's .hydra/ stays
-        elif any((folder / name).exists() for name in ("results.csv", "checkpoints", "sweep.json")):
-            sys.exit(f"Error: hydra.run.dir={config.hydra.run.dir} holds earlier results; choose another.")
+        import_lightning()
+        from gatelab.cli import claiming
+
+        if claiming.is_first_process():
+            with friendly_errors():
+                _held.enter_context(claiming.run_folder(config))
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        can_resume = config.hydra.sweeper._target_.endswith("FoldingSweeper")
-        if not can_resume and any(Path(config.hydra.sweep.dir).rglob("run.json")):
-            sys.exit(
-                f"Error: hydra.sweep.dir={config.hydra.sweep.dir} holds earlier results; choose another."
-            )
+        if not config.hydra.sweeper._target_.endswith("FoldingSweeper"):  # which claims the folder itself
+            import_lightning()
+            from gatelab.cli import claiming
+
+            with friendly_errors():
+                _held.enter_context(claiming.sweep_folder(config))
+
+    def on_job_start(self, config: DictConfig, **_: Any) -> None:
+        import_lightning()
+        from gatelab.cli import claiming
+
+        ledger = Ledger(Path(config.hydra.runtime.output_dir))
+        with friendly_errors():
+            ledger.start()
+            for path in claiming.hydra_files(ledger.folder, config.hydra):
+                ledger.record(path)

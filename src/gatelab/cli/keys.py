@@ -8,6 +8,7 @@ from typing import Any, cast
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from gatelab.cli.values import check_values
 from gatelab.errors import InputError, refuse
 from gatelab.recipe import Recipe
 
@@ -48,6 +49,10 @@ def resolved(cfg: DictConfig) -> dict[str, Any]:
             raise refuse(key, config[key], f"this is a section; set its keys, as in {key}.KEY=VALUE.")
     if set(config["stop"]) != {"when_solved", "loss"}:
         raise refuse("stop", config["stop"], "its keys are stop.when_solved and stop.loss.")
+    for key in ("schedule", "gradients", "callbacks", "logger"):
+        if not isinstance(config[key], dict | None):
+            raise refuse(key, config[key], f"choose one of the files in conf/{key}.")
+    check_values(config)
     return config
 
 

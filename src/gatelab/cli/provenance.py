@@ -2,27 +2,52 @@
 
 import hashlib
 import inspect
-import pkgutil
 import platform
+import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
+from gatelab import specs
+from gatelab.cli.app import CONF
+from gatelab.cli.terminal import short, starting_folder
+from gatelab.imports import imported_by, locate
+
 PACKAGE = Path(__file__).parents[1]
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+#: Hydra's overrides for where results go, and for how a sweep is divided and launched.
+NOT_OF_THE_JOB = r"[+~]*hydra[./](mode|run|sweep|sweeper|launcher)\b"
 LIBRARIES = "gatelab", "torch", "lightning", "hydra-core", "torchmetrics", "llvmlite", "numpy"
 
 
-def command(overrides: list[str], tool: str = "train") -> str:
+def command(arguments: list[str], tool: str = "train") -> str:
     """As the user would type it: with the script if they ran one, or else with the installed command."""
     script = Path(sys.argv[0]).with_name(f"{tool}.py")
-    start = (
-        ["python", str(script)] if sys.argv[0].endswith(".py") and script.exists() else [f"gatelab-{tool}"]
-    )
-    return shlex.join([*start, *overrides])
+    is_script = sys.argv[0].endswith(".py") and (starting_folder() / script).exists()
+    return shlex.join([*(["python", str(script)] if is_script else [f"gatelab-{tool}"]), *arguments])
+
+
+def flags_of(hydra: DictConfig) -> list[str]:
+    """The arguments, apart from a job's own overrides, that decide which config it gets."""
+    sources = {
+        source.provider: Path(source.path) if source.schema == "file" else f"{source.schema}://{source.path}"
+        for source in hydra.runtime.config_sources
+    }
+    primary, extra = sources["main"], sources.get("command-line")
+    if extra == CONF:  # `run_app` has swapped the two
+        primary, extra = extra, primary
+    flags = [f"--config-path={primary}"] if primary != CONF else []
+    flags += [f"--config-dir={short(Path(extra))}"] if extra else []
+    flags += [f"--config-name={hydra.job.config_name}"] if hydra.job.config_name != "train" else []
+    overrides: Any = OmegaConf.to_container(hydra.overrides.hydra)
+    return flags + [line for line in overrides if not re.match(NOT_OF_THE_JOB, line)]
 
 
 def digest(*parts: Any) -> str:
@@ -32,20 +57,29 @@ def digest(*parts: Any) -> str:
 
 
 def source_digest(config: dict[str, Any]) -> str:
-    """Of gatelab's code, the files that define the config's `_target_`s, and the version of torch."""
-    classes = [pkgutil.resolve_name(name) for key, name in config.items() if key.endswith("._target_")]
-    modules = {sys.modules[kind.__module__] for target in classes for kind in inspect.getmro(target)}
-    files = {Path(module.__file__) for module in modules if getattr(module, "__file__", None)}  # type: ignore[arg-type]
-    own = sorted(
-        file for file in files if "site-packages" not in file.parts and not file.is_relative_to(PACKAGE)
-    )
-    return digest(
-        _package_digest(), *(file.read_bytes() for file in own if file.suffix == ".py" and _is_users(file))
-    )
+    """Of gatelab's code, the user's code behind the config's `_target_`s, and the version of torch."""
+    return digest(_package_digest(), *(file.read_bytes() for file in users_files(config)))
+
+
+def users_files(config: dict[str, Any]) -> list[Path]:
+    """The files that define the config's classes, and all that they import in turn, apart from libraries."""
+    targets = specs.targets_in(config)
+    classes = [specs.imported(key, name) for key, name in targets.items()]
+    names = {*targets.values(), *(kind.__module__ for target in classes for kind in inspect.getmro(target))}
+    files: set[Path] = set()
+    while names:
+        for location in locate(names.pop()):
+            if location.file and not _is_users(location.file):
+                break
+            if location.file and location.file not in files:
+                files.add(location.file)
+                names.update(imported_by(location))
+    return sorted(files)
 
 
 def _is_users(file: Path) -> bool:
-    return not file.is_relative_to(sys.base_prefix)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return not (is_installed or file.is_relative_to(PACKAGE) or file.is_relative_to(STANDARD_LIBRARY))
 
 
 @cache
@@ -68,7 +102,8 @@ def versions() -> dict[str, Any]:
 def _git_state() -> dict[str, Any] | None:
     try:
         status = ["git", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
-        lines = subprocess.run(status, capture_output=True, text=True, check=True).stdout.splitlines()
+        done = subprocess.run(status, capture_output=True, check=True, cwd=starting_folder())
     except (OSError, subprocess.CalledProcessError):  # no git, or not a repository
         return None
+    lines = done.stdout.decode(errors="replace").splitlines()
     return {"commit": lines[0].split()[-1], "modified": any(not line.startswith("#") for line in lines)}

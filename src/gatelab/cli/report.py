@@ -4,14 +4,14 @@ Imports are inside the functions, so that `--help` is quick and `--tables` does 
 """
 
 import argparse
-import shutil
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatelab.atomic import replacing
 from gatelab.cli.app import friendly_errors, import_lightning, run_name
-from gatelab.errors import whole_number
+from gatelab.cli.streams import forgiving_streams
+from gatelab.errors import refuse, whole_number
+from gatelab.ledger import Ledger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,18 +39,37 @@ def main() -> None:
         metavar="N",
         help="look closely at the N best settings; by default 1, or all of up to 3",
     )
+    parser.add_argument(
+        "--class",
+        dest="classes",
+        action="append",
+        default=[],
+        metavar="KEY=NAME",
+        help="a class that was renamed or that you trust; KEY is its old name, or such as model._target_",
+    )
     arguments = parser.parse_args()
-    with friendly_errors():
+    with forgiving_streams(), friendly_errors():
+        classes = dict(line.partition("=")[::2] for line in arguments.classes)
+        for key in (key for key, name in classes.items() if not name):
+            raise refuse("--class", key, "give a key and a name, as in model._target_=my_parts.Head.")
         best = None if arguments.best is None else whole_number("--best", arguments.best, 0)
-        report([folder.resolve() for folder in arguments.folders], arguments.out, arguments.tables, best)
+        sources = [folder.resolve() for folder in arguments.folders]
+        report(sources, arguments.out, arguments.tables, best, classes)
 
 
-def report(sources: list[Path], out: Path | None, only_tables: bool = False, best: int | None = None) -> None:
+def report(
+    sources: list[Path], out: Path | None, only_tables: bool, best: int | None, classes: dict[str, str]
+) -> None:
     from gatelab.cli import ranking, terminal
     from gatelab.results import folders
 
     root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name([], "report"))).resolve()
     collection = folders.collect(sources, root)
+    collection.classes = classes
+    if (root / folders.SWEEP).exists() and not any(map(root.is_relative_to, sources)):
+        raise refuse("--out", out, "it is another sweep's folder; choose a new one.")
+    if not only_tables:
+        Ledger(root).check_replaceable(root / PAGE)
     summary = collection.write()
     ranking.show(collection, summary)
     terminal.say(f"Results: {terminal.short(root)}")
@@ -68,10 +87,8 @@ def _write_page(
     from gatelab.plots.page import page
     from gatelab.plots.subjects import subjects_of
 
-    sys.path.append(str(Path.cwd()))  # for a head in a file of the user's
     folder = collection.root / FIGURES
-    for earlier in folder.glob("rank_*"):  # the ranks may have changed since
-        shutil.rmtree(earlier)
+    Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
     pictures = draw(catalogue.of_sweep(collection, summary), folder) if len(summary) else []
     subjects = subjects_of(collection, summary, best)
     is_one_run = not collection.keys and len(subjects) == 1

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from gatelab.cli.app import friendly_errors, import_lightning, run_name
+from gatelab.cli.streams import forgiving_streams
 
 
 def main() -> None:
@@ -20,7 +21,7 @@ def main() -> None:
     import_lightning()
     from gatelab.cli.reproduction import reproduce
 
-    with friendly_errors():
+    with forgiving_streams(), friendly_errors():
         names = [name.removeprefix("experiment=") for name in arguments.experiments]
         folder = arguments.out or Path("outputs") / run_name(names, "reproduce")
         reproduce(names, arguments.seeds, folder.resolve(), arguments.keep_runs)

@@ -10,6 +10,7 @@ from gatelab.claims import CLAIMS
 from gatelab.cli import api, run, terminal
 from gatelab.cli.app import run_name
 from gatelab.errors import one_of, whole_number
+from gatelab.ledger import Ledger
 from gatelab.results import tables
 from gatelab.results.folders import key_of
 
@@ -21,14 +22,18 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
     for name in names:
         one_of("experiment", name, dict.fromkeys(claim.experiment for claim in CLAIMS))
     claims = [claim for claim in CLAIMS if claim.experiment in names or not names]
-    folder.mkdir(parents=True, exist_ok=True)
+    ledger = Ledger(folder)
+    ledger.check_replaceable(folder / "claims.csv", folder / "claims.md")
+    ledger.start()
 
     @cache
     def trained(*overrides: str) -> pd.DataFrame:
         job = api.compose(*overrides, "hydra.mode=RUN")
         if not keep_runs:
             return run.train(job, job.harness(None))[1]
-        return run.train_into(job, folder / run_name(overrides))[1]
+        job.flags.append("hydra.mode=RUN")
+        Ledger(run_folder := folder / run_name(overrides)).start()
+        return run.train_into(job, run_folder)[1]
 
     def measure(experiment: str, overrides: str) -> pd.DataFrame:
         replicas = min(seeds, REGRESSION_SEEDS) if experiment == "universal_approximation" else seeds

@@ -1,23 +1,22 @@
 """Trains one job and fills its folder. Single runs and the jobs of a sweep both go through here."""
 
+import itertools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-from gatelab import engine, specs
+from gatelab import checkpoint, engine, specs
 from gatelab.cli import figures, provenance
+from gatelab.cli.claiming import is_first_process
 from gatelab.cli.job import Job
+from gatelab.ledger import Ledger
+from gatelab.opening import open_checkpoint
 from gatelab.population import Population
 from gatelab.results import board, folders, tables
 from gatelab.results.networks import results_of
-
-
-def is_first_process() -> bool:
-    """Under `trainer=ddp` every process runs the script, and only the first writes and prints."""
-    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def logs_to_tensorboard(job: Job) -> bool:
@@ -36,7 +35,9 @@ def _rerun_arguments(job: Job) -> list[str]:
         text = f"range({values[0]},{values[-1] + 1})" if is_range else ",".join(map(str, values))
         return f"{override.partition('=')[0]}={text}"
 
-    return ["-m", *map(whole, job.overrides)] if job.folded else job.overrides
+    if job.folded:
+        return ["-m", *job.flags, *map(whole, job.overrides)]
+    return [*job.flags, *job.overrides]
 
 
 def write_manifest(job: Job, folder: Path) -> None:
@@ -50,6 +51,27 @@ def write_manifest(job: Job, folder: Path) -> None:
     ).write(folder / folders.RUN)
 
 
+def go_on_if_interrupted(job: Job, folder: Path) -> None:
+    """A sweep's job that is requeued or launched again starts from the newest checkpoint in its folder."""
+    if checkpoint.newest(folder):
+        job.start = open_checkpoint(folder)[0]
+
+
+def harness_in(job: Job, folder: Path, on_progress: Callable[[float], None]) -> engine.Harness:
+    """Lightning's CSVLogger deletes the metrics.csv that it finds, so an earlier attempt's is renamed."""
+    harness = job.harness(folder, on_progress)
+    if is_first_process() and isinstance(harness.logger, CSVLogger):
+        metrics = Path(harness.logger.log_dir, "metrics.csv")
+        if not (folder / folders.RUN).exists():
+            Ledger(folder).check_replaceable(metrics, metrics.with_name("hparams.yaml"))
+        elif metrics.exists():
+            names = (metrics.with_stem(f"metrics_{number}") for number in itertools.count(1))
+            metrics.rename(next(name for name in names if not name.exists()))
+        with warnings.catch_warnings(action="ignore"):  # that it will delete files, of which none is left
+            _ = harness.logger.experiment
+    return harness
+
+
 def train(job: Job, harness: engine.Harness) -> tuple[Population, pd.DataFrame]:
     population = engine.train(job.population(), harness, job.config["engine"])
     return population, results_of(population, folders.CHECKPOINT if harness.folder else "")
@@ -60,9 +82,9 @@ def train_into(
 ) -> tuple[Population, pd.DataFrame]:
     """A run that stands alone, with its own curves and figures."""
     is_continuing_here = (folder / folders.RESULTS).exists()  # then the old results stand until there are new
+    harness = harness_in(job, folder, on_progress)
     if is_first_process() and not is_continuing_here:
         write_manifest(job, folder)
-    harness = job.harness(folder, on_progress)
     population, results = train(job, harness)
     if is_first_process():
         if is_continuing_here:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hydra.utils import to_absolute_path
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -23,8 +24,14 @@ def say(text: str, style: str | None = None) -> None:
     console().print(text, style=style, soft_wrap=True)
 
 
+def starting_folder() -> Path:
+    """Where the command was typed, which `hydra.job.chdir=true` leaves."""
+    return Path(to_absolute_path("."))
+
+
 def short(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    start = starting_folder()
+    return str(path.relative_to(start) if path.is_relative_to(start) else path)
 
 
 def show_table(headings: Iterable[str], rows: Iterable[Iterable[Any]], left: Iterable[str] = ()) -> None:

@@ -15,12 +15,14 @@ import pandas as pd
 
 from gatelab.atomic import replacing
 from gatelab.errors import InputError
+from gatelab.ledger import Ledger
 from gatelab.results import tables
 
 RESULTS, SUMMARY, UNFINISHED = "results.csv", "summary.csv", "unfinished.csv"
 RUN, SWEEP, ERROR = "run.json", "sweep.json", "error.txt"
+MULTIRUN, LOCK = "multirun.yaml", ".gatelab-lock"
 CHECKPOINT = "checkpoints/last.ckpt"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Overrides that say nothing about what was learned, or that the rows carry themselves.
 NOT_SETTINGS = {"seed", "replicas", "replica", "ckpt_path", "figures", "logger", "checkpoint_every"}
 
@@ -58,19 +60,23 @@ class Collection:
     runs: dict[Path, Manifest]  # the finished ones
     unfinished: pd.DataFrame  # "folder", "overrides" and "reason" of the others
     root: Path
+    classes: dict[str, str] = field(default_factory=dict)  # that the user names, for opening checkpoints
 
     def write(self) -> pd.DataFrame:
         """Writes the tables into `root`, and returns the summary."""
         if (self.root / RUN).exists() and set(self.runs) - {self.root}:
             raise InputError(f"{self.root} is another run's folder; choose a new one with --out.")
-        (self.root / UNFINISHED).unlink(missing_ok=True)
-        if len(self.unfinished):
-            tables.write_csv(self.unfinished, self.root / UNFINISHED)
         summary = tables.summarise(self.results, self.keys) if len(self.results) else pd.DataFrame()
-        if len(self.results) and self.root not in self.runs:  # a run's own results.csv is the original
-            tables.write_csv(self.results, self.root / RESULTS)
-        if len(summary):
-            tables.write_csv(summary, self.root / SUMMARY)
+        wanted = {UNFINISHED: self.unfinished, RESULTS: self.results, SUMMARY: summary}
+        if self.root in self.runs:  # a run's own results.csv is the original
+            del wanted[RESULTS]
+        filled = {self.root / name: table for name, table in wanted.items() if len(table)}
+        ledger = Ledger(self.root)
+        ledger.check_replaceable(*filled)
+        ledger.start()
+        ledger.remove(UNFINISHED)
+        for path, table in filled.items():
+            tables.write_csv(table, path)
         return summary
 
 

@@ -1,7 +1,9 @@
 """The end of a sweep: its tables, its TensorBoard runs, and the command for its best setting."""
 
-import shutil
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -11,11 +13,13 @@ import pandas as pd
 from gatelab import checkpoint
 from gatelab.cli import figures, provenance, ranking, run, terminal
 from gatelab.cli.sweep.plan import Plan, Planned
+from gatelab.ledger import Ledger
 from gatelab.results import board, folders
 from gatelab.results.folders import Collection, key_of
 
 MOST_TENSORBOARD_RUNS = 200
 LONGEST_FILE_NAME = 200
+EVENTS = "tensorboard/*/events.out.tfevents.*"
 
 
 def conclude(plan: Plan) -> bool:
@@ -29,11 +33,26 @@ def conclude(plan: Plan) -> bool:
         settings = _rows_by_setting(collection, shown)
         terminal.say(f"To rerun the best: {_command(plan, jobs, settings[0])}")
         events = plan.folder / "tensorboard" if run.logs_to_tensorboard(plan.jobs[0].job) else None
-        if events:
-            _write_boards(plan, jobs, collection.keys, shown, settings)
-        if plan.jobs[0].job.config["figures"]:
-            figures.draw_sweep(collection, summary, events and events / "figures")
+        with _replacing_events(plan.folder):
+            if events:
+                _write_boards(plan, jobs, collection.keys, shown, settings)
+            if plan.jobs[0].job.config["figures"]:
+                figures.draw_sweep(collection, summary, events and events / "figures")
     return not len(collection.unfinished)
+
+
+@contextmanager
+def _replacing_events(folder: Path) -> Iterator[None]:
+    """Removes the TensorBoard runs of an earlier attempt, and notes this attempt's for the next."""
+    ledger = Ledger(folder)
+    ledger.remove(EVENTS)
+    others = set(folder.glob(EVENTS))
+    try:
+        yield
+    finally:
+        for path in set(folder.glob(EVENTS)) - others:
+            if path.suffix in (".population", ".figures"):
+                ledger.record(path)
 
 
 def _spread_ranks(count: int) -> np.ndarray:
@@ -71,10 +90,10 @@ def _command(plan: Plan, jobs: dict[str, Planned], rows: pd.DataFrame) -> str:
         if "seed" not in planned.job.folded or seeds != list(range(seeds[0], seeds[0] + len(seeds))):
             typed = next(argument for argument in plan.arguments if key_of(argument) == "seed")
             pinned = [typed if key_of(override) == "seed" else override for override in overrides]
-            return provenance.command(["-m", *pinned])
+            return provenance.command(["-m", *planned.job.flags, *pinned])
         overrides = [override for override in overrides if key_of(override) not in ("seed", "replicas")]
         overrides += [f"seed={seeds[0]}", f"replicas={len(seeds)}"]
-    return provenance.command(overrides + ["hydra.mode=RUN"] * plan.is_preset)
+    return provenance.command(planned.job.flags + overrides + ["hydra.mode=RUN"] * plan.is_preset)
 
 
 def _write_boards(
@@ -87,14 +106,13 @@ def _write_boards(
             wanted[str(folder)].append((rank, part["replica"].to_numpy()))
     pieces: dict[int, list[tuple[list[int], board.Curves]]] = defaultdict(list)
     for folder, parts in wanted.items():
-        population = checkpoint.read(plan.folder / folder)[0]
+        population = checkpoint.read(plan.folder / folder / folders.CHECKPOINT)[0]
         curves = board.curves_of(population)
         for rank, replicas in parts:
             pieces[rank].append(
                 (population.curve_steps, {name: curve[:, replicas] for name, curve in curves.items()})
             )
 
-    shutil.rmtree(plan.folder / "tensorboard", ignore_errors=True)  # an earlier attempt's
     for rank, record in enumerate(summary.to_dict("records")):
         if rank in pieces:
             planned, row = _first(jobs, settings[rank])

@@ -14,12 +14,14 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from gatelab.atomic import replacing
+from gatelab.atomic import overwriting
 from gatelab.cli import terminal
 from gatelab.cli.app import message_of
 from gatelab.cli.sweep.plan import Plan, Planned
 from gatelab.cli.sweep.worker import PROGRESS, PROGRESS_SECONDS, Worker
 from gatelab.results import folders
+
+LARGEST_ARRAY = 1000  # Slurm refuses an array of over 1,001 jobs, unless it is configured otherwise
 
 
 def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
@@ -39,22 +41,25 @@ def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
     # joblib limits its workers' threads itself. Submitit does not, and locally it starts all jobs at once.
     options = config.hydra.launcher
     threads = (options.cpus_per_task or 1) if "cpus_per_task" in options else None
-    is_local_queue = threads and options._target_.endswith("LocalLauncher")
-    at_once = max(1, (os.cpu_count() or 1) // threads) if threads and is_local_queue else len(plan.jobs)
-    worker = Worker(
-        plan.jobs[0].job.folded, {planned.folder: planned.identity for planned in missing}, threads
-    )
+    at_once = LARGEST_ARRAY if threads else len(plan.jobs)
+    if threads and options._target_.endswith("LocalLauncher"):
+        at_once = max(1, (os.cpu_count() or 1) // threads)
     if options._target_.endswith("BasicLauncher"):
         context = HydraContext(_Composed(plan), context.callbacks)  # type: ignore[arg-type]
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=context, task_function=worker, config=config
-    )
+
+    def launcher_for(batch: list[Planned]) -> Launcher:
+        """Submitit writes the worker to a file for each job, so a worker knows only its own batch."""
+        identities = {planned.folder: planned.identity for planned in batch}
+        worker = Worker(plan.jobs[0].job.folded, identities, threads)
+        return Plugins.instance().instantiate_launcher(
+            hydra_context=context, task_function=worker, config=config
+        )
 
     is_shown = plan.jobs[0].job.config["trainer"].get("enable_progress_bar")
     with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, bar):
         queue = iter(missing)
         while batch := list(itertools.islice(queue, at_once)):
-            _launch_batch(launcher, plan, batch)
+            _launch_batch(launcher_for(batch), plan, batch)
 
 
 class _Composed:
@@ -74,6 +79,10 @@ def _overrides(plan: Plan, planned: Planned) -> list[str]:
     return [*planned.job.overrides, *quoted]
 
 
+def _has_ended(planned: Planned) -> bool:
+    return planned.is_done or bool(folders.failure_in(planned.folder))
+
+
 def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Planned]) -> None:
     try:
         returns = launcher.launch(
@@ -82,14 +91,15 @@ def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Planned]) -> None:
         errors = [result._return_value if result.status == JobStatus.FAILED else None for result in returns]
     except Exception as error:
         errors = [error] * len(batch)
-        if len(batch) > 1:  # one process died and took the batch with it, so find out which
-            for planned in batch:
-                if not (planned.is_done or folders.failure_in(planned.folder)):
-                    _launch_batch(launcher, plan, [planned])
+        if len(batch) > 1:  # it was too large for the cluster, or one process died and took it along
+            middle = len(batch) // 2
+            for half in (batch[:middle], batch[middle:]):
+                if rest := [planned for planned in half if not _has_ended(planned)]:
+                    _launch_batch(launcher, plan, rest)
     for planned, failure in zip(batch, errors, strict=True):
-        if failure and not (planned.is_done or folders.failure_in(planned.folder)):
+        if failure and not _has_ended(planned):
             planned.failure = " ".join(message_of(failure).split())
-            with suppress(OSError), replacing(planned.folder / folders.ERROR) as file:  # the disk may be full
+            with suppress(OSError), overwriting(planned.folder / folders.ERROR) as file:  # a full disk
                 file.write(planned.failure.encode())
 
 

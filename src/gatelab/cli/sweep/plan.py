@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,12 +21,14 @@ from gatelab.cli import keys, provenance
 from gatelab.cli.checks import check
 from gatelab.cli.job import Job
 from gatelab.cli.keys import FOLDABLE, readers_of
+from gatelab.cli.values import optimizer_number
 from gatelab.errors import InputError, refuse
 from gatelab.population import MAX_NETWORKS
 from gatelab.results import folders
-from gatelab.results.folders import Manifest, key_of
+from gatelab.results.folders import key_of
 
 MAX_JOBS = 20_000
+COSMETIC = "trainer.enable_progress_bar", "figures"
 
 
 @dataclass(eq=False)
@@ -57,6 +60,7 @@ class Plan:
     folder: Path
     arguments: list[str]
     typed: list[str]  # those of the arguments that are not from a config file
+    sweeping: list[str]  # the typed overrides of the sweeper and the launcher
     axes: list[Axis]
     jobs: list[Planned]
     is_preset: bool  # the grid is in a config file, which may turn any run of it into a sweep
@@ -65,36 +69,13 @@ class Plan:
     def swept(self) -> list[str]:
         return [axis.key for axis in self.axes if len(axis.overrides) > 1]
 
-    def claim_folder(self) -> None:
-        """Starts the folder, or makes sure that what is in it is this very sweep."""
-        jobs = {
-            planned.folder.relative_to(self.folder).as_posix(): {
-                "overrides": planned.label.split(),
-                "identity": planned.identity,
-            }
-            for planned in self.jobs
-        }
-        source = provenance.digest(sorted({planned.job.flat_config["source"] for planned in self.jobs}))
-        versions = provenance.versions() | {"source": source}
-        manifest = Manifest(
-            provenance.command(["-m", *self.typed]), self.arguments, versions, keys=self.swept, jobs=jobs
-        )
-        if (path := self.folder / folders.SWEEP).exists():
-            earlier = Manifest.read(path)
-            if earlier.jobs != jobs:
-                is_edited = earlier.overrides == self.arguments and earlier.versions["source"] != source
-                cause = "was made before the source was edited" if is_edited else "has another configuration"
-                raise refuse("hydra.sweep.dir", self.folder, f"the sweep there {cause}; choose a new folder.")
-        elif any(self.folder.rglob(folders.RUN)):
-            raise refuse("hydra.sweep.dir", self.folder, "it holds other runs; choose a new folder.")
-        else:
-            manifest.write(path)
+    def command(self, *more: str) -> str:
+        return provenance.command(["-m", *self.jobs[0].job.flags, *self.typed, *self.sweeping, *more])
 
 
 def identity_of(job: Job) -> str:
     """A digest of everything that decides a job's results."""
-    cosmetic = "trainer.enable_progress_bar", "figures"
-    config = sorted((key, repr(value)) for key, value in job.flat_config.items() if key not in cosmetic)
+    config = sorted((key, repr(value)) for key, value in job.flat_config.items() if key not in COSMETIC)
     return provenance.digest(config, job.folded)
 
 
@@ -110,6 +91,8 @@ def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], 
             break
         folded = foldable
 
+    for rate in (rate for axis in folded if axis.key == "optimizer.lr" for rate in axis.numbers or []):
+        optimizer_number("optimizer.lr", rate)
     jobs = []
     for index, (cfg, label) in enumerate(composed):
         if cfg.hydra.sweeper.params != config.hydra.sweeper.params:
@@ -127,7 +110,9 @@ def plan_sweep(context: HydraContext, config: DictConfig, arguments: list[str], 
     lines = [_as_typed(override, axis) for override, axis in zip(latest.values(), axes, strict=True)]
     on_command_line = set(map(key_of, keys.typed(config.hydra.overrides.task)))
     typed = [line for line in lines if key_of(line) in on_command_line]
-    return Plan(folder, lines, typed, axes, jobs, is_preset=bool(config.hydra.sweeper.params))
+    own = keys.typed(config.hydra.overrides.hydra)
+    sweeping = [line for line in own if re.match(r"[+~]*hydra[./](sweeper|launcher|sweep\.subdir)\b", line)]
+    return Plan(folder, lines, typed, sweeping, axes, jobs, is_preset=bool(config.hydra.sweeper.params))
 
 
 def _as_typed(override: Override, axis: Axis) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from gatelab import checkpoint
-from gatelab.atomic import replacing
+from gatelab.atomic import overwriting
 from gatelab.cli import run
 from gatelab.cli.app import message_of
 from gatelab.cli.job import Job
@@ -39,23 +38,28 @@ class Worker:
         if self.threads:
             torch.set_num_threads(self.threads)
         # A job from an earlier attempt may still be running on a cluster.
-        with FileLock(folder / ".lock"):
+        with FileLock(folder / folders.LOCK):
             try:
                 if not (folder / folders.RESULTS).exists():
-                    self._train(Job.of(cfg, hydra, self.folded), folder)
+                    self._train(self._job(cfg, hydra, folder), folder)
             except Exception as error:
-                with suppress(OSError), replacing(folder / folders.ERROR) as file:
+                with suppress(OSError), overwriting(folder / folders.ERROR) as file:
                     file.write(f"{' '.join(message_of(error).split())}\n\n{traceback.format_exc()}".encode())
                 raise
             finally:
                 (folder / PROGRESS).unlink(missing_ok=True)
 
+    def _job(self, cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
+        with chdir(hydra.runtime.cwd):  # the paths that were typed start there, whatever hydra.job.chdir says
+            job = Job.of(cfg, hydra, self.folded)
+            if identity_of(job) != self.identities[folder]:
+                raise InputError(
+                    "The source, a config file or the table has changed since the sweep started."
+                )
+            run.go_on_if_interrupted(job, folder)
+        return job
+
     def _train(self, job: Job, folder: Path) -> None:
-        if identity_of(job) != self.identities[folder]:
-            raise InputError("The source, a config file or the table has changed since the sweep started.")
-        run.write_manifest(job, folder)
-        if (folder / folders.CHECKPOINT).exists():  # it was interrupted
-            job.start = checkpoint.read(folder)[0]
         reported = time.monotonic()
 
         def report(share: float) -> None:
@@ -64,7 +68,8 @@ class Worker:
                 reported = time.monotonic()
                 (folder / PROGRESS).write_text(str(share))
 
-        harness = job.harness(folder, report)
+        harness = run.harness_in(job, folder, report)
+        run.write_manifest(job, folder)
         if run.logs_to_tensorboard(job):  # the sweep writes a run for each setting instead
             harness.logger = None
         _, results = run.train(job, harness)
