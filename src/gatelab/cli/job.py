@@ -31,6 +31,7 @@ class Job:
     start: Population | None = None  # if it resumes
     is_in_sweep: bool = False
     seed_followers: list[str] = field(default_factory=list)  # the keys that interpolate the seed
+    flags: list[str] = field(default_factory=list)  # such as --config-dir, which a rerun needs too
 
     @classmethod
     def of(cls, cfg: DictConfig, hydra: DictConfig, folded: dict[str, list[Any]] | None = None) -> "Job":
@@ -41,9 +42,8 @@ class Job:
             raise refuse("replicas", config["replicas"], fix)
         choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
         is_in_sweep = hydra.mode == RunMode.MULTIRUN
-        return cls(
-            config, keys.typed(hydra.overrides.task), choices, folded or {}, None, is_in_sweep, followers
-        )
+        overrides, flags = keys.typed(hydra.overrides.task), provenance.flags_of(hydra)
+        return cls(config, overrides, choices, folded or {}, None, is_in_sweep, followers, flags)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -104,6 +104,8 @@ class Job:
             logger=logger,
             folder=folder and folder / "checkpoints",
             checkpoint_every=config["checkpoint_every"],
-            config={name: getattr(self, name) for name in ("config", "choices", "overrides", "folded")},
+            config={
+                name: getattr(self, name) for name in ("config", "choices", "overrides", "folded", "flags")
+            },
             on_progress=on_progress,
         )

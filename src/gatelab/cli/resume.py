@@ -3,23 +3,26 @@
 import copy
 from typing import Any
 
-from gatelab import checkpoint
+from gatelab import checkpoint, specs, trust
 from gatelab.cli.job import Job
 from gatelab.cli.keys import RECIPE_KEYS, leaves
 from gatelab.errors import refuse
+from gatelab.opening import open_checkpoint
 from gatelab.results.folders import key_of
 
 FIXED = *RECIPE_KEYS, "seed", "replicas", "trainer.precision"
 
 
 def resumed(job: Job) -> Job:
-    population, saved = checkpoint.read(job.config["ckpt_path"])
-    config = copy.deepcopy(saved["config"])
     typed = [key_of(override) for override in job.overrides]
+    file = checkpoint.find(job.config["ckpt_path"])
+    named = {key: name for key, name in specs.targets_in(job.config).items() if key in typed}
+    population, saved = open_checkpoint(file, named)
+    config = copy.deepcopy(saved["config"])
     old, new = dict(leaves(config)), dict(leaves(job.config))
-    if "experiment" in typed and job.choices["experiment"] != saved["choices"].get("experiment"):
+    if "experiment" in typed and job.choices.get("experiment") != saved["choices"].get("experiment"):
         raise refuse(
-            "experiment", job.choices["experiment"], "the checkpoint is of another one; leave this out."
+            "experiment", job.choices.get("experiment"), "the checkpoint is of another one; leave this out."
         )
     for key in typed:
         if key in job.choices and job.choices[key] == saved["choices"].get(key):
@@ -47,9 +50,14 @@ def resumed(job: Job) -> Job:
     choices = saved["choices"] | {group: option for group, option in job.choices.items() if group in typed}
     kept_overrides = [override for override in saved["overrides"] if key_of(override) not in typed]
     overrides = kept_overrides + [
-        line.removeprefix("++") for line in job.overrides if key_of(line) != "ckpt_path"
+        line if key_of(line) in named else line.removeprefix("++")
+        for line in job.overrides
+        if key_of(line) != "ckpt_path"
     ]
-    return Job(config, overrides, choices, saved["folded"], start=population)
+    trust.check_targets(config, file)
+    trust.check_targets(choices, file)
+    flags = list({key_of(flag): flag for flag in [*saved.get("flags", []), *job.flags]}.values())
+    return Job(config, overrides, choices, saved["folded"], start=population, flags=flags)
 
 
 def _copy_key(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
