@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from gatelab import checkpoint
+from gatelab.opening import open_checkpoint
 from gatelab.plots import curves, fits, heat_maps, layers, sweep_curves
 from gatelab.plots.gallery import gallery
 from gatelab.plots.hidden_plane import hidden_plane
@@ -86,7 +86,7 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
 def _typical_fits(collection: Collection, axes: list[SweptAxis]) -> Picture:
     results, keys = collection.results.sort_values("loss"), [axis.key for axis in axes]
     settings = [rows for _, rows in results.groupby([axis.places(results) for axis in axes])]
-    read = cache(lambda path: checkpoint.read(collection.root / path)[0])
+    read = cache(lambda path: open_checkpoint(collection.root / path, collection.classes)[0])
     networks = {}
     for place in np.linspace(0, len(settings) - 1, min(len(settings), MOST_FITS)).round().astype(int):
         row = settings[place].iloc[len(settings[place]) // 2]

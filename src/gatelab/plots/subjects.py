@@ -1,6 +1,6 @@
 """Which networks a report looks at closely: one from each of the best settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,10 @@ import pandas as pd
 
 from gatelab import checkpoint
 from gatelab.errors import InputError
+from gatelab.opening import open_checkpoint
 from gatelab.plots.network import Network
 from gatelab.plots.swept import setting_name
-from gatelab.results.folders import CHECKPOINT, RUN, Collection, Manifest
+from gatelab.results.folders import RUN, Collection, Manifest
 
 FEW_SETTINGS = 3
 
@@ -21,12 +22,13 @@ class Subject:
     folder: Path
     manifest: Manifest
     replicas: np.ndarray | None = None  # those of the setting in this folder; None is all
+    classes: dict[str, str] = field(default_factory=dict)  # that the user names
 
     def load(self) -> tuple[Network, np.ndarray]:
         """The replica that its run printed, or else the setting's first. The best one would flatter."""
-        if not (self.folder / CHECKPOINT).exists():
+        if not checkpoint.newest(self.folder):
             raise InputError("this run kept no checkpoint; rerun it with trainer.enable_checkpointing=true.")
-        population = checkpoint.read(self.folder)[0]
+        population = open_checkpoint(self.folder, self.classes)[0]
         replicas = np.arange(len(population)) if self.replicas is None else self.replicas
         printed = self.manifest.config["replica"]
         return Network(population, printed if printed in replicas else int(replicas[0])), replicas
@@ -36,11 +38,16 @@ def subjects_of(collection: Collection, summary: pd.DataFrame, best: int | None)
     """With nothing finished, the runs that have saved a checkpoint so far."""
     if not len(summary):
         folders = [collection.root / folder for folder in collection.unfinished["folder"]]
-        saved = [folder for folder in folders if (folder / CHECKPOINT).exists()][
-            : 1 if best is None else best
-        ]
+        saved = [folder for folder in folders if checkpoint.newest(folder)][: 1 if best is None else best]
         return [
-            Subject("Unfinished, at its last checkpoint", path, Manifest.read(path / RUN)) for path in saved
+            Subject(
+                "Unfinished, at its last checkpoint",
+                path,
+                Manifest.read(path / RUN),
+                None,
+                collection.classes,
+            )
+            for path in saved
         ]
     if best is None:
         best = len(summary) if len(summary) <= FEW_SETTINGS else 1
@@ -54,5 +61,5 @@ def subjects_of(collection: Collection, summary: pd.DataFrame, best: int | None)
         name = f"Rank {rank}: {setting_name(setting, keys)}" if keys else "The network"
         if len(replicas) < len(rows):
             name += f" ({len(replicas):,} of {len(rows):,} networks: those in {home})"
-        subjects.append(Subject(name, folder, runs[folder], replicas.to_numpy(copy=True)))
+        subjects.append(Subject(name, folder, runs[folder], replicas.to_numpy(copy=True), collection.classes))
     return subjects
