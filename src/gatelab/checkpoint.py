@@ -39,7 +39,8 @@ def _checksum(population: Population) -> int:
     """Of the weights. The archive's own checksums are made anew by a program that edits and saves it."""
     checksum = 0
     for values in population.weights.values():
-        checksum = zlib.crc32(values.detach().cpu().contiguous().view(torch.uint8).numpy().data, checksum)
+        flat = values.detach().cpu().contiguous().as_strided([values.numel()], [1])
+        checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
     return checksum
 
 

@@ -39,7 +39,7 @@ def _came_with(checkpoint: Path, file: Path, top: Location) -> bool:
         return True
     root = (packages[0] if packages else file).parent
     run = checkpoint.parent.parent if checkpoint.parent.name == "checkpoints" else checkpoint.parent
-    if root in (checkpoint.parent, run) or (_holds_results(root) and checkpoint.is_relative_to(root)):
+    if root in (checkpoint.parent, run) or (root == run.parent and _holds_results(root)):
         return True
     # The checkpoint may have been copied out of the folder that it came in.
     return any(_holds_results(folder) for folder in file.parents if root in folder.parents)
