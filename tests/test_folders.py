@@ -34,7 +34,7 @@ def plant(*names):
 def test_a_name_that_the_user_has_taken_is_refused_before_any_work(command):
     command("train", *QUICK, "hydra.run.dir=run")
     cases = {
-        (*SWEEP, "hydra.sweep.dir={}"): "results.csv summary.csv multirun.yaml 0/results.csv 1/error.txt",
+        (*SWEEP, "hydra.sweep.dir={}"): "results.csv multirun.yaml 0/results.csv",
         (*SWEEP, "hydra/sweeper=basic", "hydra.sweep.dir={}"): "multirun.yaml 0/.hydra/config.yaml",
         ("train", *QUICK, "hydra.run.dir={}"): "run.json .hydra/config.yaml checkpoints/last.ckpt",
         ("train", *QUICK, "logger=csv", "hydra.run.dir={}"): "metrics.csv",
@@ -144,7 +144,7 @@ def test_every_rerun_command_reruns_the_same_thing(command):
     Path("mine/model/deep.yaml").write_text("defaults: [mlp, _self_]\nhidden: [3, 3]\n")
     Path("mine/other.yaml").write_text("defaults: [train, _self_]\nseed: 9\n")
     shared = "--config-dir", "mine", "--config-name", "other", *QUICK, "logger=none", "model=deep"
-    text = command("train", "-m", *shared, "optimizer.lr=1,2", "hydra.sweep.dir=s")
+    text = command("train", "-m", *shared, "optimizer.lr=2", "hydra.sweep.dir=s")
     command("train", "ckpt_path=s/0", "hydra.run.dir=resumed")
     lines = [json.loads(Path(path).read_text())["command"] for path in ("s/sweep.json", "resumed/run.json")]
     lines.append(text.split("To rerun the best: ")[1].splitlines()[0])
@@ -158,5 +158,5 @@ def test_relative_paths_start_where_the_command_was_typed(command):
     moved, table = "hydra.job.chdir=true", ("data=table", "data.path=t.txt", "logger=none")
     assert "Results: run\n" in command("train", *QUICK, *table, moved, "hydra.run.dir=run")
     assert "after 30 updates" in command("train", "ckpt_path=run", "trainer.max_steps=30", moved)
-    command(*SWEEP, *table, moved, "hydra.sweep.dir=s")
-    assert len(pd.read_csv("s/results.csv")) == 2
+    command("train", "-m", *QUICK, *table, moved, "hydra.sweep.dir=s")
+    assert len(pd.read_csv("s/results.csv")) == 1

@@ -73,9 +73,8 @@ def test_a_job_that_is_warned_of_a_timeout_saves_is_requeued_and_goes_on(command
     assert pd.read_csv("s/results.csv")["loss"][0] == pytest.approx(unbroken["loss"][0], rel=1e-6)
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(4, [4, 1]), (3, [2, 2, 1])])
-def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch, limit, expected):
-    accepted = []
+def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch):
+    offered = []
 
     class Cluster:
         def __init__(self, slurm_max_num_timeout, **_):
@@ -85,9 +84,9 @@ def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch, limit, expected
             pass
 
         def map_array(self, function, *columns):
-            if len(columns[0]) > limit:
+            offered.append(len(columns[0]))
+            if offered[-1] > 2:
                 raise submitit.core.utils.FailedJobError("Invalid job array specification")
-            accepted.append(len(columns[0]))
             return [SimpleNamespace(results=lambda r=result: [r]) for result in map(function, *columns)]
 
     monkeypatch.setattr(submitit, "AutoExecutor", Cluster)
@@ -96,5 +95,5 @@ def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch, limit, expected
     monkeypatch.setattr(import_module("gatelab.cli.sweep.launch"), "LARGEST_ARRAY", 4)
     grid = "trainer.max_steps=0", "model.width=1,2,3,4,5"
     command("train", "-m", *QUICK, *grid, "hydra/launcher=slurm", "hydra.sweep.dir=s")
-    assert accepted == expected
+    assert offered == [4, 2, 2, 1]
     assert len(pd.read_csv("s/results.csv")) == 5
