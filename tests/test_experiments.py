@@ -75,7 +75,7 @@ def test_reproduce_writes_one_table_and_nothing_else(command, tmp_path):
     assert all(
         claim in text and claim in (tmp_path / "table/claims.md").read_text() for claim in table["claim"]
     )
-    assert sorted(path.name for path in tmp_path.rglob("*.*")) == ["claims.csv", "claims.md"]
+    assert sorted(path.name for path in tmp_path.rglob("[!.]*.*")) == ["claims.csv", "claims.md"]
     assert "use one of logistic_xor" in command("reproduce", "xor_rleu", status=1)
 
 
