@@ -34,6 +34,7 @@ class Job:
     start: Population | None = None  # if it resumes
     is_in_sweep: bool = False
     seed_followers: list[str] = field(default_factory=list)  # the keys that interpolate the seed
+    flags: list[str] = field(default_factory=list)  # such as --config-dir, which a rerun needs too
 
     @classmethod
     def of(cls, cfg: DictConfig, hydra: DictConfig, folded: dict[str, list[Any]] | None = None) -> "Job":
@@ -45,7 +46,9 @@ class Job:
         choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
         is_in_sweep = hydra.mode == RunMode.MULTIRUN
         overrides = keys.typed(hydra.overrides.task)
-        job = cls(config, overrides, choices, folded or {}, None, is_in_sweep, followers)
+        job = cls(
+            config, overrides, choices, folded or {}, None, is_in_sweep, followers, provenance.flags_of(hydra)
+        )
         if config["ckpt_path"] is not None:  # resuming settles the limits against the saved ones
             return job
         run_length.settle(config, list(map(key_of, overrides)))
@@ -132,7 +135,9 @@ class Job:
             logger=logger,
             folder=folder and folder / "checkpoints",
             checkpoint_every=config["checkpoint_every"],
-            config={name: getattr(self, name) for name in ("config", "choices", "overrides", "folded")},
+            config={
+                name: getattr(self, name) for name in ("config", "choices", "overrides", "folded", "flags")
+            },
             on_progress=on_progress,
             batches_per_epoch=self.batches_per_epoch,
         )
