@@ -130,6 +130,32 @@ def test_dont_cares_count_in_neither_loss_nor_accuracy_and_the_checkpoint_outliv
     assert population.scores["loss"].item() == pytest.approx(expected.item(), rel=1e-4)
 
 
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_inputs_of_minus_one_are_trained_on_as_written(tmp_path, engine):
+    (tmp_path / "not.csv").write_text("in,out\n1,-1\n-1,1\n")
+    setup = f"data=table data.path={tmp_path / 'not.csv'} model=perceptron model.bias=false engine={engine}"
+    population, results = gatelab.train(*setup.split(), "model.init=zeros", "trainer.max_steps=1")
+    # At zero both outputs are 1/2, so the gradient is 1/2, and the rate is 1/2.
+    assert population.weights["head.layers.0.weight"].item() == -0.25
+    assert results["status"].tolist() == ["solved"]
+
+
+def test_signed_turns_only_zeros_into_minus_one(tmp_path):
+    (tmp_path / "mixed.csv").write_text("-1,0,0\n-1,1,1\n1,0,1\n1,1,0\n")
+    setup = f"data=table data.path={tmp_path / 'mixed.csv'} data.online=true data.batch_size=4"
+    population = gatelab.train(*setup.split(), "data.signed=true", "trainer.max_steps=5").population
+    assert population.engine == "compiled"
+    assert population.data().served.parts["table"].x.tolist() == [[-1, -1], [-1, 1], [1, -1], [1, 1]]
+
+
+def test_further_outputs_do_not_help_a_perceptron_to_xor(command, tmp_path):
+    (tmp_path / "adder.csv").write_text("a,b,carry,sum\n0,0,0,0\n0,1,0,1\n1,0,0,1\n1,1,1,0\n")
+    setup = "data=table data.path=adder.csv data.outputs=sum model=perceptron figures=false logger=none"
+    assert "'data.inputs=[a,b]'" in command("train", *setup.split(), status=1)
+    text = command("train", *setup.split(), "data.inputs=[a,b]", "trainer.max_steps=20")
+    assert "Diagnosis (cannot represent)" in text
+
+
 def test_the_test_part_has_no_say_in_stopping_or_the_verdict():
     overrides = (
         "data=parity",

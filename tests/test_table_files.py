@@ -21,10 +21,10 @@ NAMED = "a,b,out\n" + AND_NOT
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, outputs=None):
+    def read(content, outputs=None, inputs=None):
         path = tmp_path / "table.txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, outputs)
+        return read_table(path, outputs, inputs)
 
     return read
 
@@ -32,7 +32,7 @@ def read(tmp_path):
 def assert_holds(table, expected):
     """`expected` maps each input, as a string of digits, to its outputs."""
     assert table.inputs.dtype == table.outputs.dtype == "float32"
-    assert_array_equal(table.inputs, [[int(bit) for bit in row] for row in sorted(expected)])
+    assert_array_equal(table.inputs.clip(min=0), [[int(bit) for bit in row] for row in sorted(expected)])
     assert_array_equal(table.outputs, [expected[row] for row in sorted(expected)])
 
 
@@ -200,6 +200,72 @@ def test_outputs_are_picked_by_name_or_position(read, outputs):
     table = read("s,a,b,c\n0,0,0,0\n1,0,1,0\n0,1,1,1\n", outputs)
     assert (table.input_names, table.output_names) == (["a", "b"], ["c", "s"])
     assert_holds(table, {"00": [0, 0], "01": [0, 1], "11": [1, 0]})
+
+
+GATES = "p,q,NAND,OR,SAME\n0,0,1,0,1\n0,1,1,1,0\n1,0,1,1,0\n1,1,0,1,1\n"
+DIGITS = "".join(f"{' '.join(f'{n:04b}')} {int(n > 4)} {int(n % 3 == 0)}\n" for n in range(10))
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs", "inputs"),
+    [
+        (GATES, None, "[p,q]"),
+        (GATES, "SAME", "[p,q]"),
+        (GATES, ["NAND", "SAME"], "[p,q]"),
+        (GATES + "0,1,1,1,0\n", None, "[p,q]"),
+        (GATES.replace("0", "-1"), None, "[p,q]"),
+        (GATES.replace("p,q", "bit 1,null"), None, "[1,2]"),
+        ("\n".join(",".join(line.split(",")[::-1]) for line in GATES.split()), "SAME", "[q,p]"),
+        (DIGITS, None, "[1,2,3,4]"),  # ten of the sixteen rows
+        (
+            "".join(f"{a} {b} {a & b} {c} {a & b | c}\n" for a, b, c in product((0, 1), repeat=3)),
+            5,
+            "[1,2,4]",
+        ),
+    ],
+)
+def test_columns_that_may_be_further_outputs_are_asked_about(read, text, outputs, inputs):
+    with pytest.raises(InputError, match=r"^data\.inputs=null") as refusal:
+        read(text, outputs)
+    assert f"'data.inputs={inputs}', or" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "inputs", "names", "expected"),
+    [
+        ("SAME", ["p", "q"], "p,q,SAME", {"00": [1], "01": [0], "10": [0], "11": [1]}),
+        ("p", [2, 3, 4], "q,NAND,OR,p", {"010": [0], "111": [0], "011": [1], "101": [1]}),
+        (
+            None,
+            [2, 1],
+            "q,p,NAND,OR,SAME",
+            {"00": [1, 0, 1], "01": [1, 1, 0], "10": [1, 1, 0], "11": [0, 1, 1]},
+        ),
+    ],
+)
+def test_inputs_are_picked_by_name_or_position(read, outputs, inputs, names, expected):
+    table = read(GATES, outputs, inputs)
+    assert table.input_names + table.output_names == names.split(",")
+    assert_holds(table, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "outputs", "inputs"),
+    [
+        *((NAMED, None, inputs) for inputs in ("z", 0, [], ["a", 1], [1, 2, 3])),
+        (NAMED, "b", ["a", "b"]),
+        (".i 1\n.o 1\n1 1\n", None, 1),
+    ],
+)
+def test_bad_inputs_are_refused(read, text, outputs, inputs):
+    with pytest.raises(InputError, match=r"^data\.inputs="):
+        read(text, outputs, inputs)
+
+
+def test_inputs_are_read_as_written_and_outputs_as_classes(read):
+    table = read("a,b,y\n1,1,-1\n-1,0,-1\n1,0,1\n-1,1,-1\n")
+    assert table.inputs.tolist() == [[-1, 0], [-1, 1], [1, 0], [1, 1]]
+    assert table.outputs.tolist() == [[0], [0], [1], [0]]
 
 
 def test_outputs_picks_among_the_outputs_of_a_pla(read):

@@ -1,4 +1,5 @@
-# A CSV, TSV, text or PLA file; outputs: null is the last column, or every output of a PLA.
+# A CSV, TSV, text or PLA file. Columns are given by name, or by position from 1.
 _target_: gatelab.tasks.files.TableFile
 path: ???
-outputs: null
+inputs: null # null is every column that is not an output
+outputs: null # null is every column that is not an input, or the last one if both are null

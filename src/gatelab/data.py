@@ -64,6 +64,8 @@ class GateDataModule(LightningDataModule):
         self.val_rows = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
         self.train_rows = self.rows - self.val_rows - self.test_rows
         self._check_combination()
+        # A file may write some inputs as -1 and 1 already, and `signed` must leave those as they are.
+        self._is_written_signed = (abs(table.inputs) == 1).all(0).tolist() if table and signed else []
 
         self.dtype = torch.float32
         #: Serve each distinct sample once, weighted by its count. Only a module that honours w allows it.
@@ -175,7 +177,12 @@ class GateDataModule(LightningDataModule):
         if "function" in keys:
             y = self.task.label_as(x, keys["function"])  # type: ignore[attr-defined]
         x, y = x.to(self.dtype), y.to(self.dtype)
-        return Batch(2 * x - 1 if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
+        return Batch(self._with_signs(x) if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
+
+    def _with_signs(self, x: Tensor) -> Tensor:
+        if any(self._is_written_signed):
+            return x.where(torch.tensor(self._is_written_signed), 2 * x - 1)
+        return 2 * x - 1
 
     @cached_property
     def served(self) -> Draw:

@@ -71,7 +71,10 @@ def truth_table(network: Network) -> Picture:
     caption = f"{network.caption} {_legend(network, len(rows), len(names))}"
     figure, (table, spread) = sheet(network.title, caption, size, 2, left=1.5, gap=(1.5, 0))
 
-    _paint_cells(table, colormaps["Greys"](0.12 + 0.6 * Normalize()(x[rows, :SHOWN_LINES]).data), 0)
+    cells = x[rows, :SHOWN_LINES]
+    # One input of a table may write false as 0, and another as -1.
+    darkness = cells == 1 if np.isin(cells, (-1, 0, 1)).all() else Normalize()(cells).data
+    _paint_cells(table, colormaps["Greys"](0.12 + 0.6 * darkness), 0)
     _paint_cells(table, OUTPUT_COLOURS(targets[rows, :SHOWN_LINES].astype(float)), len(inputs) + 1)
     paint_outputs(table, network, len(inputs) + len(outputs) + 2)
     if is_marked:

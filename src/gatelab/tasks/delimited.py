@@ -7,9 +7,9 @@ from itertools import chain, islice
 
 import numpy as np
 
-from gatelab.errors import InputError, refuse
+from gatelab.errors import InputError
 from gatelab.tasks.cells import DONT_CARE, MINUS_ONE, ONE, ZERO, Layout, find_layout, meaning, split
-from gatelab.tasks.columns import Columns, numbered, output_positions
+from gatelab.tasks.columns import Columns, check_all_are_inputs, inputs_and_outputs, numbered
 from gatelab.tasks.lines import Line, quoted
 from gatelab.tasks.task import MAX_BITS, TruthTable
 
@@ -26,21 +26,22 @@ class _Rows:
         return self.first._replace(number=self.line_numbers[row]).error(problem)
 
 
-def read_delimited(lines: Iterator[Line], outputs: Columns | None) -> TruthTable:
+def read_delimited(lines: Iterator[Line], outputs: Columns | None, inputs: Columns | None) -> TruthTable:
     top = list(islice(lines, MAX_LINES_ABOVE_ROWS + 1))
     layout = find_layout(top)
-    names, width = layout.names, layout.width
-    output_columns = [width - 1] if outputs is None else output_positions(outputs, names, width)
-    input_columns = sorted(set(range(width)) - set(output_columns))
-    if not input_columns:
-        raise refuse("data.outputs", outputs, "leave at least one column as an input.")
+    names = layout.names
+    input_columns, output_columns = inputs_and_outputs(inputs, outputs, names, layout.width)
     if len(input_columns) > MAX_BITS:
         raise top[layout.start].error(f"it has {len(input_columns):,} inputs. Use at most {MAX_BITS:,}.")
 
     rows = _read_rows(top[layout.start], chain(top[layout.start :], lines), layout)
-    _check_columns(rows, input_columns)
+    _check_columns(rows, input_columns, output_columns)
+    x, y = _merge_repeats(rows, input_columns, output_columns)
+    if inputs is None:
+        check_all_are_inputs(x, input_columns, names)
     return TruthTable(
-        *_merge_repeats(rows, input_columns, output_columns),
+        x,
+        y,
         [names[n] for n in input_columns] if names else numbered("x", len(input_columns)),
         [names[n] for n in output_columns] if names else numbered("y", len(output_columns)),
     )
@@ -66,14 +67,15 @@ def _read_rows(first: Line, lines: Iterable[Line], layout: Layout) -> _Rows:
     return _Rows(np.frombuffer(meanings, np.uint8).reshape(-1, layout.width), line_numbers, first)
 
 
-def _check_columns(rows: _Rows, input_columns: list[int]) -> None:
+def _check_columns(rows: _Rows, input_columns: list[int], output_columns: list[int]) -> None:
     open_inputs = rows.cells[:, input_columns] == DONT_CARE
     if open_inputs.any():
         row, n = divmod(int(open_inputs.argmax()), len(input_columns))
-        fix = "Write out each row, use a PLA file, or list the column in data.outputs."
+        fix = "Write out each row, use a PLA file, or list only the real inputs in data.inputs."
         raise rows.error(row, f"column {input_columns[n] + 1} is an input but holds a don't-care. {fix}")
     zeros, minus_ones = rows.cells == ZERO, rows.cells == MINUS_ONE
     three_valued = zeros.any(axis=0) & minus_ones.any(axis=0)
+    three_valued &= np.isin(np.arange(len(three_valued)), input_columns + output_columns)
     if three_valued.any():
         column = three_valued.argmax()
         zero_line = rows.line_numbers[zeros[:, column].argmax()]
@@ -102,6 +104,8 @@ def _merge_repeats(
         problem = (
             f"column {output_columns[n] + 1} is false here but true on line {other}, for the same inputs."
         )
-        fix = "Correct one of these contradictory rows, or set data.outputs if that column is an input."
+        fix = "Correct one of these contradictory rows, or set data.inputs if an input is missing."
         raise rows.error(row, f"{problem} {fix}")
-    return inputs[firsts].astype(np.float32), merged
+    as_written = inputs[firsts].astype(np.float32)
+    as_written[rows.cells[firsts][:, input_columns] == MINUS_ONE] = -1
+    return as_written, merged

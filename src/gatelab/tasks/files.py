@@ -15,11 +15,12 @@ from gatelab.tasks.pla import read_pla
 from gatelab.tasks.task import TableTask, TruthTable
 
 
-def read_table(path: str | Path, outputs: Columns | None = None) -> TruthTable:
+def read_table(path: str | Path, outputs: Columns | None = None, inputs: Columns | None = None) -> TruthTable:
     """The table in a file, with a row per distinct input, in counting order.
 
-    `outputs` gives the output columns by name or by position, counted from 1. The default is the last
-    column of delimited text, and every output of a PLA.
+    `outputs` and `inputs` give columns by name or by position, counted from 1. In delimited text, one that
+    is left out is all the other columns, and with neither the last column is the output. A PLA takes only
+    `outputs`, and by default keeps them all.
     """
     if path is None or path == "":
         raise refuse("data.path", path, "give the path of a table file.")
@@ -30,12 +31,14 @@ def read_table(path: str | Path, outputs: Columns | None = None) -> TruthTable:
     if first is None:
         raise refuse("data.path", path, "the file is empty. Give it a line for each row of the table.")
     is_pla = file.suffix.lower() == ".pla" or re.match(r"\.[a-z]", first.text)
-    table = (read_pla if is_pla else read_delimited)(chain([first], lines), outputs)
+    table = (read_pla if is_pla else read_delimited)(chain([first], lines), outputs, inputs)
     if np.isnan(table.outputs).all():
         raise refuse("data.path", path, "every output is a don't-care. Set at least one to 0 or 1.")
     return table
 
 
 class TableFile(TableTask):
-    def __init__(self, path: str | Path, outputs: Columns | None = None) -> None:
-        super().__init__(Path(str(path)).stem, read_table(path, outputs))
+    def __init__(
+        self, path: str | Path, outputs: Columns | None = None, inputs: Columns | None = None
+    ) -> None:
+        super().__init__(Path(str(path)).stem, read_table(path, outputs, inputs))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gatelab.tasks.columns import Columns, numbered, output_positions
+from gatelab.errors import refuse
+from gatelab.tasks.columns import Columns, numbered, positions_of
 from gatelab.tasks.lines import Line, checked_names, quoted
 from gatelab.tasks.task import MAX_LISTED_BITS, TruthTable, all_inputs
 
@@ -40,13 +41,15 @@ class _Pla:
         return line and checked_names(line, line.text.split()[1:], count, "Name each one, on this line.")
 
 
-def read_pla(lines: Iterator[Line], outputs: Columns | None) -> TruthTable:
+def read_pla(lines: Iterator[Line], outputs: Columns | None, inputs: Columns | None) -> TruthTable:
+    if inputs is not None:
+        raise refuse("data.inputs", inputs, "a PLA says itself which columns are inputs; leave this null.")
     pla = _parse(lines)
     input_names = pla.names(".ilb", pla.inputs) or numbered("x", pla.inputs)
     output_names = pla.names(".ob", pla.outputs) or numbered("y", pla.outputs)
-    kept = (
-        list(range(pla.outputs)) if outputs is None else output_positions(outputs, output_names, pla.outputs)
-    )
+    kept = list(range(pla.outputs))
+    if outputs is not None:
+        kept = positions_of("data.outputs", outputs, output_names, pla.outputs)
 
     said = _cover(pla)
     _check_cells(pla, said, output_names)

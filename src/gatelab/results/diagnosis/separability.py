@@ -30,7 +30,7 @@ def separability(x: Tensor, sides: Tensor, degree: int, bias: Bounds) -> Tensor:
     if x.shape[1] > MOST_ROWS:
         rows = torch.randperm(x.shape[1], generator=torch.Generator().manual_seed(0))[:MOST_ROWS]
         x, sides = x[:, rows], sides[:, rows]
-    are_bits = bool(((x == 1) | (x == x.min().clamp(max=0))).all())
+    are_bits = bool(((x == 1) | (x == x.amin((0, 1)).clamp(max=0))).all())  # each input has two values
     terms = sum(math.comb(x.shape[-1], size) for size in range(degree + 1))
     if terms > MOST_TERMS or (degree > 1 and not are_bits):  # too large, or too ill-conditioned, to try
         return torch.full((len(sides),), NO_OBSTACLE)
