@@ -1,8 +1,8 @@
 """Why networks ended unsolved, and what to try.
 
-examiner.py and evidence.py measure the networks; capacity.py and separability.py prove what a model cannot
-represent; rules.py picks each network's cause; explanation.py puts it into words; and advice.py chooses
-overrides among the changes in setup.py.
+examiner.py and evidence.py measure the networks. capacity.py proves what a model cannot represent, from what
+decisions.py and forms.py find in its recorded graph, and from separability.py. rules.py picks each network's
+cause, explanation.py puts it into words, and advice.py chooses overrides among the changes in setup.py.
 """
 
 from gatelab.results.diagnosis.advice import overrides_for

@@ -5,7 +5,6 @@ import math
 from gatelab import objectives
 from gatelab.population import Population
 from gatelab.results.causes import Cause
-from gatelab.results.diagnosis import capacity
 from gatelab.results.diagnosis.setup import USUAL_STEPS, Changes, Setup
 from gatelab.results.folders import cell_of
 
@@ -34,7 +33,8 @@ def _remedy(setup: Setup, cause: Cause) -> Changes:
     is_hasty = setup.rate > 2 * setup.usual_rate()
     match cause:
         case Cause.CANNOT_REPRESENT:
-            return setup.biased() if capacity.lacks_only_bias(setup.module, setup.table) else setup.bent()
+            lacks_only_bias = setup.capacity and setup.capacity.lacks_only_bias(setup.table)
+            return setup.biased() if lacks_only_bias else setup.bent()
         case Cause.UNTRAINED:
             return setup.longer()
         case Cause.STOPPED_EARLY:
@@ -64,7 +64,7 @@ def _remedy(setup: Setup, cause: Cause) -> Changes:
 
 def _repairs(setup: Setup, changes: Changes) -> Changes:
     config, data, found = setup.config, setup.data, setup.biased()
-    is_one_layer = capacity.is_linear(setup.head) and not setup.hidden
+    is_one_layer = setup.is_linear and not setup.hidden
     is_one_layer &= not changes.keys() & {"model.width", "model.degree"}
     # Weights of one sign add up from layer to layer, until every unit is saturated.
     is_lopsided = config.get("model.init") == "positive" and len(setup.hidden) > 1

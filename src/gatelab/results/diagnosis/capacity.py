@@ -1,101 +1,133 @@
-"""Proofs that no weights of a model compute a table. They hold only for gatelab's own heads and decisions."""
+"""Proofs that no weights of a model compute a table, made from the ops that its `judge` really runs."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
-from gatelab import objectives
-from gatelab.data import Batch
-from gatelab.heads import MLP, Polynomial
-from gatelab.module import GateModule
+from gatelab.data import Batch, GateDataModule
+from gatelab.engine import graphs
+from gatelab.engine.muting import first_difference, mute, python_state
+from gatelab.engine.optimizers import ScalarsAsTensors
+from gatelab.population import Population, weights_of
+from gatelab.results.diagnosis.decisions import Decision, Largest, decision_behind
+from gatelab.results.diagnosis.forms import INPUTS, Cells, NoProof, form_of, summed
 from gatelab.results.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, Bounds, separability
 
-MONOTONE = nn.Sigmoid, nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.ELU  # GELU dips, so one unit of it can do XOR
-ZERO_AT_ZERO = nn.Identity, nn.Tanh, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU
+
+@dataclass(frozen=True)
+class Capacity:
+    """What holds of a model for all its weights. A stack of tables has a first axis of 1 where they agree."""
+
+    decision: Decision
+    degree: int | None  # of a polynomial that can draw any boundary that the model can
+    is_chain: bool  # it is no polynomial itself, but only rises or only falls with one weighted sum
+    is_zero_at_origin: bool
+
+    def obstacles(self, tables: Batch) -> Tensor:
+        """A verdict of `separability` for each table."""
+        verdicts = self._boundary_obstacles(tables, self._bias_bounds())
+        return verdicts.masked_fill(self.misses_origin(tables), INSEPARABLE)
+
+    def misses_origin(self, tables: Batch) -> Tensor:
+        """The model gives 0 where every input is 0, and 0 is wrong there."""
+        x, y, w = tables
+        is_wrong = ~self.decision.is_right_at_zero(y) & (w > 0)
+        return (is_wrong.any(-1) & (x == 0).all(-1)).any(-1) & self.is_zero_at_origin
+
+    def lacks_only_bias(self, table: Batch) -> bool:
+        """For a table that the model cannot represent: whether the proof fails once biases are free."""
+        return bool(self._boundary_obstacles(Batch(*(part[None] for part in table)), FREE) != INSEPARABLE)
+
+    def _boundary_obstacles(self, tables: Batch, bias: Bounds) -> Tensor:
+        verdicts = torch.full((max(map(len, tables)),), NO_OBSTACLE)
+        if not self.degree:
+            return verdicts
+        for split in self.decision.sides(tables.y):
+            for sides in (split * (tables.w > 0)).to(torch.int8).unbind(-1):
+                if (verdicts != INSEPARABLE).any():
+                    found = separability(tables.x, sides.expand(len(verdicts), -1), self.degree, bias)
+                    verdicts = verdicts.maximum(found)
+        return verdicts
+
+    def _bias_bounds(self) -> Bounds:
+        """Without a bias, the constant is minus the threshold, times whatever scale gives a margin of 1."""
+        threshold = self.decision.threshold
+        if self.degree != 1 or self.is_chain or not self.is_zero_at_origin or threshold is None:
+            return FREE
+        return (0, 0) if threshold == 0 else (-math.inf, -1) if threshold > 0 else (1, math.inf)
 
 
-def is_linear(head: nn.Module) -> bool:
-    if type(head) is MLP:
-        return len(head.layers) == 1 or type(head.activation) is nn.Identity
-    return type(head) is Polynomial and head.degree == 1
+def capacity_of(population: Population, replica: int, table: Batch) -> Capacity | None:
+    """None if nothing is proved. It is recorded on the whole table, since code can branch on a shape."""
+    module = population.module(replica).eval()
+    # A user's code can fail in any way while it is recorded, and then it proves nothing.
+    with suppress(Exception):
+        mute(module)
+        solved, (x, y, w) = _recorded(lambda *batch: module.judge(Batch(*batch))["solved"], module, *table)
+        decision, values = decision_behind(solved, y, w)
+        cells, row_axis = form_of(values, x, [y, w])
+        if row_axis != -cells.degree.dim():
+            raise NoProof
+        if isinstance(decision, Largest):  # it compares the units of one output
+            cells = summed(cells, -1)
+        degree, is_zero_at_origin = _boundary_degree(cells), not cells.has_offset.any()
+        if (degree or is_zero_at_origin) and _is_one_fixed_function(population, replica, table.x):
+            return Capacity(decision, degree, degree == 1 and _has_unit(cells), is_zero_at_origin)
+    return None
 
 
-def is_chain(head: nn.Module) -> bool:
-    """Its outputs are monotone in one weighted sum of the inputs, so its boundaries are straight too."""
-    return type(head) is MLP and set(head.sizes[1:-1]) == {1} and type(head.activation) in MONOTONE
+def is_linear(head: nn.Module, data: GateDataModule) -> bool:
+    """For weighing evidence and giving advice, where any two rows will do."""
+    with suppress(Exception):
+        z, (rows,) = _recorded(head, head, torch.zeros(2, len(data.task.input_names), dtype=data.dtype))
+        cells = form_of(z, rows, []).cells
+        return _boundary_degree(cells) == 1 and not _has_unit(cells)
+    return False
 
 
-def has_bias(head: nn.Module) -> bool:
-    return any(name.endswith("bias") for name, _ in head.named_parameters())
+def _has_unit(cells: Cells) -> bool:
+    return bool((cells.source > INPUTS).any())
 
 
-def is_zero_at_origin(head: nn.Module) -> bool:
-    if type(head) is MLP:
-        return not has_bias(head) and (is_linear(head) or type(head.activation) in ZERO_AT_ZERO)
-    return type(head) is Polynomial and head.pinned
+def _boundary_degree(cells: Cells) -> int | None:
+    # The square of a monotone unit is not monotone, and is no polynomial of the inputs either.
+    degree = float(cells.degree.masked_fill((cells.source > INPUTS) & (cells.degree > 1), math.inf).max())
+    return None if degree == math.inf else max(1, int(degree))
 
 
-def boundary_degree(head: nn.Module) -> int | None:
-    """The degree of a polynomial that can draw any boundary that the head can, where that is known."""
-    if is_linear(head) or is_chain(head):
-        return 1
-    return head.degree if type(head) is Polynomial else None
+@torch.no_grad()
+def _recorded(
+    function: Callable[..., Tensor], module: nn.Module, *arguments: Tensor
+) -> tuple[fx.Node, list[fx.Node]]:
+    """The nodes of a function's result and of its arguments, in a graph where no op writes to a tensor."""
+    given = {f"argument/{k}": argument.clone() for k, argument in enumerate(arguments)}
+
+    def run() -> dict[str, Tensor]:
+        with ScalarsAsTensors():
+            return {"result": torch.func.functionalize(function)(*given.values())}
+
+    before = dict(python_state(module))
+    program = graphs.record(run, given | weights_of(module))
+    if program.mutated or first_difference(before, dict(python_state(module))):
+        raise NoProof
+    nodes = dict(zip(program.inputs, program.graph.find_nodes(op="placeholder"), strict=True))
+    if not given.keys() <= nodes.keys():
+        raise NoProof
+    return program.graph.output_node().all_input_nodes[0], [nodes[name] for name in given]
 
 
-def is_limited(module: GateModule) -> bool:
-    """Whether there is anything to prove. A subclass may compute or decide otherwise, so it is left alone."""
-    is_ours = type(module.objective).__module__ == objectives.__name__
-    is_judged_as_usual = type(module).judge is GateModule.judge
-    return (
-        is_ours
-        and is_judged_as_usual
-        and bool(boundary_degree(module.head) or is_zero_at_origin(module.head))
-    )
-
-
-def misses_origin(module: GateModule, tables: Batch) -> Tensor:
-    """The head gives 0 where every input is 0, and 0 is wrong there."""
-    x, y, w = tables
-    is_wrong = ~module.objective.is_right(y.new_zeros(y.shape[-1] * module.objective.units), y) & (w > 0)
-    return (is_wrong.any(-1) & (x == 0).all(-1)).any(-1) & is_zero_at_origin(module.head)
-
-
-def obstacles(module: GateModule, tables: Batch) -> Tensor:
-    """A verdict of `separability` for each table. A field that all tables share has a first axis of 1."""
-    verdicts = _boundary_obstacles(module, tables, _bias_bounds(module))
-    return verdicts.masked_fill(misses_origin(module, tables), INSEPARABLE)
-
-
-def lacks_only_bias(module: GateModule, table: Batch) -> bool:
-    """For a table that the model cannot represent: whether the proof fails once biases are free."""
-    return bool(_boundary_obstacles(module, Batch(*(part[None] for part in table)), FREE) != INSEPARABLE)
-
-
-def _boundary_obstacles(module: GateModule, tables: Batch, bias: Bounds) -> Tensor:
-    verdicts = torch.full((max(map(len, tables)),), NO_OBSTACLE)
-    if degree := boundary_degree(module.head):
-        for sides in _sides(module.objective, tables):
-            if (verdicts != INSEPARABLE).any():
-                found = separability(tables.x, sides.expand(len(verdicts), -1), degree, bias)
-                verdicts = verdicts.maximum(found)
-    return verdicts
-
-
-def _sides(objective: objectives.Objective, tables: Batch) -> list[Tensor]:
-    """Two-way splits of the rows, each of which a network that is right on all of them has to make."""
-    _, y, w = tables
-    if isinstance(objective, objectives.Regression):
-        offset = y - (y.amax(1, keepdim=True) + y.amin(1, keepdim=True)) / 2
-        splits = [offset.sign() * (offset.abs() > objective.tolerance + 1e-5)]
-    else:
-        splits = [(y == low + 1).float() - (y == low).float() for low in range(max(1, objective.units - 1))]
-    return [column for split in splits for column in (split * (w > 0)).to(torch.int8).unbind(-1)]
-
-
-def _bias_bounds(module: GateModule) -> Bounds:
-    """Without a bias, the constant is minus the threshold, times whatever scale gives a margin of 1."""
-    head, objective = module.head, module.objective
-    if not is_linear(head) or has_bias(head) or isinstance(objective, objectives.Regression):
-        return FREE
-    return {0.0: (0, 0), 0.5: (-math.inf, -1)}.get(objective.threshold, FREE)
+def _is_one_fixed_function(population: Population, replica: int, x: Tensor) -> bool:
+    """Python state could make the model compute something else later in training, or with another seed."""
+    untrained = population.recipe.build_module(population.settings_of(replica))
+    before = dict(python_state(untrained.eval()))
+    with torch.random.fork_rng([]):
+        untrained.train().head(x[:2])
+    # The fast engines run one graph for all networks, so only elsewhere can they differ.
+    replicas = [replica] if population.engine in ("compiled", "vmap") else range(len(population))
+    later = chain([untrained], map(population.module, replicas))
+    return not any(first_difference(before, dict(python_state(module.eval()))) for module in later)

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from gatelab.heads import Polynomial
 from gatelab.objectives import PerceptronRule
 from gatelab.population import NEVER, Population
 from gatelab.results.causes import MEANINGS, Cause
-from gatelab.results.diagnosis import capacity
+from gatelab.results.diagnosis.capacity import capacity_of
 from gatelab.results.diagnosis.evidence import symptoms, ties, trend
 from gatelab.results.diagnosis.examiner import Examiner
 from gatelab.results.diagnosis.rules import has_saturated_layer
@@ -33,6 +32,7 @@ def explain(population: Population, replica: int, cause: str) -> list[str]:
 class _Case:
     def __init__(self, population: Population, replica: int) -> None:
         examiner, one = Examiner(population), torch.tensor([replica])
+        self.population, self.replica = population, replica
         self.module, self.task = examiner.module, examiner.data.task
         self.table = examiner.table(examiner.network(replica))
         found = examiner.each(ties, one) | examiner.each(symptoms, one) | trend(population, one)
@@ -83,14 +83,15 @@ class _Case:
         return MEANINGS[cause]
 
     def _obstacle(self) -> str:
-        head = self.module.head
-        if capacity.lacks_only_bias(self.module, self.table):
-            if capacity.misses_origin(self.module, self.table):
+        capacity = capacity_of(self.population, self.replica, self.table)
+        assert capacity, "only a proof gives this cause"
+        if capacity.lacks_only_bias(self.table):
+            if capacity.misses_origin(self.table):
                 return "this model always gives 0 where every input is 0, and that is wrong for this table"
             return "a linear model needs a bias to separate this table"
-        if isinstance(head, Polynomial) and head.degree > 1:
-            return f"no polynomial of degree {head.degree} separates this table"
-        model = "a linear model" if capacity.is_linear(head) else "a chain of single monotone units"
+        if capacity.degree != 1:
+            return f"no polynomial of degree {capacity.degree} separates this table"
+        model = "a chain of single monotone units" if capacity.is_chain else "a linear model"
         if self.task.classes is None:
             return f"{model} only rises or only falls, and this curve does both"
         return f"{model} draws a straight boundary, and this table is not linearly separable"

@@ -8,7 +8,7 @@ from gatelab.data import Batch
 from gatelab.objectives import PerceptronRule, SigmoidMSE
 from gatelab.population import Population, Tensors
 from gatelab.results.causes import Cause
-from gatelab.results.diagnosis import capacity
+from gatelab.results.diagnosis.capacity import capacity_of, is_linear
 from gatelab.results.diagnosis.evidence import FLAT, symptoms, ties, trend
 from gatelab.results.diagnosis.examiner import Examiner
 from gatelab.results.diagnosis.separability import INSEPARABLE, NO_OBSTACLE, UNDECIDED
@@ -42,13 +42,14 @@ def diagnose(population: Population) -> np.ndarray:
 
 
 def _obstacles(examiner: Examiner, replicas: Tensor) -> Tensor:
-    if not capacity.is_limited(examiner.module):
+    data, replica = examiner.data, int(replicas[0])
+    table = examiner.table(examiner.network(replica))
+    if not (capacity := capacity_of(examiner.population, replica, table)):
         return torch.full((len(replicas),), NO_OBSTACLE)
-    data = examiner.data
     shares_inputs = data.seed is not None or (data.listed and not data.test_rows)
-    first = Batch(*(part[None] for part in examiner.table(examiner.network(int(replicas[0])))))
+    first = Batch(*(part[None] for part in table))
     if shares_inputs and "data.number" not in examiner.population.settings:
-        return capacity.obstacles(examiner.module, first).expand(len(replicas))
+        return capacity.obstacles(first).expand(len(replicas))
 
     def own(examiner: Examiner, network: Tensors) -> Tensors:
         table = examiner.table(network)._asdict()
@@ -56,7 +57,7 @@ def _obstacles(examiner: Examiner, replicas: Tensor) -> Tensor:
 
     groups = [replicas] if shares_inputs else examiner.chunks(replicas)
     tables = (first._replace(**examiner.each(own, group)) for group in groups)
-    return torch.cat([capacity.obstacles(examiner.module, table) for table in tables])
+    return torch.cat([capacity.obstacles(table) for table in tables])
 
 
 def _signs(examiner: Examiner, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[Cause, Tensor]]:
@@ -94,7 +95,7 @@ def _signs(examiner: Examiner, replicas: Tensor, is_proof_open: Tensor) -> list[
     # Left to itself, the decay would have shrunk the weights by e to this power.
     decay = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps
     has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)
-    is_bent = not capacity.is_linear(head)
+    is_bent = not is_linear(head, data)
     return [
         (Cause.STOPPED_EARLY, population.progress["stopped"][replicas]),
         (Cause.UNTRAINED, steps == 0),

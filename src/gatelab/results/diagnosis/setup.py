@@ -5,7 +5,7 @@ from typing import Any
 from gatelab import objectives
 from gatelab.heads import MLP, Polynomial
 from gatelab.population import Population
-from gatelab.results.diagnosis import capacity
+from gatelab.results.diagnosis.capacity import capacity_of, is_linear
 from gatelab.results.diagnosis.examiner import Examiner
 
 USUAL_STEPS = 5000
@@ -21,6 +21,8 @@ class Setup:
         self.module, self.data = examiner.module, examiner.data
         self.head, self.objective = self.module.head, self.module.objective
         self.table = examiner.table(examiner.network(replica))
+        self.capacity = capacity_of(population, replica, self.table)
+        self.is_linear = is_linear(self.head, self.data)
         self.inputs = len(self.data.task.input_names)
         self.hidden = self.head.sizes[1:-1] if isinstance(self.head, MLP) else []
         self.steps = int(population.progress["steps"][replica])
@@ -65,14 +67,15 @@ class Setup:
         return fresh | {"model.init_scale": 1, "weights": None}
 
     def biased(self) -> Changes:
-        if capacity.has_bias(self.head) and not capacity.is_zero_at_origin(self.head):
+        has_bias = any(name.endswith("bias") for name, _ in self.head.named_parameters())
+        if has_bias and not (self.capacity and self.capacity.is_zero_at_origin):
             return {}
         return {"model.bias": True, "model.output_bias": True, "model.pinned": False}
 
     def larger(self) -> Changes:
         if isinstance(self.head, Polynomial):
             return {"model.shared": False} if self.head.shared else {"model.degree": self.head.degree + 1}
-        if not self.hidden or capacity.is_linear(self.head):
+        if not self.hidden or self.is_linear:
             return {}
         # A list of widths sets the depth too, and one number would not.
         depth = {"model.depth": len(self.hidden)} if isinstance(self.config.get("model.width"), list) else {}
