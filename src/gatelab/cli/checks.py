@@ -1,5 +1,7 @@
 """Refuses bad values, and overrides that would do nothing, before any training."""
 
+from dataclasses import replace
+
 from lightning.pytorch.loggers import Logger
 
 from gatelab import engine, specs
@@ -11,6 +13,9 @@ from gatelab.heads import MLP
 from gatelab.module import GateModule
 from gatelab.population import check_size
 from gatelab.results.folders import key_of
+from gatelab.tasks.files import TableFile
+from gatelab.tasks.seeding import check_repeatable
+from gatelab.tasks.task import Task
 
 METRICS = "rate", "rate_low", "median_loss", "median_accuracy", "median_steps_to_solve"
 MAX_ACTIVATIONS = 200_000_000  # rows times units, in one pass of one network
@@ -53,7 +58,20 @@ def _check_one(job: Job) -> dict[str, str]:
     if processes > 1 and job.is_in_sweep:
         fix = "each process would start the whole sweep again; use one device, and a launcher for more."
         raise refuse("trainer.devices", config["trainer"]["devices"], fix)
-    return _idle_overrides(job, module, data)
+    return _idle_overrides(job, module, data, _checked_task(job))
+
+
+def _checked_task(job: Job) -> Task:
+    """As its own class builds it, where the recipe may have kept only its table."""
+
+    def built() -> Task:
+        return replace(job.recipe, table=None).task
+
+    if job.recipe.table and (job.start or specs.target_of("data", job.recipe.data, Task) is TableFile):
+        return job.recipe.task  # a file is slow to read again, and a resumed run may have outlived it
+    task = built() if job.recipe.table else job.recipe.task
+    check_repeatable(task, built)
+    return task
 
 
 def _check_sizes(module: GateModule, data: GateDataModule, networks: int) -> None:
@@ -69,7 +87,7 @@ def _check_sizes(module: GateModule, data: GateDataModule, networks: int) -> Non
         )
 
 
-def _idle_overrides(job: Job, module: GateModule, data: GateDataModule) -> dict[str, str]:
+def _idle_overrides(job: Job, module: GateModule, data: GateDataModule, task: Task) -> dict[str, str]:
     """The typed keys that have no effect, each with the reason."""
     flat, typed = job.flat_config, set(map(key_of, job.overrides))
     reshaping = [
@@ -103,7 +121,7 @@ def _idle_overrides(job: Job, module: GateModule, data: GateDataModule) -> dict[
         ),
         (
             ("data.seed",),
-            not (data.samples or data.noise or data.is_split),
+            not (data.samples or data.noise or data.is_split or task.is_random),
             "nothing is sampled or split; use seed= to change the network or the batch order.",
         ),
     ]

@@ -32,6 +32,8 @@ class Task:
 
     #: How many values an output can take; None if outputs are continuous.
     classes: int | None = 2
+    #: Whether building it drew random numbers, so that `data.seed` picks among several tasks.
+    is_random = False
 
     def __init__(self, name: str, input_names: list[str], output_names: list[str]) -> None:
         self.name, self.input_names, self.output_names = name, input_names, output_names
