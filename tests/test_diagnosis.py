@@ -148,7 +148,7 @@ def test_a_softmax_over_one_output_is_not_a_constant():
             "model=perceptron data.val_size=1 data=and replicas=16",
             "not generalising",
             "not on the others",
-            "data.val_size=0",
+            "trainer.max_steps=20000",
         ),
         (
             "experiment=rosenblatt data=and model.init=zeros trainer.max_steps=1",
@@ -197,6 +197,15 @@ def test_a_missing_row_is_named_and_really_missing():
     (line,) = explain(population, replica, cause)
     assert any(f"row {row}" in line for row in {(0, 0), (0, 1), (1, 0), (1, 1)} - sample)
     assert overrides_for(population, replica, cause) == ["data.samples=null", "data.seed=null"]
+
+
+def test_advice_never_moves_held_out_rows_into_training():
+    setup = "data=parity data.bits=4 data.samples=6 data.val_size=4 data.seed=3 trainer.max_steps=1"
+    population = train(setup).population
+    held_out = population.data().served.parts["val"].x
+    for cause in ("not generalising", "missing rows", "plateau"):
+        advised = compose(*setup.split(), *overrides_for(population, 0, cause)).population()
+        assert advised.data().served.parts["val"].x.equal(held_out)
 
 
 def test_a_solved_network_is_told_of_the_tie_rule():

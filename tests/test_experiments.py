@@ -72,6 +72,7 @@ def test_reproduce_writes_one_table_and_nothing_else(command, tmp_path):
     text = command("reproduce", "xor_relu", "hand_set_xor", "--seeds", "200", "--out", "table")
     table = pd.read_csv("table/claims.csv")
     assert table["verdict"].tolist() == ["holds for some seeds", "does not hold", "holds"]
+    assert ["95%" in measured for measured in table["measured"]] == [True, True, False]
     assert all(
         claim in text and claim in (tmp_path / "table/claims.md").read_text() for claim in table["claim"]
     )
@@ -79,10 +80,29 @@ def test_reproduce_writes_one_table_and_nothing_else(command, tmp_path):
     assert "use one of logistic_xor" in command("reproduce", "xor_rleu", status=1)
 
 
+def test_comparisons_pair_the_seeds():
+    """The seeds differ far more than the settings do, so only a paired test sees the difference."""
+
+    def measure(overrides):
+        seeds = pd.Series(range(100))
+        is_solved = seeds < {"worse": 50, "slightly better": 54, "better": 55}[overrides]
+        results = pd.DataFrame({"seed": seeds, "loss": seeds - 0.1 * is_solved, "first_solved_step": 1})
+        results["status"] = is_solved.map({True: "solved", False: "unsolved"})
+        return results[::-1].reset_index(drop=True) if overrides == "worse" else results
+
+    # Five seeds that all favour one side have a chance of 1/32, and four of 1/16.
+    assert findings.is_solved_more("better", "worse")(measure).verdict == "holds"
+    assert findings.is_solved_more("slightly better", "worse")(measure).verdict == "does not hold"
+    lower = findings.is_lower("loss", lambda results: results["loss"], "better", "worse")(measure)
+    assert (lower.verdict, "lower for 5 of 100 seeds" in lower.measured) == ("holds", True)
+
+
 def test_verdicts_follow_the_measurements():
     def measure(overrides):
         loss = pd.Series(range(100)) + (50 if "slow" in overrides else 0)
-        return pd.DataFrame({"loss": loss, "status": "unsolved", "first_solved_step": None})
+        return pd.DataFrame(
+            {"seed": range(100), "loss": loss, "status": "unsolved", "first_solved_step": None}
+        )
 
     def verdict(first, second):
         return findings.is_lower("loss", lambda results: results["loss"], first, second)(measure).verdict

@@ -85,6 +85,6 @@ CLAIMS = [
     Claim("quadratic_sigmoid", "They need fewer steps than 2-10-1", _sooner("", WIDE)),
     Claim("universal_approximation", "Error on a sine falls with width", error_falls("sine")),
     Claim("universal_approximation", "Error on a rough curve falls with width", error_falls("rough")),
-    Claim("hand_set_xor", "Three hand-set sigmoid units compute XOR", solves("replicas=1")),
+    Claim("hand_set_xor", "Three hand-set sigmoid units compute XOR", solves()),
     Claim("count_ones", "A softmax learns to count the ones among four inputs", solves()),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from gatelab.results.tables import describe_rate
+from gatelab.results.tables import are_identical, describe_rate
 
 HOLDS, SOMETIMES, FAILS = "holds", "holds for some seeds", "does not hold"
 NEARLY_ALL = 0.95  # a claim holds if it is true for this share of the seeds, and fails if false for it
@@ -40,23 +40,38 @@ def verdict_on(is_true: pd.Series) -> str:
     return HOLDS if share >= NEARLY_ALL else FAILS if share <= 1 - NEARLY_ALL else SOMETIMES
 
 
+def is_below(a: pd.Series, b: pd.Series) -> bool:
+    """Whether `a` is the lower for more seeds than `b` is, by the sign test. Both are indexed by seed.
+
+    A seed gives two settings the same sample and related weights, so their results come in pairs and are not
+    independent. On yes-or-no results this is McNemar's exact test.
+    """
+    a, b = a.fillna(np.inf).align(b.fillna(np.inf), join="inner")
+    lower, higher = int((a < b).sum()), int((a > b).sum())
+    return lower > 0 and bool(stats.binomtest(lower, lower + higher, alternative="greater").pvalue < LEVEL)
+
+
 def verdict_on_order(*samples: pd.Series) -> str:
-    """Whether each sample tends to be lower than the next, by the Mann-Whitney test."""
-
-    def is_below(a: pd.Series, b: pd.Series) -> bool:
-        return bool(stats.mannwhitneyu(a.fillna(np.inf), b.fillna(np.inf), alternative="less").pvalue < LEVEL)
-
+    """Whether each sample tends to be lower than the next."""
     pairs = list(pairwise(samples))
     if all(is_below(a, b) for a, b in pairs):
         return HOLDS
     return FAILS if any(is_below(b, a) or not (a < b).any() for a, b in pairs) else SOMETIMES
 
 
+def by_seed(results: pd.DataFrame) -> pd.DataFrame:
+    return results.set_index("seed").sort_index()
+
+
+def rate_of(results: pd.DataFrame) -> str:
+    return describe_rate(int(solved(results).sum()), len(results), are_identical(results))
+
+
 def solved(results: pd.DataFrame) -> pd.Series:
     return results["status"] == "solved"
 
 
-def median(values: pd.Series, form: str = ".3g") -> str:
+def median(values: pd.Series, is_identical: bool, form: str = ".3g") -> str:
     """With its 95% interval, from order statistics. NaN, as after diverging, counts as the largest."""
     numbers = values.astype(float).fillna(np.inf)
     low, high = stats.quantile_test(numbers, q=0, p=0.5).confidence_interval()
@@ -64,14 +79,11 @@ def median(values: pd.Series, form: str = ".3g") -> str:
         f"{value:{form}}".replace("inf", "never" if "f" in form else "inf")
         for value in (numbers.median(), low, high)
     ]
-    return texts[0] if np.isnan(low) else "{} ({} to {})".format(*texts)
+    return texts[0] if is_identical or np.isnan(low) else "{} ({} to {})".format(*texts)
 
 
 def outcome(results: pd.DataFrame) -> str:
-    parts = [
-        describe_rate(int(solved(results).sum()), len(results)),
-        f"median loss {median(results['loss'])}",
-    ]
+    parts = [rate_of(results), f"median loss {median(results['loss'], are_identical(results))}"]
     if solved(results).any():
         parts.append(f"first right at {results['first_solved_step'][solved(results)].median():,.0f}")
     if diverged := int((results["status"] == "diverged").sum()):
@@ -116,34 +128,34 @@ def is_lower(
     what: str, of: Callable[[pd.DataFrame], pd.Series], first: str, second: str, form: str = ".3g"
 ) -> Test:
     def compare(measure: Measure) -> Finding:
-        a, b = (of(measure(overrides)).fillna(np.inf) for overrides in (first, second))
-        share = describe_rate(int((a < b).sum()), len(a)).replace("solved", "seeds")
+        runs = [by_seed(measure(overrides)) for overrides in (first, second)]
+        a, b = (of(run).fillna(np.inf) for run in runs)
+        medians = " against ".join(median(of(run), are_identical(run), form) for run in runs)
+        share = describe_rate(int((a < b).sum()), len(a), all(map(are_identical, runs)))
         return Finding(
-            f"median {what} {median(a, form)} against {median(b, form)}; lower for {share}",
-            verdict_on_order(a, b),
+            f"median {what} {medians}; lower for {share.replace('solved', 'seeds')}", verdict_on_order(a, b)
         )
 
     return compare
 
 
 def is_solved_more(first: str, second: str) -> Test:
-    """It holds if the first rate is higher by Fisher's exact test."""
-
     def compare(measure: Measure) -> Finding:
-        a, b = solved(measure(first)), solved(measure(second))
-        test = stats.fisher_exact([[a.sum(), (~a).sum()], [b.sum(), (~b).sum()]], alternative="greater")
-        rates = " against ".join(describe_rate(int(side.sum()), len(side)) for side in (a, b))
-        return Finding(rates, HOLDS if test.pvalue < LEVEL else FAILS)
+        a, b = by_seed(measure(first)), by_seed(measure(second))
+        is_higher = is_below(solved(b).astype(int), solved(a).astype(int))
+        return Finding(f"{rate_of(a)} against {rate_of(b)}", HOLDS if is_higher else FAILS)
 
     return compare
 
 
 def error_falls(curve: str, widths: tuple[int, ...] = (2, 8, 32)) -> Test:
     def compare(measure: Measure) -> Finding:
-        losses = [measure(f"data.curve={curve} model.width={width}")["loss"] for width in widths]
+        runs = [by_seed(measure(f"data.curve={curve} model.width={width}")) for width in widths]
+        losses = [run["loss"] for run in runs]
         always = pd.concat([wider < narrower for narrower, wider in pairwise(losses)], axis=1).all(axis=1)
         medians = ", ".join(
-            f"{median(loss)} at width {width}" for loss, width in zip(losses, widths, strict=True)
+            f"{median(run['loss'], are_identical(run))} at width {width}"
+            for run, width in zip(runs, widths, strict=True)
         )
         return Finding(
             f"median squared error {medians}; falling for {always.sum()} of {len(always)} seeds",

@@ -9,7 +9,7 @@ from gatelab.heads import MLP, Polynomial
 from gatelab.population import Population
 from gatelab.results.causes import commonest_failure
 from gatelab.results.diagnosis import explain, overrides_for
-from gatelab.results.tables import describe_rate
+from gatelab.results.tables import are_identical, describe_rate
 
 SHOWN_ROWS = 16
 SHOWN_COLUMNS = 10
@@ -84,7 +84,8 @@ def show_verdict(population: Population, results: pd.DataFrame) -> None:
     counts = results["status"].value_counts()
     if len(results) > 1:
         diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
-        say(f"{name}: {describe_rate(int(counts.get('solved', 0)), len(results))}{diverged}.", "bold")
+        rate = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
+        say(f"{name}: {rate}{diverged}.", "bold")
     else:
         row = next(results.itertuples())
         scores = f"loss {row.loss:.4g}, accuracy {row.accuracy:.1%} after {row.steps:,} updates"

@@ -25,7 +25,7 @@ def show(collection: Collection, summary: pd.DataFrame) -> None:
             *(row[key] for key in collection.keys),
             counts,
             f"{row['rate']:.1%}",
-            interval,
+            "identical" if row["identical"] else interval,
             steps,
             f"{row['median_loss']:.3g}",
         ]
@@ -39,6 +39,8 @@ def show(collection: Collection, summary: pd.DataFrame) -> None:
         show_table(headings, rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
         say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
+        if summary["identical"].any():
+            say("Where it says identical, every seed gives the identical network, so there is no interval.")
         show_causes(collection.results)
     for run in collection.unfinished.itertuples():
         say(f"Missing from the tables: {run.folder} ({run.overrides}): {run.reason}", "red")

@@ -18,6 +18,7 @@ from gatelab.plots.style import (
     sheet,
     spans_decades,
 )
+from gatelab.results.fingerprints import fingerprints
 
 #: The prefix of a score -> its label, colour and dashes.
 PARTS = {
@@ -92,7 +93,9 @@ def as_shares(panel: Axes) -> None:
 def learning_curves(network: Network, replicas: np.ndarray) -> Picture:
     population, is_one = network.population, len(replicas) == 1
     caption = network.caption
-    if not is_one:
+    if not is_one and np.ptp(fingerprints(population)[replicas]) == 0:
+        caption = f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
+    elif not is_one:
         caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
         if diverged := int((~population.scores["loss"][replicas].isfinite()).sum()):
             caption += f" {diverged:,} diverged, and count as the highest losses."

@@ -63,7 +63,7 @@ def _verdict(collection: Collection, summary: pd.DataFrame) -> list[str]:
     if not len(summary):
         return ["Nothing has finished."]
     best, network = summary.to_dict("records")[0], next(collection.results.itertuples())
-    rate = tables.describe_rate(best["solved"], best["networks"])
+    rate = tables.describe_rate(best["solved"], best["networks"], best["identical"])
     if len(summary) > 1:
         total = f"{summary['solved'].sum():,} of {summary['networks'].sum():,}"
         name = setting_name(best, collection.keys)
@@ -80,7 +80,9 @@ def _verdict(collection: Collection, summary: pd.DataFrame) -> list[str]:
 
 def _sortable(table: pd.DataFrame) -> Markup:
     """itables escapes the cells and headings, and ships the DataTables script that is inlined here."""
-    table = table.drop(columns=["checkpoint", "folder"], errors="ignore").dropna(axis=1, how="all")
+    table = table.drop(columns=["checkpoint", "folder", "fingerprint"], errors="ignore").dropna(
+        axis=1, how="all"
+    )
     # A step that never came sorts after all others.
     table = table.assign(**table.filter(regex="_step$|^median_steps").astype(float).fillna(math.inf))
     table = table.assign(**table.select_dtypes(exclude="number").astype(object).fillna(""))

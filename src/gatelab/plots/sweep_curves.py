@@ -22,6 +22,13 @@ def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.n
     )
 
 
+def _intervals(summary: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
+    """The ends of each rate's bar, which meet where there is no interval, and the legend."""
+    low, high = (summary[end].fillna(summary["rate"]).to_numpy() for end in ("rate_low", "rate_high"))
+    exception = " Identical networks have none." * bool(summary["identical"].any())
+    return low, high, f"Bars are 95% Wilson intervals.{exception}"
+
+
 def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
     """Numbers lie to scale, so that the curve's shape means something."""
     if not axis.is_numeric:
@@ -45,10 +52,7 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
     if measure is RATE and is_census:
         low, high, legend = y, y, "Every function has one, so there is no sampling error to show."
     elif measure is RATE:
-        (low, high), legend = (
-            summary[["rate_low", "rate_high"]].to_numpy().T,
-            "Bars are 95% Wilson intervals.",
-        )
+        low, high, legend = _intervals(summary)
     else:
         (low, high), legend = _quartiles(measure, axis, results), "Medians, with bars over the middle half."
     if measure is STEPS:
@@ -93,10 +97,11 @@ def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
         len(shown) < len(summary)
     )
     keys = ", ".join(axis.key for axis in axes)
-    caption = f"{networks_in_each(summary)} Bars are 95% Wilson intervals. Labels give {keys}."
+    low, high, legend = _intervals(shown)
+    caption = f"{networks_in_each(summary)} {legend} Labels give {keys}."
     left = 0.3 + 0.075 * max(map(len, labels))
     figure, (panel,) = sheet(title, caption, (4, 0.4 + 0.2 * len(shown)), left=left)
-    panel.hlines(range(len(shown)), 100 * shown["rate_low"], 100 * shown["rate_high"], color=BLUE)
+    panel.hlines(range(len(shown)), 100 * low, 100 * high, color=BLUE)
     panel.plot(100 * shown["rate"], range(len(shown)), "o", color=BLUE, markersize=4.5)
     panel.set_yticks(range(len(shown)), labels)
     panel.set(xlim=(-3, 103), ylim=(len(shown) - 0.4, -0.6), xlabel=f"{RATE.label}, %")

@@ -84,4 +84,7 @@ def networks_in_each(summary: pd.DataFrame) -> str:
     least, most = summary["networks"].min(), summary["networks"].max()
     if most == 1:
         return "One network for each setting."
-    return f"{least:,}{f' to {most:,}' * bool(least < most)} networks for each setting."
+    counts = f"{least:,}{f' to {most:,}' * bool(least < most)} networks for each setting."
+    if identical := int(summary["identical"].sum()):
+        return f"{counts} In {identical:,} of {len(summary):,}, every seed gives the identical network."
+    return counts

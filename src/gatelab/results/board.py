@@ -72,7 +72,8 @@ def write_run(
     # TensorBoard averages trials of one name, and two sweeps can have the same setting.
     trial = f"{folder.name} {zlib.crc32(bytes(folder.resolve())):08x}"
     # Without an experiment summary TensorBoard finds the columns itself, so unlike runs can share a table.
-    summaries = [(0, hparams_pb(hparams | {"networks": summary["networks"]}, trial_id=trial))]
+    counted = {name: summary[name] for name in ("networks", "identical")}
+    summaries = [(0, hparams_pb(hparams | counted, trial_id=trial))]
     for step, row in zip(steps, scalars, strict=True):
         values = [Summary.Value(tag=tag, simple_value=v) for tag, v in row.items() if not np.isnan(v)]
         summaries.append((step, Summary(value=values)))

@@ -5,6 +5,7 @@ import pandas as pd
 
 from gatelab.population import NEVER, Population
 from gatelab.results.diagnosis import diagnose
+from gatelab.results.fingerprints import fingerprints
 from gatelab.results.tables import WHOLE_NUMBERS
 
 
@@ -30,6 +31,7 @@ def results_of(population: Population, checkpoint: str = "") -> pd.DataFrame:
         "diverged_step": step_of("diverged_step", diverged),
         "steps": progress["steps"],
         **dict(sorted(scores.items())),
+        "fingerprint": fingerprints(population),
         "engine": population.engine,
         "checkpoint": checkpoint,
         "replica": np.arange(len(population)),

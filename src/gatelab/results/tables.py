@@ -3,7 +3,9 @@
 import math
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gatelab.atomic import replacing
@@ -22,9 +24,44 @@ def wilson_interval(solved: int, networks: int) -> tuple[float, float]:
     return float(interval.low), float(interval.high)
 
 
-def describe_rate(solved: int, networks: int) -> str:
+def describe_rate(solved: int, networks: int, is_identical: bool = False) -> str:
+    counts = f"{solved:,} of {networks:,} solved"
+    if is_identical:
+        return f"{counts} (no interval: every seed gives the identical network)"
     low, high = wilson_interval(solved, networks)
-    return f"{solved:,} of {networks:,} solved (95% interval {100 * low:.1f}-{100 * high:.1f}%)"
+    return f"{counts} (95% interval {100 * low:.1f}-{100 * high:.1f}%)"
+
+
+def are_identical(results: pd.DataFrame) -> bool:
+    """Whether there are several seeds and they make no difference, so that they are no sample of anything."""
+    return bool(_repeats(results, []).all())
+
+
+def _repeats(results: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """For each network, whether all seeds of its setting and its function are known to give the same."""
+    if "fingerprint" not in results:
+        return pd.Series(False, results.index)
+    alike = [results[key] for key in dict.fromkeys([*keys, "data.number"]) if key in results]
+    groups = results["fingerprint"].groupby(alike or np.zeros(len(results)), sort=False, dropna=False)
+    return (groups.transform("min") == groups.transform("max")) & (groups.transform("size") > 1)
+
+
+def with_fingerprints(results: pd.DataFrame, config: dict[str, Any]) -> pd.DataFrame:
+    """Format 1 has none. There, networks are the same if they had a fixed start and scored the same."""
+    if "fingerprint" in results:
+        return results
+    is_drawn = {config.get("model.init"), config.get("model.bias_init") or "zeros"} - {"zeros", "constant"}
+    is_fixed = not is_drawn or config.get("model.init_scale") == 0 or isinstance(config.get("weights"), list)
+    telling = results.filter(regex="(loss|accuracy|step|steps)$") if is_fixed else results[["seed"]]
+    return results.assign(fingerprint=pd.util.hash_pandas_object(telling, index=False).astype("uint32"))
+
+
+def metric_of(results: pd.DataFrame, name: str) -> float:
+    """A column of the summary, for an optimising sweeper. A missing median is the worst there can be."""
+    summary = summarise(results, [])
+    is_exact = name == "rate_low" and summary["identical"].iloc[0]
+    value = summary["rate" if is_exact else name].astype(float).iloc[0]
+    return math.inf if math.isnan(value) else float(value)
 
 
 def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -38,6 +75,7 @@ def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     rows = results[keys].assign(
         **{f"median_{name}": _worst_if_diverged(results, name) for name in scores},
         solved=solved,
+        identical=_repeats(results, keys),
         diverged=results["status"] == "diverged",
         steps=results["first_solved_step"].astype(float).where(solved, math.inf),
     )
@@ -45,6 +83,8 @@ def summarise(results: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     summary = groups.agg(networks=("solved", "size"), solved=("solved", "sum"))
     summary["rate"] = summary["solved"] / summary["networks"]
     summary[["rate_low", "rate_high"]] = list(map(wilson_interval, summary["solved"], summary["networks"]))
+    summary["identical"] = groups["identical"].all()
+    summary.loc[summary["identical"], ["rate_low", "rate_high"]] = math.nan
     summary["diverged"] = groups["diverged"].sum()
     steps = groups["steps"].quantile(0.5, interpolation="lower")
     summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array

@@ -94,9 +94,10 @@ class Setup:
     def better_fed(self) -> Changes:
         if not self.data.listed:
             return {"data.samples": 4 * self.data.samples} if self.data.samples else {}
-        # A seed for the data is refused once nothing in it is random.
-        unseeded = {} if self.data.test_rows or self.config.get("data.noise") else {"data.seed": None}
-        return {"data.samples": None, "data.val_size": 0, **unseeded}
+        # Held-out rows stay held out, so the seed of a split must stay too. Otherwise that seed is refused
+        # once nothing in the data is random.
+        needs_seed = self.data.is_split or self.config.get("data.noise") or self.data.task.is_random
+        return {"data.samples": None} | ({} if needs_seed else {"data.seed": None})
 
 
 def _rounded(value: float, digits: int) -> float:
