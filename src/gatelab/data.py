@@ -111,6 +111,27 @@ class GateDataModule(LightningDataModule):
     def has_repeats_to_merge(self) -> bool:
         return (self.samples or 0) > self.train_rows and self.batches_per_epoch == 1 and not self.noise
 
+    def part_rows(self) -> dict[str, int]:
+        """How many rows each part of a draw has, before any are merged."""
+        rows = {
+            "table": self.rows - self.test_rows if self.listed else self.val_rows,
+            "val": self.val_rows * self.listed,
+            "test": self.test_rows,
+            "train": (self.samples or self.train_rows) * (self.listed or not self.online),
+        }
+        return {part: count for part, count in rows.items() if count}
+
+    def own_cells(self, has_own_function: bool = False) -> int:
+        """At most how many values of a draw differ between networks, once any repeats are merged."""
+        rows, outputs = self.part_rows(), len(self.task.output_names)
+        if self.has_repeats_to_merge:
+            rows["train"] = self.train_rows
+        is_sampled = self.is_split or self.samples or self.noise
+        is_shared = {"table": self.listed and not self.test_rows, "train": not is_sampled}
+        own = sum(count for part, count in rows.items() if self.seed is None and not is_shared.get(part))
+        labelled = sum(rows.values()) if has_own_function else own
+        return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
+
     def draw(self, seed: Tensor, function: Tensor | None = None) -> Draw:
         """One network's data. `function` picks the targets where a task is a numbered family."""
         data_seed = seed if self.seed is None else torch.tensor(self.seed)

@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 from lightning.pytorch.loggers import Logger
+from torch import Tensor
+from torch.optim import SGD, Optimizer
 
 from gatelab import engine, specs
+from gatelab.cli import memory
 from gatelab.cli.job import Job
 from gatelab.data import GateDataModule
 from gatelab.engine.harness import quiet_lightning
@@ -18,12 +21,17 @@ from gatelab.tasks.seeding import check_repeatable
 from gatelab.tasks.task import Task
 
 METRICS = "rate", "rate_low", "median_loss", "median_accuracy", "median_steps_to_solve"
-MAX_ACTIVATIONS = 200_000_000  # rows times units, in one pass of one network
 
 
 def check(*jobs: Job) -> None:
     """In a sweep it is enough that an override matters to one of the jobs."""
-    idle = [_check_one(job) for job in jobs]
+    idle, kept = [], 0.0
+    for job in jobs:
+        idle.append(_check_one(job))
+        if len(jobs) > 1:
+            kept += _kept_for_sweep(job)
+            what = f"the results of the first {len(idle):,} of its {len(jobs):,} jobs"
+            memory.check_fits("sweep", [memory.Need(kept, what, "lower replicas, or split the sweep")])
     for key, reason in idle[0].items():
         if all(key in reasons for reasons in idle):
             raise refuse(key, jobs[0].flat_config[key], reason)
@@ -35,17 +43,17 @@ def _check_one(job: Job) -> dict[str, str]:
     flag("figures", config["figures"])
     whole_number("replica", config["replica"], 0, networks - 1)
     module, data = job.recipe.build_module({"seed": 0}), job.recipe.build_data()
-    _check_sizes(module, data, networks)
     parts = ["val"] * (data.listed and data.val_rows > 0) + ["train"] * data.is_split
     by_part = [f"median_{part}_{score}" for part in parts for score in ("loss", "accuracy")]
     one_of("optimized_metric", config["optimized_metric"], [*METRICS, *by_part])
     try:
-        module.optimizer(module.parameters())
+        optimizer = module.optimizer(module.parameters())
     except (ValueError, TypeError) as error:
         options = (
             " ".join(line for line in job.overrides if key_of(line).startswith("optimizer")) or "optimizer"
         )
         raise InputError(f"{options}: {error}") from None
+    _check_sizes(job, module, data, optimizer)
     for key in ("min_steps", "min_epochs"):
         if config["trainer"].get(key) and job.recipe.can_stop:
             raise refuse(
@@ -74,17 +82,22 @@ def _checked_task(job: Job) -> Task:
     return task
 
 
-def _check_sizes(module: GateModule, data: GateDataModule, networks: int) -> None:
+def _check_sizes(job: Job, module: GateModule, data: GateDataModule, optimizer: Optimizer) -> None:
+    networks, own_cells = len(job.settings["seed"]), data.own_cells("data.number" in job.settings)
     check_size(networks, sum(parameter.numel() for parameter in module.parameters()), "parameters")
-    units = sum(p.shape[:-1].numel() for p in module.parameters() if p.dim() > 1)
-    rows = max(
-        data.rows if data.listed else data.val_rows, data.test_rows, data.samples or 0, data.batch_size or 0
-    )
-    if rows * units > MAX_ACTIVATIONS:
-        raise InputError(
-            f"data: {rows:,} rows through {units:,} units are over the limit of {MAX_ACTIVATIONS:,} values; "
-            "use a narrower model or fewer rows, or over 20 bits, where a sample stands in for the table."
-        )
+    check_size(networks, own_cells, "data cells")
+    has_state = type(optimizer) is not SGD or bool(optimizer.defaults["momentum"])
+    steps = job.harness(None).max_steps
+    memory.check_fits("run", memory.needs_of_run(module, data, has_state, networks, own_cells, steps))
+
+
+def _kept_for_sweep(job: Job) -> float:
+    """The bytes that a sweep holds for one job: its config and table, and at the end its results."""
+    steps = job.harness(None).max_steps if job.config["logger"] else None
+    results = memory.needs_of_results(job.recipe.build_data(), len(job.settings["seed"]), steps)
+    table = sum(part.nbytes for part in (job.recipe.table or {}).values() if isinstance(part, Tensor))
+    vars(job.recipe).pop("task", None)  # it is cached with its listed table, which every job would keep
+    return memory.JOB + table + results.size
 
 
 def _idle_overrides(job: Job, module: GateModule, data: GateDataModule, task: Task) -> dict[str, str]:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from gatelab import randomness
 from gatelab.errors import number, one_of
 
+MAX_PARAMETERS = 30_000_000  # one such network trains in 8 GB
+
 Shape = tuple[int, ...]
 
 

@@ -6,10 +6,9 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from gatelab.errors import flag, one_of, refuse, whole_number
-from gatelab.heads.initialisers import SeededHead
+from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
 
 MAX_DEPTH = 100
-MAX_PARAMETERS = 100_000_000
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,

@@ -6,8 +6,8 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
-from gatelab.errors import flag, whole_number
-from gatelab.heads.initialisers import SeededHead
+from gatelab.errors import flag, refuse, whole_number
+from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
 
 MAX_DEGREE = 100
 
@@ -30,6 +30,8 @@ class Polynomial(SeededHead):
         super().__init__(init, bias_init, init_scale)
         self.degree = whole_number("model.degree", degree, 1, MAX_DEGREE)
         self.shared, self.pinned = flag("model.shared", shared), flag("model.pinned", pinned)
+        if outputs * (1 if shared else degree) * inputs > MAX_PARAMETERS:
+            raise refuse("model.degree", degree, f"keep a network to {MAX_PARAMETERS:,} weights.")
         self.weight = nn.Parameter(torch.empty(outputs, 1 if shared else degree, inputs))
         self.bias = nn.Parameter(torch.empty(outputs, degree - pinned)) if degree > pinned else None
         self.reset_parameters(seed)
