@@ -35,9 +35,9 @@ def test_large_runs_are_refused_before_any_data_is_drawn(overrides, reason, monk
 
 @pytest.mark.parametrize("extra", ["optimizer=adam", "optimizer.momentum=0.9", "trainer.precision=64-true"])
 def test_optimiser_state_and_double_precision_count(extra):
-    overrides = "model.width=[100,100]", "replicas=20000"
-    assert len(compose(*overrides).settings["seed"]) == 20_000
-    with pytest.raises(InputError, match="20,000 x 10,501 parameters"):
+    overrides = "model.width=[100,100]", "replicas=16000"
+    assert len(compose(*overrides).settings["seed"]) == 16_000
+    with pytest.raises(InputError, match="16,000 x 10,501 parameters"):
         compose(*overrides, extra)
 
 
