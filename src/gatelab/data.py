@@ -64,6 +64,8 @@ class GateDataModule(LightningDataModule):
         self.val_rows = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
         self.train_rows = self.rows - self.val_rows - self.test_rows
         self._check_combination()
+        # A file may write some inputs as -1 and 1 already, and `signed` must leave those as they are.
+        self._is_written_signed = (abs(table.inputs) == 1).all(0).tolist() if table and signed else []
 
         self.dtype = torch.float32
         #: Serve each distinct sample once, weighted by its count. Only a module that honours w allows it.
@@ -108,6 +110,27 @@ class GateDataModule(LightningDataModule):
     @property
     def has_repeats_to_merge(self) -> bool:
         return (self.samples or 0) > self.train_rows and self.batches_per_epoch == 1 and not self.noise
+
+    def part_rows(self) -> dict[str, int]:
+        """How many rows each part of a draw has, before any are merged."""
+        rows = {
+            "table": self.rows - self.test_rows if self.listed else self.val_rows,
+            "val": self.val_rows * self.listed,
+            "test": self.test_rows,
+            "train": (self.samples or self.train_rows) * (self.listed or not self.online),
+        }
+        return {part: count for part, count in rows.items() if count}
+
+    def own_cells(self, has_own_function: bool = False) -> int:
+        """At most how many values of a draw differ between networks, once any repeats are merged."""
+        rows, outputs = self.part_rows(), len(self.task.output_names)
+        if self.has_repeats_to_merge:
+            rows["train"] = self.train_rows
+        is_sampled = self.is_split or self.samples or self.noise
+        is_shared = {"table": self.listed and not self.test_rows, "train": not is_sampled}
+        own = sum(count for part, count in rows.items() if self.seed is None and not is_shared.get(part))
+        labelled = sum(rows.values()) if has_own_function else own
+        return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
 
     def draw(self, seed: Tensor, function: Tensor | None = None) -> Draw:
         """One network's data. `function` picks the targets where a task is a numbered family."""
@@ -175,7 +198,12 @@ class GateDataModule(LightningDataModule):
         if "function" in keys:
             y = self.task.label_as(x, keys["function"])  # type: ignore[attr-defined]
         x, y = x.to(self.dtype), y.to(self.dtype)
-        return Batch(2 * x - 1 if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
+        return Batch(self._with_signs(x) if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
+
+    def _with_signs(self, x: Tensor) -> Tensor:
+        if any(self._is_written_signed):
+            return x.where(torch.tensor(self._is_written_signed), 2 * x - 1)
+        return 2 * x - 1
 
     @cached_property
     def served(self) -> Draw:
