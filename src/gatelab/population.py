@@ -17,7 +17,7 @@ from gatelab.recipe import Recipe
 from gatelab.state import saving
 
 MAX_NETWORKS = 2_000_000
-MAX_VALUES = 500_000_000  # networks times parameters, and networks times data cells
+MAX_VALUES = 200_000_000  # networks times parameters, and networks times data cells
 NEVER = -1
 
 Tensors = dict[str, Tensor]

@@ -19,6 +19,7 @@ from gatelab.module import GateModule
 from gatelab.objectives import Objective
 from gatelab.schedules import Schedule
 from gatelab.specs import Spec
+from gatelab.tasks.seeding import seeded_task
 from gatelab.tasks.task import TableTask, Task, TruthTable
 
 SAMPLING_KEYS = set(inspect.signature(GateDataModule).parameters) - {"task"}
@@ -54,7 +55,8 @@ class Recipe:
     @cached_property
     def task(self) -> Task:
         if self.table is None:
-            return specs.build("data", {k: v for k, v in self.data.items() if k not in SAMPLING_KEYS}, Task)
+            spec = {k: v for k, v in self.data.items() if k not in SAMPLING_KEYS}
+            return seeded_task(lambda: specs.build("data", spec, Task), self.data.get("seed"))
         columns: dict[str, Any] = {
             k: v.numpy() if isinstance(v, Tensor) else v for k, v in self.table.items()
         }

@@ -1,6 +1,5 @@
 """A run on its own: train, write the folder, and tell the user what happened."""
 
-import math
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -31,8 +30,7 @@ def run_single(cfg: DictConfig) -> float:
         describe.show_network(population, job.config["replica"])
         describe.show_verdict(population, results)
         terminal.say(f"Results: {terminal.short(folder)}")
-    objective = tables.summarise(results, [])[job.config["optimized_metric"]].astype(float).iloc[0]
-    return math.inf if math.isnan(objective) else float(objective)
+    return tables.metric_of(results, job.config["optimized_metric"])
 
 
 def _checked_job(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:

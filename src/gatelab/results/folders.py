@@ -144,7 +144,7 @@ def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
 
 
 def _rows_of(folder: Path, run: Manifest, keys: list[str], root: Path) -> pd.DataFrame:
-    rows = tables.read_results(folder / RESULTS)
+    rows = tables.with_fingerprints(tables.read_results(folder / RESULTS), run.config)
     shared = {key: cell_of(run.config.get(key)) for key in keys if key not in rows or key == "engine"}
     has_checkpoint = rows["checkpoint"].notna().all()
     checkpoint = _relative(folder / CHECKPOINT, root) if has_checkpoint else ""

@@ -1,22 +1,22 @@
 """Proofs that no weights of a model compute a table, made from the ops that its `judge` really runs."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor, fx, nn
 
 from gatelab.data import Batch, GateDataModule
 from gatelab.engine import graphs
-from gatelab.engine.muting import first_difference, mute, python_state
-from gatelab.engine.optimizers import ScalarsAsTensors
+from gatelab.engine.muting import mute
+from gatelab.engine.numbers import ScalarsAsTensors
 from gatelab.population import Population, weights_of
 from gatelab.results.diagnosis.decisions import Decision, Largest, decision_behind
 from gatelab.results.diagnosis.forms import INPUTS, Cells, NoProof, form_of, summed
 from gatelab.results.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, Bounds, separability
+from gatelab.state.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,9 @@ def _recorded(
         with ScalarsAsTensors():
             return {"result": torch.func.functionalize(function)(*given.values())}
 
-    before = dict(python_state(module))
-    program = graphs.record(run, given | weights_of(module))
-    if program.mutated or first_difference(before, dict(python_state(module))):
+    with _changing_nothing(module):
+        program = graphs.record(run, given | weights_of(module))
+    if program.mutated:
         raise NoProof
     nodes = dict(zip(program.inputs, program.graph.find_nodes(op="placeholder"), strict=True))
     if not given.keys() <= nodes.keys():
@@ -124,10 +124,21 @@ def _recorded(
 def _is_one_fixed_function(population: Population, replica: int, x: Tensor) -> bool:
     """Python state could make the model compute something else later in training, or with another seed."""
     untrained = population.recipe.build_module(population.settings_of(replica))
-    before = dict(python_state(untrained.eval()))
-    with torch.random.fork_rng([]):
-        untrained.train().head(x[:2])
+    with torch.random.fork_rng([]), _changing_nothing(untrained.train()):
+        untrained.head(x[:2])
+    built = Snapshot(untrained.eval())
     # The fast engines run one graph for all networks, so only elsewhere can they differ.
     replicas = [replica] if population.engine in ("compiled", "vmap") else range(len(population))
-    later = chain([untrained], map(population.module, replicas))
-    return not any(first_difference(before, dict(python_state(module.eval()))) for module in later)
+    return not any(built.differences(Snapshot(population.module(k))) for k in replicas)
+
+
+@contextmanager
+def _changing_nothing(module: nn.Module) -> Iterator[None]:
+    before = Snapshot(module)
+    try:
+        yield
+        if before.opaque or before.differences(before.again()):
+            raise NoProof
+    except Exception:
+        before.restore()  # a global or a class attribute outlives the module
+        raise

@@ -14,8 +14,8 @@ from gatelab.engine.llvm.memory import Memory, Place
 from gatelab.engine.llvm.statements import Buffer
 
 LANES = 1
-MOST_THREADS = 512
-WORK_PER_THREAD = 500
+MOST_THREADS = 256  # more would leave each too few registers
+WORK_PER_THREAD = 2500
 ON_CHIP_BYTES = 48 * 1024  # what every GPU gives a block
 BARRIER = "@llvm.nvvm.barrier0"
 
