@@ -30,6 +30,7 @@ def for_the_host(text):
 
 class StandIn:
     CUresult, CUstream = real.CUresult, real.CUstream
+    flushes = True  # a GPU flushes subnormals in float32 alone, but the host does so in both types or neither
 
     def __init__(self, monkeypatch):
         self.sources, self.launches, self.local = {}, [], threading.local()
@@ -85,7 +86,8 @@ class StandIn:
         rest = ctypes.c_int32, ctypes.c_int32, ctypes.c_int64, ctypes.CFUNCTYPE(None)
         native = ctypes.CFUNCTYPE(None, *types, *rest)(function.native.address)
         for block in range(gx):
-            _run_block(lambda *own: native(*values, *own), block, bx, on_chip, "bar.sync" in function.ptx)
+            how = "bar.sync" in function.ptx, self.flushes
+            _run_block(lambda *own: native(*values, *own), block, bx, on_chip, *how)
         return (OK,)
 
     def cuStreamSynchronize(self, stream):
@@ -93,13 +95,13 @@ class StandIn:
         return (OK,)
 
 
-def _run_block(call, block, threads, on_chip, has_barriers):
+def _run_block(call, block, threads, on_chip, has_barriers, flushes):
     """The threads run one at a time, last first, each up to its next barrier. A missing one then shows."""
     memory = torch.full((on_chip + 64,), 255, dtype=torch.uint8)
     turns = [threading.Semaphore(thread == threads - 1) for thread in range(threads)]
 
     def run(threads_here):
-        torch.set_flush_denormal(True)  # for float32; the kernel flushes float64 itself
+        torch.set_flush_denormal(flushes)
         for thread in threads_here:
 
             def barrier(thread=thread):

@@ -35,9 +35,12 @@ class CudaVmap:
         self.arrays = sharing.moved(sharing.rows_of(arrays, torch.arange(self.networks)), device)
         self.block = sharing.rows_of(self.arrays, self._members(0))
         self.step = torch.zeros((), dtype=torch.int64, device=device)
-        steps = {name: partial(self._apply, p.to(device), name == "update") for name, p in programs.items()}
+        # A graph holds only the addresses of a program's constants, so the programs must be kept too.
+        self.steps = {
+            name: partial(self._apply, p.to(device), name == "update") for name, p in programs.items()
+        }
         try:
-            self.programs = _as_graphs(steps, device) if device.type == "cuda" else steps
+            self.programs = _as_graphs(self.steps, device) if device.type == "cuda" else self.steps
         except RuntimeError as error:
             raise Unsupported(f"vmap fails on the step: {error}".splitlines()[0]) from error
 

@@ -31,7 +31,10 @@ def _arithmetic(
     def apply(self: "Vec", other: "Vec | float") -> "Vec":
         name = on_floats if self.is_float else on_bools if self.dtype == torch.bool else on_integers
         a, b = (self.like(other), self) if swap else (self, self.like(other))
-        return a.map(f"{name or on_integers} {self.type} {{}}, {{}}", b).flushed()
+        template = f"{name or on_integers} {self.type} {{}}, {{}}"
+        if name in ("fmul", "fdiv"):
+            return a.map(template, b).flushed(lambda: a.doubled().map(template, b))
+        return a.map(template, b).flushed()
 
     return apply
 
@@ -114,11 +117,20 @@ class Vec:
         lowest = torch.iinfo(dtype).min
         return (abs(self) < -float(lowest)).select(self.convert("fptosi", dtype), lowest)
 
-    def flushed(self) -> "Vec":
-        """The CPU's threads flush subnormal results to zero. A GPU does so by itself only in float32."""
+    def doubled(self) -> "Vec":
+        return self.map(f"fadd {self.type} {{0}}, {{0}}")
+
+    def flushed(self, twice: Callable[[], "Vec"] | None = None) -> "Vec":
+        """The CPU's threads flush subnormal results to zero. A GPU does so by itself only in float32.
+
+        The CPU decides before it drops any bits. So for a result that is rounded, `twice` computes its
+        double, which at the boundary still has them all.
+        """
         if not self.code.is_for_gpu or self.dtype != torch.float64:
             return self
-        return (abs(self) < torch.finfo(self.dtype).tiny).select(self.like(0).call("copysign", self), self)
+        tiny = torch.finfo(self.dtype).tiny
+        is_subnormal = abs(twice()) < 2 * tiny if twice else abs(self) < tiny
+        return is_subnormal.select(self.like(0).call("copysign", self), self)
 
     def while_any(self, test: Callable[["Vec"], "Vec"], change: Callable[["Vec"], "Vec"]) -> "Vec":
         """Changes each lane for as long as it passes the test."""
@@ -150,7 +162,10 @@ class Vec:
         return self.map(template, model.like(yes), model.like(no), dtype=model.dtype)
 
     def fma(self, factor: "Vec | float", addend: "Vec | float") -> "Vec":
-        return self.call("fmuladd", factor, addend).flushed() if self.is_float else self * factor + addend
+        if not self.is_float:
+            return self * factor + addend
+        result = self.call("fmuladd", factor, addend)
+        return result.flushed(lambda: self.doubled().call("fmuladd", factor, self.like(addend).doubled()))
 
     __add__ = __radd__ = _arithmetic("fadd", "add", "or")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul", "and")
