@@ -18,16 +18,17 @@ replicas: 1 # train seeds seed, seed + 1, ... side by side
 replica: 0 # the one that is printed and drawn
 engine: auto # or compiled, vmap, eager
 
-# How any task is served. The files in data/ add the task itself.
+# How any task is served. The files in data/ add the task itself, or name a LightningDataModule,
+# which gets none of the defaults that are marked for_tasks.
 data:
-  samples: null # rows drawn with replacement; null is the whole table
-  noise: 0.0
-  signed: false # inputs of -1 and 1 in place of 0 and 1
-  batch_size: null
-  online: false # new rows for every update
-  val_size: 0 # a fraction of the table, or a number of rows
-  test_size: 0
-  seed: null # fixes the sample and the split for all replicas
+  samples: ${for_tasks:null} # rows drawn with replacement; null is the whole table
+  noise: ${for_tasks:0.0}
+  signed: ${for_tasks:false} # inputs of -1 and 1 in place of 0 and 1
+  batch_size: ${for_tasks:null}
+  online: ${for_tasks:false} # new rows for every update
+  val_size: ${for_tasks:0} # a fraction of the table, or a number of rows
+  test_size: ${for_tasks:0}
+  seed: ${for_tasks:null} # fixes the sample and the split for all replicas
 
 module:
   _target_: gatelab.GateModule
@@ -42,6 +43,7 @@ ckpt_path: null # resume from here
 checkpoint_every: null
 figures: true
 optimized_metric: median_loss # the column of summary.csv that optimising sweepers get
+optimized_direction: null # minimize or maximize, if the metric's name does not say
 
 hydra:
   run:

@@ -1,14 +1,13 @@
 import logging
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 from hypothesis import Phase, settings
 
 from gatelab.cli import evaluate, report, reproduce, train
 
-ROOT = Path(__file__).parents[1]
 MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main, "reproduce": reproduce.main}
 
 settings.register_profile(
@@ -35,7 +34,7 @@ def command(tmp_path, monkeypatch, capsys):
             for handler in set(root.handlers) - set(handlers):
                 handler.close()
             root.handlers[:] = handlers
-            logging.getLogger("gatelab").setLevel(logging.NOTSET)
+            logging.getLogger("population_trainer").setLevel(logging.NOTSET)
         text = "".join(capsys.readouterr())
         if isinstance(code, str):
             code, text = 1, text + code

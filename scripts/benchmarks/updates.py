@@ -11,11 +11,13 @@ import torch
 from benchmarks import jax_peer
 from torch.func import functional_call
 
-from gatelab.cli.api import compose
-from gatelab.cli.job import Job
-from gatelab.engine.backends import backend_for
-from gatelab.engine.sharing import CPU, wait_for
-from gatelab.engine.tracing import Trace
+from gatelab.project.api import compose
+from population_trainer.backends.selection import backend_for
+from population_trainer.backends.sharing import CPU, wait_for
+from population_trainer.configs.job import Setup
+from population_trainer.population import Population
+from population_trainer.runs.run import rehearse
+from population_trainer.tracing.trace import Trace
 
 SECONDS = 0.3  # for each timing; the best of three counts
 CHECKED_STEPS = 3
@@ -66,10 +68,12 @@ def seconds_per_step(prepare: Callable[[int], Callable[[], object]]) -> float:
     return timed(max(2, int(SECONDS / pace)), 3)
 
 
-def time_gatelab(job: Job, device: torch.device) -> tuple[dict[str, object], float, torch.Tensor]:
-    population, start = job.population(), time.perf_counter()
-    trace = Trace(population, job.recipe.build_data(), job.config["trainer"])
-    backend, _ = backend_for(trace, job.config["engine"], [device])
+def time_gatelab(
+    setup: Setup, population: Population, device: torch.device
+) -> tuple[dict[str, object], float, torch.Tensor]:
+    start = time.perf_counter()
+    trace = Trace(population, setup.fit)
+    backend, _ = backend_for(trace, setup.job.config["engine"], [device])
     backend.train(0, CHECKED_STEPS)
     row: dict[str, object] = {"engine": backend.name, "first call, s": f"{time.perf_counter() - start:.2f}"}
     weights = next(iter(backend.read(("weights/",)).values())).cpu()
@@ -79,16 +83,20 @@ def time_gatelab(job: Job, device: torch.device) -> tuple[dict[str, object], flo
     return row | {"judged": times[1]}, times[0], weights
 
 
-def batches_of(job: Job) -> list[torch.Tensor]:
+def batches_of(population: Population) -> list[torch.Tensor]:
     """The peers take minibatches in a fixed order, which spares them the shuffling that gatelab does."""
-    data = job.population().data()
-    return [part.unflatten(0, (data.batches_per_epoch, -1)) for part in data.served.parts["train"]]
+    data = population.data()
+    return [part.unflatten(0, (data.sampler.batches_per_epoch, -1)) for part in data.rows.parts["train"]]
 
 
-def time_jax(job: Job, expected: torch.Tensor, device: torch.device) -> float:
-    weights, (x, y, _) = job.population().weights.values(), batches_of(job)
-    rates = np.full(len(expected), job.config["optimizer"]["lr"], np.float32)
-    kind = job.config["model"].get("activation"), job.choices["objective"], job.choices["optimizer"]
+def time_jax(setup: Setup, population: Population, expected: torch.Tensor, device: torch.device) -> float:
+    weights, (x, y, _) = population.weights.values(), batches_of(population)
+    rates = np.full(len(expected), setup.job.config["optimizer"]["lr"], np.float32)
+    kind = (
+        setup.job.config["model"].get("activation"),
+        setup.job.choices["objective"],
+        setup.job.choices["optimizer"],
+    )
     times = []
     for layout in jax_peer.LAYOUTS:
         if layout and expected.numel() * x.shape[1] * max(w.shape[1] for w in weights) > (
@@ -111,8 +119,8 @@ def time_jax(job: Job, expected: torch.Tensor, device: torch.device) -> float:
     return min(times)
 
 
-def time_torch_func(job: Job, device: torch.device) -> float:
-    population, (x, y, w) = job.population(), (part.to(device) for part in batches_of(job))
+def time_torch_func(population: Population, device: torch.device) -> float:
+    x, y, w = (part.to(device) for part in batches_of(population))
     module = population.module()
     weights = {
         name.removeprefix("head."): values.to(device, copy=True)
@@ -139,14 +147,16 @@ def time_torch_func(job: Job, device: torch.device) -> float:
 def measure(only: str, cases: list = CASES, device: torch.device = CPU) -> pd.DataFrame:
     rows = []
     for overrides, target in (case for case in cases if only in case[0]):
-        job = compose("replicas=1024", "data.samples=null", "optimizer.lr=0.01", *overrides.split())
-        job.start = job.population()  # drawn once for all three
-        row, ours, weights = time_gatelab(job, device)
+        setup = rehearse(
+            compose("replicas=1024", "data.samples=null", "optimizer.lr=0.01", *overrides.split())
+        )
+        population = setup.untrained()
+        row, ours, weights = time_gatelab(setup, population, device)
         times = {
             "gatelab": ours,
             "judged": row.pop("judged"),
-            "JAX": time_jax(job, weights, device),
-            "torch.func": time_torch_func(job, device),
+            "JAX": time_jax(setup, population, weights, device),
+            "torch.func": time_torch_func(population, device),
         }
         shown = {
             name: f"{1e9 * value / len(weights):,.{1 if device == CPU else 3}f}"

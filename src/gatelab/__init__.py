@@ -1,28 +1,30 @@
 """Train small networks on logic gates, a thousand seeds at a time."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from population_trainer import imported_on_use
 
 if TYPE_CHECKING:
-    from gatelab.cli.api import train
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
-    from gatelab.opening import load
+    from gatelab.project.api import load, load_population, train
     from gatelab.tasks.files import read_table
+    from population_trainer import PopulationTrainer
 
-__all__ = ["GateDataModule", "GateModule", "load", "read_table", "train"]
+__all__ = [
+    "GateDataModule",
+    "GateModule",
+    "PopulationTrainer",
+    "load",
+    "load_population",
+    "read_table",
+    "train",
+]
 
-# Lightning takes seconds to import, which `--help` and the tables should not pay.
-_HOMES = {
-    "GateDataModule": "data",
-    "GateModule": "module",
-    "load": "opening",
-    "read_table": "tasks.files",
-    "train": "cli.api",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gatelab' has no attribute {name!r}")
-    return getattr(import_module(f"gatelab.{_HOMES[name]}"), name)
+__getattr__ = imported_on_use(
+    GateDataModule="gatelab.data",
+    GateModule="gatelab.module",
+    PopulationTrainer="population_trainer",
+    read_table="gatelab.tasks.files",
+    **dict.fromkeys(("load", "load_population", "train"), "gatelab.project.api"),
+)

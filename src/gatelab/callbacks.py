@@ -8,6 +8,8 @@ from torch.nn.utils import get_total_norm
 class LayerNorms(Callback):
     """Logs the norm of each layer's parameters and of their gradient, before any clipping."""
 
+    only_watches = True  # so it need not see every network, and the fast engines can run
+
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:

@@ -1,254 +1,48 @@
-"""The LightningDataModule: it splits, samples and batches a task."""
+"""The LightningDataModule: it splits, samples and batches a task. sampling.py has the arithmetic."""
 
-import math
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import torch
-from lightning import LightningDataModule
-from torch import Tensor
-
-from gatelab import randomness
-from gatelab.errors import InputError, flag, number, refuse, whole_number
+from gatelab.sampling import TaskSampler
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
+from population_trainer.data.sampler import Epoch, SampledDataModule, Whole
 
 GATE_SAMPLES = 100
-HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
-MAX_CELLS = 100_000_000  # rows times columns of a sample or a batch
-NUMBERED_BITS = 30  # of an unlisted row; its other bits are simply random
 
 
-class Batch(NamedTuple):
-    x: Tensor  # [rows, inputs]
-    y: Tensor  # [rows, outputs], always finite
-    w: Tensor  # [rows, outputs], how much each cell counts: 0 for a don't-care
+class GateDataModule(SampledDataModule):
+    """Each network gets rows of its own, which depend only on its seed. A batch is (x, y, w)."""
 
+    sampler: TaskSampler
 
-class Draw(NamedTuple):
-    """All that one network's data depends on."""
-
-    parts: dict[str, Batch]  # "table" is what is judged; "train", "val" and "test" where they exist
-    keys: dict[str, Tensor]
-
-
-class GateDataModule(LightningDataModule):
     def __init__(
         self,
         task: Task | str = "xor",
-        samples: int | Literal["auto"] | None = "auto",
+        samples: int | Literal["auto"] | None = "auto",  # rows drawn with replacement; None is all of them
         noise: float = 0.0,
-        signed: bool = False,
+        signed: bool = False,  # inputs of -1 and 1
         batch_size: int | None = None,
-        online: bool = False,
-        val_size: float = 0,
+        online: bool = False,  # new rows for every update
+        val_size: float = 0,  # a fraction of the table, or a number of rows
         test_size: float = 0,
-        seed: int | None = None,
+        seed: int | None = None,  # gives all networks the same sample and split
     ) -> None:
-        super().__init__()
-        self.task = Gate(task) if isinstance(task, str) else task
-        self.noise, self.signed = number("data.noise", noise), flag("data.signed", signed)
-        self.online = flag("data.online", online)
-        self.seed = None if seed is None else whole_number("data.seed", seed, 0, randomness.MAX_SEED)
+        self.task = task = Gate(task) if isinstance(task, str) else task
+        self.inputs, self.outputs, self.classes = len(task.input_names), len(task.output_names), task.classes
         if samples == "auto":
-            samples = GATE_SAMPLES if isinstance(self.task, Gate) and not online else None
-        most = MAX_CELLS // (len(self.task.input_names) + len(self.task.output_names))
-        self.samples = None if samples is None else whole_number("data.samples", samples, 1, most)
-        self.batch_size = None if batch_size is None else whole_number("data.batch_size", batch_size, 1, most)
-
-        table = self.task.table
-        self.listed = table is not None
-        self.rows = len(table.inputs) if table else 2 ** min(len(self.task.input_names), NUMBERED_BITS)
-        self.test_rows = self._part_size("data.test_size", test_size, most)
-        self.val_rows = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
-        self.train_rows = self.rows - self.val_rows - self.test_rows
-        self._check_combination()
-        # A file may write some inputs as -1 and 1 already, and `signed` must leave those as they are.
-        self._is_written_signed = (abs(table.inputs) == 1).all(0).tolist() if table and signed else []
-
-        self.dtype = torch.float32
-        #: Serve each distinct sample once, weighted by its count. Only a module that honours w allows it.
-        self.merge_repeats = False
-        #: How many batches were served, which with the seed decides the next one.
-        self.step = 0
-
-    def _part_size(self, key: str, size: float, most: int) -> int:
-        """A fraction of the table, or a number of rows."""
-        if not isinstance(size, float) or size == 0:
-            return whole_number(key, size or 0, 0, most)
-        if not self.listed:
-            raise refuse(key, size, "this table is too large to list, so give a number of rows.")
-        return max(1, round(number(key, size, 0, 1) * self.rows))
-
-    def _check_combination(self) -> None:
-        if self.train_rows < 1:
-            held = self.val_rows + self.test_rows
-            raise InputError(
-                f"data.val_size and data.test_size hold out {held} of {self.rows} rows; lower them."
-            )
-        if self.online and self.samples is not None:
-            raise refuse("data.samples", self.samples, "data.online draws new rows; set data.samples=null.")
-        if self.online and self.batch_size is None:
-            raise refuse("data.batch_size", None, "data.online needs a size, such as data.batch_size=32.")
-        if not (self.listed or self.online or self.samples):
-            fix = f"{self.task.name} is too large to list; set data.samples=1000 or data.online=true."
-            raise refuse("data.samples", None, fix)
-        if self.signed and self.task.classes is None:
-            raise refuse("data.signed", True, "this task's inputs are not bits; leave it false.")
-
-    @property
-    def is_split(self) -> bool:
-        return self.train_rows < self.rows
-
-    @property
-    def batches_per_epoch(self) -> int:
-        if self.online or self.batch_size is None:
-            return 1
-        return math.ceil((self.samples or self.train_rows) / self.batch_size)
-
-    @property
-    def has_repeats_to_merge(self) -> bool:
-        return (self.samples or 0) > self.train_rows and self.batches_per_epoch == 1 and not self.noise
-
-    def part_rows(self) -> dict[str, int]:
-        """How many rows each part of a draw has, before any are merged."""
-        rows = {
-            "table": self.rows - self.test_rows if self.listed else self.val_rows,
-            "val": self.val_rows * self.listed,
-            "test": self.test_rows,
-            "train": (self.samples or self.train_rows) * (self.listed or not self.online),
-        }
-        return {part: count for part, count in rows.items() if count}
-
-    def own_cells(self, has_own_function: bool = False) -> int:
-        """At most how many values of a draw differ between networks, once any repeats are merged."""
-        rows, outputs = self.part_rows(), len(self.task.output_names)
-        if self.has_repeats_to_merge:
-            rows["train"] = self.train_rows
-        is_sampled = self.is_split or self.samples or self.noise
-        is_shared = {"table": self.listed and not self.test_rows, "train": not is_sampled}
-        own = sum(count for part, count in rows.items() if self.seed is None and not is_shared.get(part))
-        labelled = sum(rows.values()) if has_own_function else own
-        return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
-
-    def draw(self, seed: Tensor, function: Tensor | None = None) -> Draw:
-        """One network's data. `function` picks the targets where a task is a numbered family."""
-        data_seed = seed if self.seed is None else torch.tensor(self.seed)
-        keys = {"split": randomness.stream(data_seed, "split"), "order": randomness.stream(seed, "order")}
-        if function is not None:
-            keys["function"] = function
-        # Places in the split order: first the training rows, then validation, then test.
-        test_start = self.rows - self.test_rows
-        parts = {}
-        if not self.listed:
-            parts["table"] = self._take(keys, torch.arange(self.train_rows, test_start), keys["split"])
-        else:
-            parts["table"] = self._take(keys, torch.arange(test_start), shuffle=self.test_rows > 0)
-            if self.val_rows:
-                parts["val"] = self._take(keys, torch.arange(self.train_rows, test_start))
-        if self.test_rows:
-            parts["test"] = self._take(keys, torch.arange(test_start, self.rows), ~keys["split"])
-        if self.listed or not self.online:
-            parts["train"] = self._sample(keys, randomness.stream(data_seed, "sample"), self.samples)
-        return Draw(parts, keys)
-
-    def batch(self, draw: Draw, step: Tensor) -> Batch:
-        """What a network that has had `step` batches gets next."""
-        if self.online:
-            return self._sample(draw.keys, randomness.stream(draw.keys["order"], step), self.batch_size)
-        if self.batch_size is None or self.batches_per_epoch == 1:
-            return draw.parts["train"]
-        x, y, w = draw.parts["train"]
-        epoch, index = step // self.batches_per_epoch, step % self.batches_per_epoch
-        places = index * self.batch_size + torch.arange(self.batch_size)
-        rows = randomness.shuffled(randomness.stream(draw.keys["order"], epoch), places % len(x), len(x))
-        # A short last batch is filled with rows that count for nothing, so every batch has one shape.
-        return Batch(x[rows], y[rows], w[rows] * (places < len(x)).unsqueeze(1))
-
-    def _sample(self, keys: dict[str, Tensor], key: Tensor, count: int | None) -> Batch:
-        places = (
-            randomness.integers(key, (count,), self.train_rows) if count else torch.arange(self.train_rows)
+            samples = GATE_SAMPLES if isinstance(task, Gate) and not online else None
+        super().__init__(
+            TaskSampler(task, samples, noise, signed, batch_size, online, val_size, test_size, seed)
         )
-        if self.merge_repeats:
-            x, y, w = self._take(keys, torch.arange(self.train_rows))
-            counts = places.new_zeros(self.train_rows).scatter_add(0, places, torch.ones_like(places))
-            return Batch(x, y, w * counts.unsqueeze(1))
-        x, y, w = self._take(keys, places, randomness.stream(key, "bits"))
-        if self.noise:
-            x = x + (self.noise * randomness.normal(randomness.stream(key, "noise"), x.shape)).to(x.dtype)
-        return Batch(x, y, w)
 
-    def _take(
-        self, keys: dict[str, Tensor], places: Tensor, key: Tensor | None = None, shuffle: bool = True
-    ) -> Batch:
-        """The rows at some places in the split order. Different places never give the same input."""
-        rows = randomness.shuffled(keys["split"], places, self.rows) if self.is_split and shuffle else places
-        if self.task.table:
-            x, y = (
-                torch.from_numpy(self.task.table.inputs)[rows],
-                torch.from_numpy(self.task.table.outputs)[rows],
-            )
-        else:
-            assert key is not None
-            bits = torch.arange(len(self.task.input_names))
-            numbered = (rows.unsqueeze(1) >> bits.clamp(max=NUMBERED_BITS)) & 1
-            x = numbered.where(bits < NUMBERED_BITS, randomness.integers(key, numbered.shape, 2)).float()
-            y = self.task.label(x)
-        if "function" in keys:
-            y = self.task.label_as(x, keys["function"])  # type: ignore[attr-defined]
-        x, y = x.to(self.dtype), y.to(self.dtype)
-        return Batch(self._with_signs(x) if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
-
-    def _with_signs(self, x: Tensor) -> Tensor:
-        if any(self._is_written_signed):
-            return x.where(torch.tensor(self._is_written_signed), 2 * x - 1)
-        return 2 * x - 1
-
-    @cached_property
-    def served(self) -> Draw:
-        """The data that the loaders serve. A run sets it for each network in turn."""
-        return self.draw(torch.tensor(self.seed or 0))
-
-    def train_dataloader(self) -> "Epoch":
+    def train_dataloader(self) -> Epoch:
         return Epoch(self)
 
-    def val_dataloader(self) -> "Whole":
-        return Whole(self.served.parts.get("val", self.served.parts["table"]))
+    def val_dataloader(self) -> Whole:
+        return Whole(self.rows.parts.get("val", self.rows.parts["table"]))
 
-    def test_dataloader(self) -> "Whole":
-        return Whole(self.served.parts.get("test", self.served.parts["table"]))
+    def test_dataloader(self) -> Whole:
+        return Whole(self.rows.parts.get("test", self.rows.parts["table"]))
 
-    def state_dict(self) -> dict[str, int]:
-        return {"step": self.step}
-
-    def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.step = state_dict["step"]
-
-
-class Epoch:
-    """The training loader. A DataLoader would cost more per batch than the update does."""
-
-    def __init__(self, data: GateDataModule) -> None:
-        self.data = data
-
-    def __len__(self) -> int:
-        return self.data.batches_per_epoch
-
-    def __iter__(self) -> Iterator[Batch]:
-        for _ in range(len(self)):
-            self.data.step += 1
-            yield self.data.batch(self.data.served, torch.tensor(self.data.step - 1))
-
-
-class Whole:
-    """A loader of one batch."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield self.batch
+    def predict_dataloader(self) -> Whole:
+        return Whole(self.rows.parts["table"])

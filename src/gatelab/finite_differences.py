@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from gatelab.data import Batch
-from gatelab.errors import InputError, number
 from gatelab.objectives import Objective
+from gatelab.sampling import Batch
+from population_trainer.errors import InputError, number
 
 MAX_PARAMETERS = 5000
 

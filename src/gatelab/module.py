@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from lightning import LightningModule
@@ -9,10 +10,12 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
-from gatelab.data import Batch
+import gatelab
 from gatelab.finite_differences import FiniteDifferences
 from gatelab.objectives import Objective, SigmoidBCE
-from gatelab.schedules import Schedule, Scheduler
+from gatelab.sampling import Batch
+from gatelab.schedules import Schedule
+from population_trainer.scheduling import Scheduler
 
 
 class GateModule(LightningModule):
@@ -31,7 +34,7 @@ class GateModule(LightningModule):
         self.schedule = schedule
         self.gradients = gradients
         # A weighted mean, because a row may stand for several samples and a don't-care for none.
-        self.train_accuracy = MeanMetric(nan_strategy="disable")
+        self.train_accuracy = MeanMetric(nan_strategy="ignore")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.objective.output(self.head(x))
@@ -64,6 +67,9 @@ class GateModule(LightningModule):
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self._log_scores("test", batch)
 
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self(batch.x)
+
     def _log_scores(self, part: str, batch: Batch) -> None:
         scores = {f"{part}/{name}": score.float() for name, score in self.judge(batch).items()}
         self.log_dict(scores, batch_size=len(batch.x), sync_dist=True)
@@ -72,5 +78,12 @@ class GateModule(LightningModule):
         optimizer = self.optimizer(self.parameters())
         if self.schedule is None:
             return optimizer
-        scheduler = Scheduler(optimizer, self.schedule)
+        scheduler = Scheduler(optimizer, self.schedule.factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *options: Any, **parts: Any) -> Any:
+        """Without a `head` to load it into, the first network is rebuilt from the checkpoint's config."""
+        if "head" in parts:
+            return super().load_from_checkpoint(checkpoint_path, *options, **parts)
+        return gatelab.load(checkpoint_path).to(parts.get("map_location") or "cpu")

@@ -2,12 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 
-from gatelab.errors import number, whole_number
+from population_trainer.errors import number, whole_number
 
 
 class Schedule:
@@ -39,15 +36,3 @@ class StepDecay(Schedule):
 
     def factor(self, step: Tensor) -> Tensor:
         return self.gamma ** (step / self.every).floor()
-
-
-class Scheduler(LambdaLR):
-    """A schedule in the form that Lightning steps."""
-
-    def __init__(self, optimizer: Optimizer, schedule: Schedule) -> None:
-        super().__init__(optimizer, lambda step: float(schedule.factor(torch.tensor(step).double())))
-        self.schedule = schedule
-
-    def state_dict(self) -> dict:
-        # Checkpoints hold plain containers only, and the recipe rebuilds the schedule.
-        return {key: value for key, value in super().state_dict().items() if key != "schedule"}

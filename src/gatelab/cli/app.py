@@ -2,12 +2,9 @@
 
 import gc
 import os
-import re
-import secrets
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
 from functools import update_wrapper
 from pathlib import Path
 from typing import Any
@@ -15,45 +12,14 @@ from typing import Any
 import hydra
 from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from gatelab.cli.arguments import is_resuming, prepared
 from gatelab.cli.streams import forgiving_streams
-from gatelab.errors import InputError
-from gatelab.ledger import Ledger
-
-_PACKAGE = Path(__file__).parents[1]
-#: A wheel carries conf/ inside the package; a checkout has it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-LONGEST_NAME = 60
-
-
-def run_name(overrides: Iterable[str], kind: str = "") -> str:
-    """The time, the overrides, and a random tail so that runs started together get different folders."""
-    words = []
-    for key, _, value in (line.partition("=") for line in overrides):
-        is_swept = kind == "sweep" and re.search(r"^[^\[]*[,(]", value)
-        word = "resumed" if key == "ckpt_path" else key.split(".")[-1] + ("" if is_swept else f"-{value}")
-        words.append(re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-"))
-    label = "_".join(words)[:LONGEST_NAME].strip("-_")
-    return "_".join(filter(None, [f"{datetime.now():%Y-%m-%d_%H-%M-%S}", kind, label, secrets.token_hex(3)]))
-
-
-def _resolve_run_name(kind: str = "", *, _root_: DictConfig) -> str:
-    overrides: Any = OmegaConf.to_container(_root_.hydra.overrides.task)  # as typed, so not resolved
-    # Hydra copies this cache to the jobs of a sweep, which must all see one name.
-    return OmegaConf.get_cache(_root_)["run_name"].setdefault(kind, run_name(overrides, kind))
-
-
-def log_range(low: float, high: float, count: int) -> str:
-    """Values to sweep over, evenly spaced on a logarithmic axis."""
-    return ",".join(f"{low * (high / low) ** (k / (count - 1)):.4g}" for k in range(count))
-
-
-OmegaConf.register_new_resolver("log_range", log_range, replace=True)
-OmegaConf.register_new_resolver("run_name", _resolve_run_name, replace=True)
-
+from gatelab.project import CONF
+from gatelab.project.arguments import is_resuming, prepared
+from population_trainer.errors import InputError, message_of
+from population_trainer.runs.ledger import Ledger
 
 #: What a command holds until it ends. Hydra's own callback for the end is not called after an exit.
 _held = ExitStack()
@@ -105,20 +71,12 @@ def friendly_errors() -> Iterator[None]:
         sys.exit(130)
 
 
-def message_of(error: BaseException) -> str:
-    if isinstance(error, OmegaConfBaseException):
-        return f"{error.full_key}: {str(error).splitlines()[0]}"
-    return (
-        str(error) if isinstance(error, InputError | HydraException) else f"{type(error).__name__}: {error}"
-    )
-
-
 class KeepResults(Callback):
     """Claims the folder of a run or a sweep before Hydra writes into it."""
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         import_lightning()
-        from gatelab.cli import claiming
+        from population_trainer.runs import claiming
 
         if claiming.is_first_process():
             with friendly_errors():
@@ -127,14 +85,14 @@ class KeepResults(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if not config.hydra.sweeper._target_.endswith("FoldingSweeper"):  # which claims the folder itself
             import_lightning()
-            from gatelab.cli import claiming
+            from population_trainer.runs import claiming
 
             with friendly_errors():
                 _held.enter_context(claiming.sweep_folder(config))
 
     def on_job_start(self, config: DictConfig, **_: Any) -> None:
         import_lightning()
-        from gatelab.cli import claiming
+        from population_trainer.runs import claiming
 
         ledger = Ledger(Path(config.hydra.runtime.output_dir))
         with friendly_errors():

@@ -6,8 +6,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.cli.app import friendly_errors, import_lightning, run_app
-from gatelab.cli.terminal import starting_folder
-from gatelab.errors import InputError
+from population_trainer.errors import InputError
+from population_trainer.terminal import starting_folder
 
 
 def evaluate(cfg: DictConfig) -> None:
@@ -15,27 +15,29 @@ def evaluate(cfg: DictConfig) -> None:
         if "ckpt_path" not in cfg:
             raise InputError("ckpt_path is missing; give ckpt_path=outputs/RUN/checkpoints/last.ckpt.")
         import_lightning()
-        from gatelab import specs
-        from gatelab.cli import describe
-        from gatelab.cli.keys import leaves
-        from gatelab.engine.judging import rescored
-        from gatelab.opening import check_scores, open_checkpoint
-        from gatelab.results.networks import results_of
+        from gatelab.project.api import load_population
+        from gatelab.project.checks import is_of_gates
+        from population_trainer.configs import targets
+        from population_trainer.configs.keys import leaves
+        from population_trainer.runs.opening import check_scores
+        from population_trainer.runs.ranking import show_scores
 
         given: Any = OmegaConf.to_container(cfg, resolve=True)
-        classes = specs.targets_in(given)
+        classes = targets.targets_in(given)
         if unknown := dict(leaves(given)).keys() - {"ckpt_path", "replica", *classes}:
             raise InputError(f"{min(unknown)}: evaluation takes only ckpt_path, replica and KEY._target_.")
-        population, saved = open_checkpoint(cfg.ckpt_path, classes)
-        if unknown := classes.keys() - specs.targets_in(saved["config"]):
+        population = load_population(cfg.ckpt_path, classes)
+        if unknown := classes.keys() - targets.targets_in(population.notes["config"]):
             raise InputError(f"{min(unknown)}: the checkpoint has no such class; leave this out.")
-        check_scores(cfg.ckpt_path, population, saved, [cfg.replica])
-        describe.show_network(population, cfg.replica)
-        describe.show_workings(population, cfg.replica)
-        network = rescored(population, cfg.replica)
-        describe.show_verdict(network, results_of(network))
-        if len(population) > 1 and population.progress["steps"].min() > 0:
-            describe.show_verdict(population, results_of(population))
+        check_scores(cfg.ckpt_path, population, [cfg.replica])
+        if is_of_gates(population.module(cfg.replica), population.blueprint.feed.data):
+            from gatelab.analysis.description import show_evaluation
+
+            show_evaluation(population, cfg.replica)
+        else:
+            results = population.results()
+            for rows in [results.iloc[[cfg.replica]], results][: len(results)]:
+                show_scores(rows)
 
 
 def main() -> None:

@@ -7,18 +7,19 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gatelab.atomic import replacing
-from gatelab.cli.app import friendly_errors, import_lightning, run_name
+from gatelab.cli.app import friendly_errors, import_lightning
 from gatelab.cli.streams import forgiving_streams
-from gatelab.errors import refuse, whole_number
-from gatelab.ledger import Ledger
+from population_trainer.errors import refuse, whole_number
+from population_trainer.runs.atomic import replacing
+from population_trainer.runs.ledger import Ledger
+from population_trainer.runs.names import run_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gatelab.plots.page import Section
-    from gatelab.plots.subjects import Subject
-    from gatelab.results.folders import Collection
+    from gatelab.analysis.plots.page import Section
+    from gatelab.analysis.plots.subjects import Subject
+    from population_trainer.runs.folders import Collection
 
 PAGE = "report.html"
 
@@ -60,8 +61,9 @@ def main() -> None:
 def report(
     sources: list[Path], out: Path | None, only_tables: bool, best: int | None, classes: dict[str, str]
 ) -> None:
-    from gatelab.cli import ranking, terminal
-    from gatelab.results import folders
+    from gatelab.analysis import causes
+    from population_trainer import terminal
+    from population_trainer.runs import folders, ranking
 
     root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name([], "report"))).resolve()
     collection = folders.collect(sources, root)
@@ -71,7 +73,7 @@ def report(
     if not only_tables:
         Ledger(root).check_replaceable(root / PAGE)
     summary = collection.write()
-    ranking.show(collection, summary)
+    ranking.show(collection, summary, causes.described(collection.results))
     terminal.say(f"Results: {terminal.short(root)}")
     if not only_tables:
         _write_page(sources, collection, summary, best)
@@ -82,10 +84,10 @@ def _write_page(
     sources: list[Path], collection: "Collection", summary: "pd.DataFrame", best: int | None
 ) -> None:
     import_lightning()
-    from gatelab.cli.figures import FIGURES, draw
-    from gatelab.plots import catalogue
-    from gatelab.plots.page import page
-    from gatelab.plots.subjects import subjects_of
+    from gatelab.analysis.figures import FIGURES, draw
+    from gatelab.analysis.plots import catalogue
+    from gatelab.analysis.plots.page import page
+    from gatelab.analysis.plots.subjects import subjects_of
 
     folder = collection.root / FIGURES
     Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
@@ -101,10 +103,10 @@ def _write_page(
 
 
 def _section(subject: "Subject", folder: Path) -> "Section":
-    from gatelab.cli.figures import FIGURES, draw, drawing
-    from gatelab.plots import catalogue
-    from gatelab.plots.page import Section
-    from gatelab.plots.style import Picture
+    from gatelab.analysis.figures import FIGURES, draw, drawing
+    from gatelab.analysis.plots import catalogue
+    from gatelab.analysis.plots.page import Section
+    from gatelab.analysis.plots.style import Picture
 
     section = Section(subject.name, subject.manifest)
     with drawing(section.notes):

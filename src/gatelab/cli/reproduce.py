@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from gatelab.cli.app import friendly_errors, import_lightning, run_name
+from gatelab.cli.app import friendly_errors, import_lightning
 from gatelab.cli.streams import forgiving_streams
+from population_trainer.runs.names import run_name
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     import_lightning()
-    from gatelab.cli.reproduction import reproduce
+    from gatelab.analysis.reproduction import reproduce
 
     with forgiving_streams(), friendly_errors():
         names = [name.removeprefix("experiment=") for name in arguments.experiments]

@@ -8,33 +8,40 @@ import pandas as pd
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from gatelab.atomic import replacing
-from gatelab.cli import describe, provenance, run, terminal
-from gatelab.cli.checks import check
-from gatelab.cli.claiming import is_first_process
-from gatelab.cli.job import Job
-from gatelab.cli.resume import resumed
-from gatelab.engine.interruption import Interrupted
-from gatelab.errors import InputError
-from gatelab.population import Population
-from gatelab.results import folders, tables
+from gatelab.project.gatelab_project import PROJECT
+from population_trainer import terminal
+from population_trainer.configs.job import Job
+from population_trainer.errors import InputError
+from population_trainer.interruption import Interrupted
+from population_trainer.population import Population
+from population_trainer.runs import folders, provenance, ranking, run, tables
+from population_trainer.runs.atomic import replacing
+from population_trainer.runs.claiming import is_first_process
+from population_trainer.runs.resume import resumed
 
 
 def run_single(cfg: DictConfig) -> float:
     hydra: Any = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
     with chdir(hydra.runtime.cwd):  # the paths that were typed start there, whatever hydra.job.chdir says
-        job = _checked_job(cfg, hydra, folder)
-    population, results = _train(job, folder)
+        job = _job_in(cfg, hydra, folder)
+        population, results = _train(job, folder)
     if is_first_process():
-        describe.show_network(population, job.config["replica"])
-        describe.show_verdict(population, results)
+        _show(population, results, job.config["replica"])
         terminal.say(f"Results: {terminal.short(folder)}")
-    return tables.metric_of(results, job.config["optimized_metric"])
+    return tables.metric_of(results, job.config)
 
 
-def _checked_job(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
-    job = Job.of(cfg, hydra)
+def _show(population: Population, results: pd.DataFrame, replica: int) -> None:
+    if "diagnosis" not in results:
+        return ranking.show_scores(results)
+    from gatelab.analysis.description import show_run  # only here, since it needs the stock parts
+
+    show_run(population, results, replica)
+
+
+def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
+    job = Job.of(PROJECT, cfg, hydra)
     if job.config["ckpt_path"] is not None:
         job = resumed(job)
         if hydra.output_subdir:
@@ -42,21 +49,19 @@ def _checked_job(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
                 file.write(OmegaConf.to_yaml(job.config).encode())
     elif hydra.sweeper.params and not job.is_in_sweep:
         job.flags.append("hydra.mode=RUN")  # without it the command would start the preset's sweep
-    check(job)
+    job.output = folder
     if job.is_in_sweep and (folder / folders.RUN).exists():
         if folders.Manifest.read(folder / folders.RUN).overrides != job.overrides:
             raise InputError(
                 "hydra.sweep.subdir gives several jobs one folder; include ${hydra.job.num} in it."
             )
-        run.go_on_if_interrupted(job, folder)
+        run.go_on_if_interrupted(job)
     return job
 
 
 def _train(job: Job, folder: Path) -> tuple[Population, pd.DataFrame]:
-    is_shown = is_first_process() and job.config["trainer"].get("enable_progress_bar")
     try:
-        with terminal.progress_bar("Training", is_shown) as bar:
-            return run.train_into(job, folder, bar)
+        return run.train_into(job)
     except Interrupted:
         if is_first_process() and (saved := folder / folders.CHECKPOINT).exists():
             again = provenance.command([*job.flags, f"ckpt_path={terminal.short(saved)}"])

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gatelab import randomness
-from gatelab.errors import number, one_of
+from population_trainer import randomness
+from population_trainer.errors import number, one_of
+from population_trainer.seeded import Seeded
 
 MAX_PARAMETERS = 30_000_000  # one such network trains in 8 GB
 
@@ -31,7 +32,7 @@ INITIALISERS: dict[str, Callable[[Tensor, Shape, int, int], Tensor]] = {
 }
 
 
-class SeededHead(nn.Module):
+class SeededHead(Seeded):
     """A head whose parameters are each a `weight` [outputs, ..., inputs] or the `bias` beside one."""
 
     def __init__(self, init: str, bias_init: str | None, init_scale: float) -> None:
@@ -51,8 +52,3 @@ class SeededHead(nn.Module):
                 values = initialiser(key, parameter.shape, weight.shape[-1], weight.shape[0])
                 drawn[name] = (values * scale).float()
         return drawn
-
-    def reset_parameters(self, seed: int | None = None) -> None:
-        """Without a seed, take one from torch's generator, as any other module would."""
-        key = torch.randint(randomness.MAX_SEED, ()) if seed is None else torch.tensor(seed)
-        self.load_state_dict(self.draw(key, self.init_scale), strict=False)

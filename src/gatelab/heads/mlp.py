@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from gatelab.errors import flag, one_of, refuse, whole_number
 from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
+from population_trainer.errors import flag, one_of, refuse, whole_number
 
 MAX_DEPTH = 100
 ACTIVATIONS: dict[str, type[nn.Module]] = {
@@ -49,15 +49,12 @@ class MLP(SeededHead):
         self.activation = ACTIVATIONS[activation]()
         self.reset_parameters(seed)
 
-    def hidden_activations(self, x: Tensor) -> list[Tensor]:
-        activations = []
-        for layer in list(self.layers)[:-1]:
-            x = self.activation(layer(x))  # [rows, width]
-            activations.append(x)
-        return activations
-
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers[-1]([x, *self.hidden_activations(x)][-1])  # [rows, outputs]
+        for depth, layer in enumerate(self.layers):
+            if depth > 0:
+                x = self.activation(x)
+            x = layer(x)
+        return x  # [rows, outputs]
 
     def extra_repr(self) -> str:
         return "-".join(map(str, self.sizes)) + (f" {self.activation_name}" if len(self.layers) > 1 else "")

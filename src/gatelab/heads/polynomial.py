@@ -1,13 +1,10 @@
 """A product of affine factors: a polynomial of the inputs, with no hidden layer."""
 
-import operator
-from functools import reduce
-
 import torch
 from torch import Tensor, nn
 
-from gatelab.errors import flag, refuse, whole_number
 from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
+from population_trainer.errors import flag, refuse, whole_number
 
 MAX_DEGREE = 100
 
@@ -45,7 +42,11 @@ class Polynomial(SeededHead):
 
     def forward(self, x: Tensor) -> Tensor:
         # Not `prod`, whose gradient branches on whether a factor is zero and so cannot be traced.
-        return reduce(operator.mul, self.factors(x).unbind(-1))  # [rows, outputs]
+        factors = self.factors(x).unbind(-1)
+        product = factors[0]
+        for factor in factors[1:]:
+            product = product * factor
+        return product  # [rows, outputs]
 
     def extra_repr(self) -> str:
         outputs, _, inputs = self.weight.shape

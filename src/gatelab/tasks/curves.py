@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatelab.errors import one_of, whole_number
 from gatelab.tasks.task import MAX_LISTED_BITS, Task, TruthTable
+from population_trainer.errors import one_of, whole_number
 
 CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sine": lambda x: np.sin(2 * np.pi * x),

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from gatelab.errors import refuse, whole_number
-from gatelab.tasks.columns import numbered
+from gatelab.formats.columns import numbered
 from gatelab.tasks.task import MAX_BITS, Task
+from population_trainer.errors import refuse, whole_number
 
 MAX_ADDRESS_BITS = 9  # the most whose data inputs fit in MAX_BITS
 MAX_NUMBERED_BITS = 5  # the most whose function numbers fit in an int64
@@ -103,19 +103,25 @@ class Adder(Task):
 
 
 class NumberedFunction(Task):
-    """Bit r of `number` is the output of row r, as in Wolfram's rules. `None` stands for every function."""
+    """Bit r of `number` is the output of row r, as in Wolfram's rules.
 
-    def __init__(self, bits: int, number: int | None) -> None:
-        name = f"every {bits}-bit function" if number is None else f"{bits}-bit function {number}"
+    With a list, or with `None` for every function, each of them gets networks of its own.
+    """
+
+    def __init__(self, bits: int, number: int | list[int] | None) -> None:
+        is_one = not isinstance(number, list | None)
+        name = f"{bits}-bit function {number}" if is_one else f"every {bits}-bit function"
         super().__init__(name, _input_names(bits, MAX_NUMBERED_BITS), ["y"])
-        self.count = 2**2**bits
-        self.number = None if number is None else whole_number("data.number", number, 0, self.count - 1)
+        count = 2**2**bits
         if number is None and bits > MAX_EVERY_FUNCTION_BITS:
             fix = f"give one number, or use data.bits={MAX_EVERY_FUNCTION_BITS} or less."
-            raise refuse("data.number", number, f"{self.count:,} functions are too many; {fix}")
+            raise refuse("data.number", number, f"{count:,} functions are too many; {fix}")
+        listed = range(count) if number is None else number if isinstance(number, list) else [number]
+        numbers = [whole_number("data.number", each, 0, count - 1) for each in listed]
+        self.number, self.numbers = numbers[0], None if is_one else numbers
 
     def label(self, x: Tensor) -> Tensor:
-        return self.label_as(x, x.new_full((), self.number or 0, dtype=torch.int64))
+        return self.label_as(x, x.new_full((), self.number, dtype=torch.int64))
 
     def label_as(self, x: Tensor, number: Tensor) -> Tensor:
         """`label` for the function with this int64 number, over which `torch.vmap` can map."""

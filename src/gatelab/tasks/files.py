@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gatelab.errors import refuse
-from gatelab.tasks.columns import Columns
-from gatelab.tasks.delimited import read_delimited
-from gatelab.tasks.lines import read_lines
-from gatelab.tasks.pla import read_pla
+from gatelab.formats.columns import Columns
+from gatelab.formats.delimited import read_delimited
+from gatelab.formats.lines import read_lines
+from gatelab.formats.pla import read_pla
 from gatelab.tasks.task import TableTask, TruthTable
+from population_trainer.errors import refuse
 
 
 def read_table(path: str | Path, outputs: Columns | None = None, inputs: Columns | None = None) -> TruthTable:

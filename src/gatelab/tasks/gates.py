@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from gatelab.errors import one_of
 from gatelab.tasks.task import Task
+from population_trainer.errors import one_of
 
 GATES = {
     "and": lambda a, b: a & b,

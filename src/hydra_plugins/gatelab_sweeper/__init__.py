@@ -18,10 +18,14 @@ class FoldingSweeper(Sweeper):
         from gatelab.cli.app import friendly_errors, import_lightning
 
         import_lightning()
-        from gatelab.cli.sweep import sweep
+        from gatelab.project.gatelab_project import PROJECT
+        from population_trainer.sweeps import sweep
 
         assert self.hydra_context is not None and self.config is not None
         with friendly_errors():
             return sweep(
-                self.hydra_context, self.config, [*(f"{k}={v}" for k, v in self.params.items()), *arguments]
+                PROJECT,
+                self.hydra_context,
+                self.config,
+                [*(f"{k}={v}" for k, v in self.params.items()), *arguments],
             )

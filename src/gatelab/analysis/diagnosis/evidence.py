@@ -1,0 +1,106 @@
+"""What a network's units, outputs, data and learning curve show, as a few numbers."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from gatelab.analysis.diagnosis.examiner import Examiner
+from gatelab.heads import Polynomial
+from gatelab.objectives import Objective
+from gatelab.sampling import Batch
+from population_trainer.population import Population
+from population_trainer.tensors import Tensors
+
+TIED_WITHIN = 0.05
+#: The inputs at which an activation's slope has fallen to about a twentieth of its usual size, or less.
+OFF: dict[type | None, float] = {nn.ReLU: 0.0, nn.ELU: -3.0, nn.GELU: -2.4}  # and below
+FLAT: dict[type | None, float] = {nn.Sigmoid: 4.4, nn.Tanh: 2.2}  # and beyond, either way
+
+
+def ties(examiner: Examiner, network: Tensors) -> Tensors:
+    """The rows that are right only through the tie rule."""
+    (x, y, w), objective = examiner.table(network), examiner.module.objective
+    z = examiner.values(network, x)
+    is_lucky = (objective.is_tied(z) & objective.is_right(z, y) & (w > 0)).any(1)
+    return {"lucky_rows": is_lucky.sum(), "lucky_row": is_lucky.int().argmax()}
+
+
+def symptoms(examiner: Examiner, network: Tensors) -> Tensors:
+    head, objective, data = examiner.module.head, examiner.module.objective, examiner.data
+    parts = examiner.draw(network).parts
+    x, y, w = parts["table"]
+    with _watching_units(head, len(x)) as layers:
+        z = examiner.values(network, x)
+    if isinstance(head, Polynomial):
+        layers.append(_states(None, network["head.weight"].mT.flatten(0, 1)))  # a column for each factor
+    layers = layers or [_states(None, z[:, :1])]
+    found = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
+    found |= _worst_cell(objective, z, parts["table"])
+    found["constant_loss"] = objective.loss(z.mean(0).expand_as(z), y, w)
+    found["fits_training"] = torch.tensor(False)
+    if "train" in parts and (data.samples or data.is_split):
+        x, y, w = parts["train"]
+        found["fits_training"] = (objective.is_right(examiner.values(network, x), y) | (w == 0)).all()
+    return found
+
+
+def trend(population: Population, replicas: Tensor) -> Tensors:
+    """The loss earlier in the run, and its greatest rise in the second half. Without a curve, all is NaN."""
+    loss, steps = population.scores["loss"][replicas], population.curve_steps
+    if "loss" not in population.history.curves or len(steps) < 2:
+        return dict.fromkeys(("start", "halfway", "lately", "best", "jump"), torch.full_like(loss, torch.nan))
+    curve = population.history.curves["loss"][: len(steps) - 1, replicas]
+    halfway, lately = (bisect_right(steps, share * steps[-1]) - 1 for share in (0.5, 0.85))
+    late = torch.cat([curve[halfway:], loss[None].float()])
+    jump = (late[1:] / late[:-1]).amax(0) - 1
+    earlier = {"start": curve[0], "halfway": curve[halfway], "lately": curve[lately]}
+    return earlier | {"best": curve.amin(0), "jump": jump}
+
+
+def _worst_cell(objective: Objective, z: Tensor, table: Batch) -> Tensors:
+    """The most confident mistake, and the row with another target whose output is nearest to it."""
+    _, y, w = table
+    sizes = z.unflatten(1, (y.shape[1], -1)).abs().amax(-1).where(~objective.is_right(z, y) & (w > 0), -1)
+    is_worst = (torch.arange(y.numel()) == sizes.argmax()).view_as(y)
+    output = objective.output(z).unflatten(1, (y.shape[1], -1))  # [rows, outputs, units]
+    distances = (output - (output * is_worst[..., None]).sum((0, 1))).abs().amax(-1)
+    is_rival = is_worst.any(0) & (w > 0) & ((y - (y * is_worst).sum()).abs() > 0.5)
+    distance, rival = distances.where(is_rival, torch.inf).amin(1).min(0)
+    return {
+        "worst_row": is_worst.any(1).int().argmax(),
+        "worst_size": sizes.amax(),
+        "rival_row": rival,
+        "is_tied": distance < min(TIED_WITHIN, 0.5 / len(y)),  # among many rows, some are near by chance
+    }
+
+
+@contextmanager
+def _watching_units(head: nn.Module, rows: int) -> Iterator[list[Tensors]]:
+    """Hooks find the hidden layers of any head whose activations are modules."""
+    layers: list[Tensors] = []
+
+    def watch(activation: nn.Module, inputs: tuple[Tensor]) -> None:
+        if inputs[0].shape[:1] == (rows,):
+            layers.append(_states(type(activation), inputs[0].reshape(rows, -1)))
+
+    activations = (part for part in head.modules() if type(part) in (*OFF, *FLAT, nn.LeakyReLU, nn.Identity))
+    hooks = [activation.register_forward_pre_hook(watch) for activation in activations]
+    try:
+        yield layers
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _states(activation: type | None, inputs: Tensor) -> Tensors:
+    """How many of a layer's units are in each state on every row. `inputs` is [rows, units]."""
+    spread = (inputs - inputs[:, :1]).abs().amax()
+    return {
+        "units": torch.tensor(inputs.shape[1]),
+        "dead": (inputs.amax(0) <= OFF.get(activation, -torch.inf)).sum(),
+        "saturated": (inputs.abs().amin(0) >= FLAT.get(activation, torch.inf)).sum(),
+        "identical": (spread <= 1e-4 * inputs.abs().amax()) & (inputs.shape[1] > 1),
+    }

@@ -1,0 +1,66 @@
+"""Draws the default figures of a run or a sweep, into its folder and for TensorBoard."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from gatelab.analysis.plots import board, catalogue
+from gatelab.analysis.plots.network import Network
+from gatelab.analysis.plots.style import Picture, styled
+from gatelab.analysis.plots.subjects import subjects_of
+from population_trainer import terminal
+from population_trainer.backends.threads import using_threads
+from population_trainer.errors import message_of
+from population_trainer.population import Population
+from population_trainer.runs.folders import Collection
+
+FIGURES = "figures"
+
+
+def draw_run(
+    population: Population, results: pd.DataFrame, replica: int, folder: Path, events: Path | None
+) -> None:
+    network = Network(population, replica)
+    pictures = draw(catalogue.of_run(network, results["replica"].to_numpy(copy=True)), folder / FIGURES)
+    if events:
+        board.write_pictures(events, pictures, network.last_step)
+        if any(picture.name == "surface.png" for picture in pictures):
+            with drawing():
+                board.write_surfaces(events, network)
+
+
+def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
+    pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
+    if len(summary) == 1 and (collection.results["checkpoint"] != "").all():  # only seeds, so it is a run
+        network, replicas = subjects_of(collection, summary, 1)[0].load()
+        pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
+    if events and pictures:
+        board.write_pictures(events, pictures)
+
+
+def draw(
+    drawings: Iterable[catalogue.Drawing], folder: Path, notes: list[str] | None = None
+) -> list[Picture]:
+    pictures = []
+    for make in drawings:
+        with drawing(notes):
+            pictures.append(make())
+            pictures[-1].save(folder)
+    return pictures
+
+
+@contextmanager
+def drawing(notes: list[str] | None = None) -> Iterator[None]:
+    """A user's head may refuse inputs between 0 and 1, say. That costs a figure, but not the verdict."""
+    try:
+        with styled(), using_threads(1):  # on arrays this small, threads only wait for each other
+            yield
+    except Exception as error:
+        if isinstance(error, OSError) or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        terminal.say(note := f"A figure was left out: {message_of(error)}", "red")
+        if notes is not None:
+            notes.append(note)

@@ -1,0 +1,94 @@
+"""Which pictures a run, a sweep and a report get. Each comes as a function that draws it when called."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+
+from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
+from gatelab.analysis.plots.gallery import gallery
+from gatelab.analysis.plots.hidden_plane import hidden_plane
+from gatelab.analysis.plots.network import Network
+from gatelab.analysis.plots.scenes import Scene
+from gatelab.analysis.plots.style import Picture
+from gatelab.analysis.plots.surface import surface
+from gatelab.analysis.plots.swept import LOSS, RATE, STEPS, SweptAxis, axes_of, setting_name
+from gatelab.analysis.plots.truth_table import truth_table
+from gatelab.project.api import load_population
+from population_trainer.runs.folders import Collection
+
+Drawing = Callable[[], Picture]
+MOST_FITS = 9
+ANIMATED = "surface", "hidden_plane", "fit"  # the scenes that are also saved as GIFs
+
+
+def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
+    if network.has_surface:
+        yield lambda: surface(network).still()
+    elif fits.has_fit(network):
+        yield lambda: fits.fit(network, replicas).still()
+    elif not network.is_regression:
+        yield partial(truth_table, network)
+    yield partial(curves.learning_curves, network, replicas)
+
+
+def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
+    """What a report adds to a run's pictures."""
+    functions = network.population.settings.get("data.number")
+    has_one_task = functions is None or len(functions[replicas].unique()) == 1
+    if len(replicas) > 1 and has_one_task and not network.is_regression:
+        yield partial(gallery, network, replicas)
+    hidden, readout = layers.inside(network, network.rows.x[:2])
+    if any(np.isfinite(layer).any() for layer in hidden):
+        if network.has_surface and readout:
+            yield lambda: hidden_plane(network).still()
+        yield lambda: (layers.unit_tiles if network.has_surface else layers.unit_lines)(network).still()
+
+
+def through_training(network: Network) -> list[Scene]:
+    """The scenes that a report's slider moves together."""
+    if (frames := len(network.steps)) == 1:
+        return []
+    if not network.has_surface:
+        return [fits.fit(network), curves.loss_so_far(network)] if fits.has_fit(network) else []
+    hidden, readout = layers.inside(network, network.rows.x[:2])
+    return [
+        surface(network, frames),
+        *([hidden_plane(network, frames)] if readout else []),
+        curves.loss_so_far(network),
+        *([layers.unit_tiles(network, frames)] if hidden else []),
+    ]
+
+
+def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]:
+    if not (axes := axes_of(collection)):
+        return
+    is_regression = {"objective.tolerance" in run.config for run in collection.runs.values()} == {True}
+    # With one network a rate is only yes or no, which the steps show too.
+    measures = (
+        [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
+    )
+    if len(axes) == 1:
+        yield from (
+            partial(sweep_curves.along_axis, m, axes[0], summary, collection.results) for m in measures
+        )
+    elif heat_maps.suits_heat_map(axes, summary):
+        yield from (partial(heat_maps.heat_map, measure, axes, summary) for measure in measures)
+    else:
+        yield partial(sweep_curves.ranking, axes, summary)
+        if len(summary) > sweep_curves.MOST_RANKED:
+            yield partial(sweep_curves.by_each_axis, axes, summary)
+    if is_regression and (collection.results["checkpoint"] != "").all():
+        yield partial(_typical_fits, collection, axes)
+
+
+def _typical_fits(collection: Collection, axes: list[SweptAxis]) -> Picture:
+    results, keys = collection.results.sort_values("loss"), [axis.key for axis in axes]
+    settings = [rows for _, rows in results.groupby([axis.places(results) for axis in axes])]
+    read = cache(lambda path: load_population(collection.root / path, collection.classes))
+    networks = {}
+    for place in np.linspace(0, len(settings) - 1, min(len(settings), MOST_FITS)).round().astype(int):
+        row = settings[place].iloc[len(settings[place]) // 2]
+        networks[setting_name(row, keys)] = Network(read(row["checkpoint"]), int(row["replica"]))
+    return fits.fits_side_by_side(networks, len(settings))

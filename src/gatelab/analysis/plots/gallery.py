@@ -1,0 +1,75 @@
+"""The distinct ways in which the networks of one setting ended, and how common each is."""
+
+import numpy as np
+import pandas as pd
+
+from gatelab.analysis import causes
+from gatelab.analysis.plots.network import Network, sample_of
+from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
+from gatelab.analysis.plots.surface import Plane
+from gatelab.analysis.plots.truth_table import paint_outputs, shown_rows
+from gatelab.project.gatelab_project import PROJECT
+
+MOST_NETWORKS, MOST_OUTCOMES = 2000, 12
+#: Outputs between these shares of their range are undecided. Rows that tie sit at 1/3, 1/2 or 2/3.
+UNDECIDED = 0.2, 0.8
+
+
+def outcomes_of(network: Network, replicas: np.ndarray) -> pd.DataFrame:
+    """For each outcome, commonest first, the results of its network of median loss, and how many are alike.
+
+    Unsolved networks are alike if each output is low, undecided or high in both. Solved ones all have the
+    same table, so on a plane they are told apart by their decision at its centre.
+    """
+    results = PROJECT.results_of(network.population).iloc[replicas]
+    x, is_specified = network.rows.x, network.rows.w.numpy() > 0
+    low, high = network.output_range
+    marks = []
+    for _, status in zip(network.as_each(replicas), results["status"], strict=True):
+        mark = np.array([])
+        if status == "unsolved":
+            levels = np.digitize((network.answers(x).outputs - low) / (high - low), UNDECIDED)
+            mark = levels.reshape(*is_specified.shape, -1)[is_specified]
+        elif status == "solved" and network.has_surface:
+            mark = network.answers(x.mean(0, keepdim=True)).margins > 0
+        marks.append(mark.tobytes())
+    groups = results.assign(mark=marks).sort_values("loss", kind="stable").groupby(["status", "mark"])
+    typical = [alike.iloc[[len(alike) // 2]].assign(networks=len(alike)) for _, alike in groups]
+    return pd.concat(typical).sort_values("networks", ascending=False, kind="stable")
+
+
+def gallery(network: Network, replicas: np.ndarray) -> Picture:
+    sample = replicas[
+        sample_of(len(replicas), max(100, min(MOST_NETWORKS, network.affordable_rows // len(network.rows.x))))
+    ]
+    outcomes = outcomes_of(network, sample)
+    shown, rest = outcomes.iloc[:MOST_OUTCOMES], outcomes.iloc[MOST_OUTCOMES:]
+    solved = int(network.population.scores["solved"][replicas].sum())
+    title = f"{network.title}. {solved:,} of {len(replicas):,} seeds solve it"
+    caption = "Each way that training ended, with its share and a typical network. A cross marks a wrong row."
+    if len(sample) < len(replicas):
+        caption += f" The shares are of {len(sample):,} networks taken at random."
+    if len(rest):
+        caption += (
+            f" {len(rest):,} rarer outcomes make up the other {rest['networks'].sum() / len(sample):.1%}."
+        )
+    size, most = ((1.6, 1.6), 6) if network.has_surface else ((2.6, 0.8), 3)
+    columns = -(-len(shown) // -(-len(shown) // most))  # rows of equal length
+    figure, panels = sheet(title, caption, size, len(shown), columns, 0.15, 0.15, 0.45, (0.14, 0.72))
+
+    plane = Plane(network, len(shown)) if network.has_surface else None
+    typical = network.as_each(shown["replica"].to_numpy())
+    for _, panel, row in zip(typical, panels, shown.to_dict("records"), strict=True):
+        if plane:
+            plane.frame(panel)
+            plane.paint(panel, 110)
+        else:
+            paint_outputs(panel, network)
+            panel.set(xlim=(0, len(shown_rows(network))), xticks=[], yticks=[], frame_on=False)
+            panel.invert_yaxis()
+        share, status = row["networks"] / len(sample), row["status"]
+        heading = f"{share:.1%} {status}" if share >= 0.001 else f"<0.1% {status}"
+        panel.set_title(heading, weight="bold", color=INK if status == "solved" else RED, pad=4)
+        cause = row["diagnosis"] if row["diagnosis"] in causes.MEANINGS else ""
+        panel.set_xlabel(f"seed {row['seed']}, loss {row['loss']:.3g}\n{cause}", size=8, labelpad=3)
+    return rendered("gallery", figure)

@@ -1,0 +1,146 @@
+"""One network of a population as the figures see it: arrays for any inputs, at any recorded step."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatelab.module import GateModule
+from gatelab.objectives import Objective
+from gatelab.sampling import Batch
+from population_trainer.population import Population
+from population_trainer.tensors import Tensors, set_weights
+
+MOST_ROWS = 4096
+MOST_PRODUCTS = 2e9  # weights times inputs tried, for one figure
+
+
+class Answers(NamedTuple):
+    outputs: np.ndarray  # [rows, outputs], or [rows, outputs * classes] for more than two classes
+    margins: np.ndarray  # [rows, outputs], positive where the decision is 1
+
+
+def sample_of(count: int, most: int) -> np.ndarray:
+    """Random but repeatable. Evenly spaced rows of a truth table would agree in their last inputs."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def as_array(values: Tensor) -> np.ndarray:
+    """What is not finite becomes NaN, which Matplotlib leaves out."""
+    return values.double().where(values.isfinite(), torch.nan).numpy()
+
+
+class Network:
+    def __init__(self, population: Population, replica: int) -> None:
+        self.population, self.replica = population, replica
+        self.module = self._built(replica)
+        self.objective = self.module.objective
+        data = population.data(replica)
+        self.data, self.task, self.parts = data.sampler, data.task, data.rows.parts
+        self.step = self.last_step = int(population.progress["steps"][replica])
+        self.affordable_rows = int(MOST_PRODUCTS / max(1, sum(p.numel() for p in self.head.parameters())))
+
+    def _built(self, replica: int) -> GateModule:
+        return self.population.module(replica).eval().requires_grad_(False)
+
+    @property
+    def head(self) -> nn.Module:
+        return self.module.head
+
+    @property
+    def has_surface(self) -> bool:
+        return (len(self.task.input_names), len(self.task.output_names), self.task.classes) == (2, 1, 2)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task.classes is None
+
+    @property
+    def title(self) -> str:
+        return f"{self.task.name}: {self.head.extra_repr() or type(self.head).__name__}"
+
+    @property
+    def caption(self) -> str:
+        settings = self.population.settings_of(self.replica)
+        which = ", ".join(f"{key} {value}" for key, value in settings.items())
+        scores = {name: values[self.replica] for name, values in self.population.scores.items()}
+        status = "solved" if scores["solved"] else "unsolved" if scores["loss"].isfinite() else "diverged"
+        return f"With {which}: {status}, loss {scores['loss']:.3g} after {self.last_step:,} updates."
+
+    @cached_property
+    def rows(self) -> Batch:
+        """The judged rows and the test rows, or a sample if they are very many."""
+        parts = [self.parts[name] for name in ("table", "test") if name in self.parts]
+        x, y, w = map(torch.cat, zip(*parts, strict=True))
+        chosen = sample_of(len(x), min(MOST_ROWS, max(64, self.affordable_rows)))
+        if self.data.listed and self.data.test_rows:  # the split shuffled them
+            chosen = chosen[np.lexsort(x[chosen].numpy().T[::-1])]
+        return Batch(x[chosen], y[chosen], w[chosen])
+
+    @cached_property
+    def is_held_out(self) -> np.ndarray:
+        """For each of `rows`, whether training never sees it."""
+        if not self.data.listed:
+            return np.ones(len(self.rows.x), bool)
+        parts = [self.parts[name].x.numpy() for name in ("val", "test") if name in self.parts]
+        held = {row.tobytes() for part in parts for row in part}
+        return np.array([row.tobytes() in held for row in self.rows.x.numpy()])
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        """The outputs that mean a clear 0 and a clear 1."""
+        is_raw = type(self.objective).output is Objective.output
+        return (2 * self.objective.threshold - 1 if is_raw else 0, 1)
+
+    def raw(self, x: np.ndarray | Tensor) -> Tensor:
+        return torch.cat([self.head(part) for part in torch.as_tensor(x).to(self.data.dtype).split(2048)])
+
+    def answers(self, x: np.ndarray | Tensor) -> Answers:
+        z, objective = self.raw(x), self.objective
+        outputs, decisions = objective.output(z).where(z.isfinite(), torch.nan), objective.decide(z)
+        if objective.units == 2:
+            outputs, distances = outputs[:, 1::2], z[:, 1::2] - z[:, ::2]
+        else:
+            distances = z[:, :: objective.units] - objective.threshold
+        return Answers(as_array(outputs), as_array(distances.abs() * (2 * decisions - 1)))
+
+    def is_wrong(self) -> np.ndarray:
+        """For each cell of `rows`."""
+        x, y, w = self.rows
+        return (~self.objective.is_right(self.raw(x), y) & (w > 0)).numpy()
+
+    @cached_property
+    def steps(self) -> list[int]:
+        """Where the weights were kept. Large networks and later replicas have only their last step."""
+        is_recorded = self.replica < self.population.history.snapshot_networks
+        earlier = [step for step in self.population.curve_steps if is_recorded and step < self.last_step]
+        return [*earlier, self.last_step]
+
+    def replay(self) -> Iterator[int]:
+        """Takes the network through `steps`, and leaves it as it ended."""
+        snapshots = self.population.snapshots(self.replica) if len(self.steps) > 1 else {}
+        try:
+            for moment, step in enumerate(self.steps[:-1]):
+                self.step = step
+                self._load(snapshots, moment)
+                yield step
+        finally:
+            self.step = self.last_step
+            self._load(self.population.weights, self.replica)
+        yield self.step
+
+    def as_each(self, replicas: np.ndarray) -> Iterator[int]:
+        """Makes the network answer as each of some others in turn, on its own rows."""
+        own = self.module
+        try:
+            for replica in replicas.tolist():
+                self.module = self._built(replica)
+                yield replica
+        finally:
+            self.module = own
+
+    def _load(self, stacked: Tensors, index: int) -> None:
+        set_weights(self.module, {name: values[index] for name, values in stacked.items()})

@@ -1,0 +1,141 @@
+"""A sweep as points with intervals: along its one axis, or ranked where no map would suit."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from gatelab.analysis.plots.curves import as_shares
+from gatelab.analysis.plots.style import (
+    BLUE,
+    GREY,
+    Picture,
+    plain_ticks,
+    rendered,
+    sheet,
+    shortened,
+    spans_decades,
+)
+from gatelab.analysis.plots.swept import (
+    MOST_TICKS,
+    RATE,
+    STEPS,
+    Measure,
+    SweptAxis,
+    label_of,
+    networks_in_each,
+)
+from population_trainer.runs.results import steps_to_solve
+
+MOST_RANKED = 30
+PANEL = 4.6, 2.6
+
+
+def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.ndarray:
+    """[2, values]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
+    steps = steps_to_solve(results).replace(np.inf, np.nan)
+    values = (steps if measure is STEPS else results["loss"]).fillna(np.inf)
+    groups = values.groupby(axis.places(results))
+    return np.array(
+        [groups.quantile(0.25, interpolation="lower"), groups.quantile(0.75, interpolation="higher")]
+    )
+
+
+def _intervals(summary: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
+    """The ends of each rate's bar, which meet where there is no interval, and the legend."""
+    low, high = (summary[end].fillna(summary["rate"]).to_numpy() for end in ("rate_low", "rate_high"))
+    exception = " Identical networks have none." * bool(summary["identical"].any())
+    return low, high, f"Bars are 95% Wilson intervals.{exception}"
+
+
+def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
+    """Numbers lie to scale, so that the curve's shape means something."""
+    if not axis.is_numeric:
+        axis.mark(panel.xaxis, PANEL[0])
+        panel.set_xlim(-0.5, len(axis) - 0.5)
+        return np.arange(len(axis))
+    x = np.array(axis.values, float)
+    if x[0] > 0 and x[-1] > 10 * x[0] and np.median(x) < x[-1] / 3:
+        panel.set_xscale("log")
+    plain_ticks(panel.xaxis)
+    if len(axis) <= MOST_TICKS:
+        panel.set_xticks(x, map(label_of, axis.values))
+    panel.set_xlabel(shortened(axis.key, 40))
+    return x
+
+
+def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results: pd.DataFrame) -> Picture:
+    summary = summary.iloc[axis.places(summary).argsort()]
+    y = summary[measure.column].astype(float).to_numpy()
+    is_census = "data.number" in results and "data.number" not in summary and results["seed"].nunique() == 1
+    if measure is RATE and is_census:
+        low, high, legend = y, y, "Every function has one, so there is no sampling error to show."
+    elif measure is RATE:
+        low, high, legend = _intervals(summary)
+    else:
+        (low, high), legend = _quartiles(measure, axis, results), "Medians, with bars over the middle half."
+    if measure is STEPS:
+        legend += " A bar is dotted if over a quarter are unsolved, and absent if over half are."
+    title = f"{measure.label.capitalize()} against {shortened(axis.key, 40)}"
+    caption = f"{networks_in_each(summary)} {legend}"
+    figure, (panel,) = sheet(title, caption, PANEL, left=0.9, bottom=0.55 if axis.is_numeric else 1)
+    x, has_point = _positions(panel, axis), np.isfinite(y)
+    panel.margins(0.1)
+    panel.update_datalim([(x[0], 1), (x[-1], 1)], updatey=False)
+    if measure is RATE:
+        as_shares(panel)
+    else:
+        if spans_decades(np.concatenate([low[has_point], y, high])):
+            panel.set_yscale("log")
+        plain_ticks(panel.yaxis)
+    panel.plot(
+        x, np.where(has_point, y, np.nan), "o-" if axis.is_numeric else "o", color=BLUE, markersize=4.5
+    )
+    is_closed, is_open = has_point & np.isfinite(high), has_point & ~np.isfinite(high)
+    panel.vlines(x[is_closed], low[is_closed], high[is_closed], color=BLUE)
+    panel.vlines(x[is_open], low[is_open], y[is_open], color=BLUE)
+    panel.set_ylim(panel.get_ylim())
+    panel.vlines(x[is_open], y[is_open], panel.get_ylim()[1], color=BLUE, linestyles=":")
+    if measure is RATE and len(axis) <= 8:
+        for place, top, solved, networks in zip(x, high, summary["solved"], summary["networks"], strict=True):
+            count = f"{solved:,}" + f"/{networks:,}" * (summary["networks"].nunique() > 1)
+            note = panel.annotate(
+                count, (place, top), (0, 7), textcoords="offset points", ha="center", size=8, color=GREY
+            )
+            note.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 1})
+    panel.set_ylabel(measure.label)
+    panel.grid()
+    return rendered(measure.name, figure)
+
+
+def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
+    shown = summary.head(MOST_RANKED)
+    rows = shown[[axis.key for axis in axes]].astype(object).to_numpy()
+    labels = [shortened(", ".join(map(label_of, row)), 60) for row in rows]
+    title = "Networks solved" + f": the best {len(shown)} of {len(summary):,} settings" * (
+        len(shown) < len(summary)
+    )
+    keys = ", ".join(axis.key for axis in axes)
+    low, high, legend = _intervals(shown)
+    caption = f"{networks_in_each(summary)} {legend} Labels give {keys}."
+    left = 0.3 + 0.075 * max(map(len, labels))
+    figure, (panel,) = sheet(title, caption, (4, 0.4 + 0.2 * len(shown)), left=left)
+    panel.hlines(range(len(shown)), 100 * low, 100 * high, color=BLUE)
+    panel.plot(100 * shown["rate"], range(len(shown)), "o", color=BLUE, markersize=4.5)
+    panel.set_yticks(range(len(shown)), labels)
+    panel.set(xlim=(-3, 103), ylim=(len(shown) - 0.4, -0.6), xlabel=f"{RATE.label}, %")
+    panel.grid()
+    return rendered("ranking", figure)
+
+
+def by_each_axis(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
+    """Nothing is pooled: a mean over the other axes would describe no setting that was trained."""
+    caption = f"{networks_in_each(summary)} A dot is a setting, and is in every panel."
+    figure, panels = sheet(
+        "Networks solved, by each key", caption, (2.2, 1.9), len(axes), bottom=1, gap=(0.6, 1.1)
+    )
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(summary))
+    for panel, axis in zip(panels, axes, strict=True):
+        panel.plot(axis.places(summary) + jitter, summary["rate"], ".", color=BLUE, alpha=0.5, markersize=4)
+        axis.mark(panel.xaxis, 2.2)
+        as_shares(panel)
+    return rendered("solve_rate", figure)

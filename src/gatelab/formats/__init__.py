@@ -1,0 +1,1 @@
+"""Readers for truth tables in files: delimited text and PLA."""

@@ -1,0 +1,160 @@
+"""Refuses what the template could not train, and overrides that would do nothing."""
+
+from dataclasses import replace
+from typing import Any
+
+from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.loggers import Logger
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue
+from torch import Tensor, nn
+from torch.optim import SGD, Optimizer
+
+from gatelab.finite_differences import FiniteDifferences
+from gatelab.heads import MLP
+from gatelab.objectives import Objective
+from gatelab.project import memory
+from gatelab.sampling import TaskSampler
+from gatelab.schedules import Schedule
+from gatelab.tasks.building import build_task, check_repeatable
+from gatelab.tasks.files import TableFile
+from gatelab.tasks.task import Task
+from population_trainer.configs import targets
+from population_trainer.configs.job import Job, Setup
+from population_trainer.errors import InputError, refuse
+from population_trainer.project import Config
+from population_trainer.runs.folders import key_of
+from population_trainer.runs.memory import check_fits
+from population_trainer.tensors import check_size
+
+KINDS: dict[str, Any] = {
+    "data": (Task, LightningDataModule),
+    "module": (LightningModule,),
+    "model": (nn.Module,),
+    "objective": (Objective,),
+    "optimizer": (Optimizer,),
+    "schedule": (Schedule,),
+    "gradients": (FiniteDifferences,),
+    "logger": (Logger,),
+}
+OF_THE_MODULE = "model", "objective", "optimizer", "schedule", "gradients", "weights"
+
+
+def is_of_gates(module: LightningModule, data: LightningDataModule) -> bool:
+    """Whether a head with an objective is judged on a task, which the diagnosis and the figures rely on."""
+    has_parts = all(hasattr(module, part) for part in ("head", "objective", "judge"))
+    return has_parts and isinstance(getattr(data, "sampler", None), TaskSampler)
+
+
+def check_kinds(config: Config) -> None:
+    for key, kinds in KINDS.items():
+        if config.get(key) is not None:
+            target = targets.target_of(key, config[key])
+            if isinstance(target, type) and not issubclass(target, kinds):
+                names = " or ".join(kind.__name__ for kind in kinds)
+                raise refuse(f"{key}._target_", config[key]["_target_"], f"name a subclass of {names}.")
+
+
+def check(setup: Setup) -> dict[str, str]:
+    job, data, networks = setup.job, setup.blueprint.feed.data, len(setup.settings["seed"])
+    try:
+        module = setup.first_module()
+    except AttributeError as error:
+        if error.obj is not data:
+            raise
+        fix = (
+            f"the module needs its `{error.name}`; give it that, or name your own module in module._target_."
+        )
+        raise refuse("data._target_", job.config["data"]["_target_"], fix) from None
+    check_size(networks, sum(parameter.numel() for parameter in module.parameters()), "parameters")
+    if not is_of_gates(module, data):
+        return _unread_overrides(setup)
+    try:
+        optimizer = module.optimizer(module.parameters())
+    except (ValueError, TypeError) as error:
+        typed = " ".join(line for line in job.overrides if key_of(line).startswith("optimizer"))
+        raise InputError(f"{typed or 'optimizer'}: {error}") from None
+    sampler: TaskSampler = data.sampler  # type: ignore[attr-defined]
+    own_cells = sampler.own_cells("data.number" in setup.settings)
+    check_size(networks, own_cells, "data cells")
+    has_state = type(optimizer) is not SGD or bool(optimizer.defaults["momentum"])
+    check_fits(
+        "run", memory.needs_of_run(module, sampler, has_state, networks, own_cells, setup.fit.max_steps)
+    )
+    # A file is slow to read again, and a resumed run may have outlived it.
+    is_kept = job.kept and (job.start or isinstance(sampler.task, TableFile))
+    if not is_kept and targets.builds(job.config["data"], Task, "data"):
+        cfg = job.cfg_as_edited(is_restored=False)
+        check_repeatable(sampler.task, lambda: build_task(cfg.data))
+    return _idle_overrides(job, module, sampler, sampler.task)
+
+
+def bytes_kept_in_sweep(setup: Setup) -> float:
+    """Its config and table, and at the end its results."""
+    job, sampler = setup.job, getattr(setup.blueprint.feed.data, "sampler", None)
+    steps = setup.fit.max_steps if job.config["logger"] else None
+    table = sum(part.nbytes for part in job.kept.get("table", {}).values() if isinstance(part, Tensor))
+    return table + memory.needs_of_results(sampler, len(setup.settings["seed"]), steps).size
+
+
+def _unread_overrides(setup: Setup) -> dict[str, str]:
+    """A module of the user's own may leave the stock parts unbuilt, and then their keys do nothing."""
+    job, unread = setup.job, {}
+    for key in (key for key in map(key_of, job.overrides) if key.split(".")[0] in OF_THE_MODULE):
+        leaf = f"{key}._target_" if key in job.choices else key
+        if leaf not in job.flat_config or job.readers_of(leaf):
+            continue
+        cfg = job.cfg_as_edited()
+        OmegaConf.update(cfg, leaf, "???", merge=False)
+        try:
+            replace(setup.blueprint, make_module=job.project.builders(cfg)[0], keywords=[]).build(
+                setup.first_settings
+            )
+            unread[key] = (
+                f"nothing reads this for your module; set a key under module, or use ${{{key}}} there."
+            )
+        except MissingMandatoryValue:
+            pass
+    return unread
+
+
+def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dict[str, str]:
+    """The typed keys that have no effect, each with the reason."""
+    flat, typed = job.flat_config, set(map(key_of, job.overrides))
+    reshaping = [
+        key for key in ("model.width", "model.depth") if key not in typed and flat.get(key) is not None
+    ]
+    rules = [
+        (
+            ("model.width", "model.activation"),
+            isinstance(module.head, MLP) and len(module.head.layers) == 1,
+            "there is no hidden layer; set model.depth too.",
+        ),
+        (
+            ("model.bias_init",),
+            flat.get("model.bias") is False,
+            "model.bias is false, so there are no biases.",
+        ),
+        (
+            ("model.init", "model.bias_init", "model.init_scale"),
+            isinstance(job.config["weights"], list),
+            "the weights are given; set weights=null.",
+        ),
+        (
+            ("model",),
+            flat.get("experiment") and reshaping,
+            f"the experiment reshapes any model; add {' '.join(f'{key}=null' for key in reshaping)}.",
+        ),
+        (
+            ("trainer.gradient_clip_algorithm",),
+            not flat.get("trainer.gradient_clip_val"),
+            "nothing is clipped; set trainer.gradient_clip_val too.",
+        ),
+        (
+            ("data.seed",),
+            not (data.samples or data.noise or data.is_split or task.is_random),
+            "nothing is sampled or split; use seed= to change the network or the batch order.",
+        ),
+    ]
+    idle = {key: reason for keys, applies, reason in rules if applies for key in keys}
+    return {key: reason for key, reason in idle.items() if key in typed and flat.get(key) not in (None, [])}

@@ -1,0 +1,122 @@
+"""gatelab as a `population_trainer.project.Project`.
+
+The diagnosis and the figures are imported only for a run that has a truth table, so that a fork may replace
+the module and the data with any others.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning import Callback, LightningDataModule
+from lightning.pytorch.loggers import Logger
+from omegaconf import DictConfig, OmegaConf
+from torch import nn
+
+from gatelab import training
+from gatelab.analysis import causes
+from gatelab.project import CONF, PACKAGE, checks, kept_table
+from gatelab.tasks.task import Task
+from population_trainer import Population
+from population_trainer.configs import keys, targets
+from population_trainer.configs.job import Job
+from population_trainer.errors import InputError, refuse
+from population_trainer.project import Config
+from population_trainer.runs import ranking
+from population_trainer.runs.folders import Collection
+
+PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
+#: Building one of these only sets up an object.
+HARMLESS_KINDS = (
+    *(nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
+    *(LightningDataModule, Callback, Logger, Task),
+)
+MACHINERY = "gatelab.analysis", "gatelab.cli", "gatelab.formats", "gatelab.project"
+
+
+class GatelabProject:
+    conf, source = CONF, PACKAGE
+    listable: tuple[str, ...] = ("data.number",)
+
+    def train(self, cfg: DictConfig) -> Population:
+        return training.train(cfg)
+
+    def builders(self, cfg: DictConfig) -> tuple[Callable[..., Any], Any]:
+        data: Any = training.build_data(cfg)
+        return partial(training.build_module, cfg, data), data
+
+    def resolved(self, cfg: DictConfig) -> Config:
+        code = inspect.getsource(training)
+        config = keys.resolved(cfg, PARTS, code)
+        for key in PARTS:
+            if keys.is_named_in(code, key) and key not in config:
+                raise InputError(f"~{key}: this key cannot be removed; choose an option for it, or null.")
+        for key in ("model", "data", "objective", "optimizer", "module"):
+            if not isinstance(config.get(key, {}), dict):
+                raise refuse(key, config[key], f"this is a section; set its keys, as in {key}.KEY=VALUE.")
+        if "data" in config and not targets.builds(config["data"], Task, "data"):
+            raw: Any = OmegaConf.to_container(cfg.data)
+            config["data"] = {k: v for k, v in config["data"].items() if "${for_tasks:" not in str(raw[k])}
+        checks.check_kinds(config)
+        return config
+
+    check, bytes_kept_in_sweep = staticmethod(checks.check), staticmethod(checks.bytes_kept_in_sweep)
+    kept_of, restore = staticmethod(kept_table.kept_of), staticmethod(kept_table.restore)
+
+    def is_harmless(self, target: Any) -> bool:
+        home = str(getattr(target, "__module__", ""))
+        is_of_template = home.startswith("gatelab.") and not home.startswith(MACHINERY)
+        is_arithmetic = home in ("torch.nn.functional", "torch._C._nn", "torch.nn.init")
+        is_arithmetic |= (
+            inspect.isbuiltin(target) and hasattr(torch.Tensor, target.__name__) and home == "torch"
+        )
+        return (
+            is_of_template
+            or is_arithmetic
+            or (isinstance(target, type) and issubclass(target, HARMLESS_KINDS))
+        )
+
+    def results_of(self, population: Population) -> pd.DataFrame:
+        results = population.results()
+        if checks.is_of_gates(population.module(0), population.blueprint.feed.data):
+            from gatelab.analysis.diagnosis import diagnose
+
+            results.insert(list(results).index("status") + 1, "diagnosis", diagnose(population))
+        return results
+
+    def hparams_of(self, config: Config) -> Config:
+        if config.get("model._target_") == "gatelab.heads.MLP" and "model.hidden" in config:
+            from gatelab.heads.mlp import hidden_widths
+
+            shape = (config.get(f"model.{key}") for key in ("depth", "width"))
+            config = config | {
+                "model.hidden": hidden_widths(config["model.hidden"], *shape)
+            }  # not the preset's
+        shown = {*PARTS, "experiment"} - {"weights"}
+        return {
+            key: value
+            for key, value in config.items()
+            if key.split(".")[0] in shown or key == "trainer.max_steps"
+        }
+
+    def draw_run(self, job: Job, population: Population, results: pd.DataFrame, events: Path | None) -> None:
+        if "diagnosis" in results and job.output:
+            from gatelab.analysis import figures
+
+            figures.draw_run(population, results, job.config["replica"], job.folder, events)
+
+    def show_sweep(self, collection: Collection, summary: pd.DataFrame) -> None:
+        ranking.show(collection, summary, causes.described(collection.results))
+
+    def draw_sweep(self, collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
+        if "diagnosis" in collection.results:
+            from gatelab.analysis import figures
+
+            figures.draw_sweep(collection, summary, events)
+
+
+PROJECT = GatelabProject()

@@ -1,0 +1,31 @@
+"""Keeps a table that came from a file in the checkpoint, so that the checkpoint outlives the file."""
+
+from typing import Any
+
+import torch
+
+from gatelab.tasks.building import SAMPLING_KEYS
+from gatelab.tasks.task import TableTask, TruthTable
+from population_trainer.blueprint import Blueprint
+from population_trainer.project import Config
+
+
+def kept_of(blueprint: Blueprint) -> Config:
+    task = getattr(blueprint.feed.data, "task", None)
+    if not isinstance(task, TableTask) or task.table is None or task.classes != 2:
+        return {}
+    columns = {k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in vars(task.table).items()}
+    return {"table": {"name": task.name, **columns}}
+
+
+def restore(config: Config, kept: Config) -> None:
+    sampling = {key: value for key, value in config["data"].items() if key in SAMPLING_KEYS}
+    columns: dict[str, Any] = {
+        k: v.numpy() if isinstance(v, torch.Tensor) else v for k, v in kept["table"].items()
+    }
+    task = TableTask(columns.pop("name"), TruthTable(**columns))
+    config["data"] = {"_target_": f"{__name__}.as_it_is", "task": task, **sampling}
+
+
+def as_it_is(task: TableTask) -> TableTask:
+    return task

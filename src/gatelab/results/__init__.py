@@ -1,1 +1,0 @@
-"""Tables, diagnoses and TensorBoard runs, all read from populations."""

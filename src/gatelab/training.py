@@ -1,0 +1,51 @@
+"""From a config to trained networks. Every run, sweep and `gatelab.train` goes through this file."""
+
+from functools import partial
+from typing import Any
+
+from lightning import LightningDataModule, LightningModule
+from omegaconf import DictConfig
+
+from gatelab.data import GateDataModule
+from gatelab.heads.given import set_given_weights
+from gatelab.module import GateModule
+from gatelab.tasks.building import build_task, sampling_of
+from gatelab.tasks.task import Task
+from population_trainer import Population, PopulationTrainer
+from population_trainer.configs.targets import builds, instantiate
+
+
+def build_data(cfg: DictConfig) -> LightningDataModule:
+    """`data` names either a task to sample rows from, or a LightningDataModule of your own."""
+    if builds(cfg.data, Task):
+        return GateDataModule(build_task(cfg.data), **sampling_of(cfg.data))
+    return instantiate(cfg.data)
+
+
+def build_module(cfg: DictConfig, data: Any) -> LightningModule:
+    """Called for each network, under its seed and with its own values in `cfg`."""
+    if not builds(cfg.module, GateModule):  # a module of your own takes its arguments from `module`
+        return instantiate(cfg.module)
+    objective = instantiate(cfg.objective, classes=data.classes)
+    head = instantiate(cfg.model, data.inputs, data.outputs * objective.units, seed=cfg.seed)
+    if cfg.weights is not None:
+        set_given_weights(head, cfg.weights)
+    optimizer = instantiate(cfg.optimizer, _partial_=True)
+    schedule, gradients = instantiate(cfg.schedule), instantiate(cfg.gradients)
+    return instantiate(cfg.module, head, objective, optimizer, schedule, gradients)
+
+
+def train(cfg: DictConfig) -> Population:
+    data = build_data(cfg)
+    trainer = PopulationTrainer(
+        replicas=cfg.replicas,
+        seed=cfg.seed,
+        engine=cfg.engine,
+        stop=cfg.stop,
+        judge_every=cfg.judge_every,
+        checkpoint_every=cfg.checkpoint_every,
+        logger=instantiate(cfg.logger),
+        callbacks=instantiate(cfg.callbacks),
+        **instantiate(cfg.trainer),
+    )
+    return trainer.fit(partial(build_module, cfg, data), datamodule=data)

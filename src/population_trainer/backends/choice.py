@@ -1,0 +1,108 @@
+"""Trains a population, a group of networks at a time, each on the fastest engine that can honour it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
+
+from population_trainer import terminal
+from population_trainer.backends import eager, fast
+from population_trainer.backends.group import Group, Whole
+from population_trainer.backends.selection import backend_for
+from population_trainer.backends.sharing import CPU
+from population_trainer.errors import InputError, Unsupported, refuse
+from population_trainer.fit import Fit, quiet_lightning
+from population_trainer.population import Population
+from population_trainer.settings import Spread, groups_of
+from population_trainer.tracing import guards
+from population_trainer.tracing.trace import Trace
+
+ENGINES = "auto", "compiled", "vmap", "eager"
+EAGER_SECONDS_PER_UPDATE = 3e-3
+
+log = logging.getLogger(__name__)
+
+
+def train(population: Population, fit: Fit, engine: str) -> Population:
+    """Trained up to the fit's limit, and saved if that has a folder."""
+    population.history.prepare(fit.max_steps, population.weights)
+    steps, is_stopped = population.progress["steps"], population.progress["stopped"]
+    groups = groups_of(steps.where(~is_stopped, steps.max()))  # a checkpoint's may be at different steps
+    own_bar = fit.surroundings.on_progress is None and fit.options.get("enable_progress_bar", True)
+    own_bar = own_bar and rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    with fit.interruption, quiet_lightning(), terminal.progress_bar("Training", own_bar) as bar:
+        whole = Whole(population, fit, fit.surroundings.on_progress or bar)
+        work = partial(_train_group, whole, engine, set())
+        for members, _ in population.blueprint.in_groups(population.settings, groups, work):
+            whole.finished += len(members)
+        whole.save()
+        if fit.interruption.signal:  # it came too late to stop this job, but a sweep must hear of it
+            raise fit.interruption.error()
+        whole.show_progress(1.0)
+    return whole.population
+
+
+def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spread: Spread) -> None:
+    start = whole.population if len(members) == len(whole.population) else whole.population.part(members)
+    fit, refusal = whole.fit, ""
+
+    def say(level: int, choice: str, outlook: str = "") -> None:
+        if choice not in said:
+            said.add(choice)
+            rank_zero_only(log.log)(level, "Engine: %s%s.", choice, outlook and f"; {outlook}")
+
+    if engine != "eager":
+        try:
+            with _refusing_what_does_not_fit(len(whole.population)):
+                guards.check_fit(fit)
+                guards.check_hooks(start.trainable(0), fit.feed.data)
+                trace = Trace(start, fit, spread)
+                backend, reason = backend_for(trace, engine, fit.gpus or [CPU])
+                place = f" on {', '.join(map(str, fit.gpus))}" if fit.gpus else ""
+                updates = fit.max_steps - int(start.progress["steps"].max())
+                is_slow = backend.name == "vmap"
+                outlook = _forecast(fit, updates, backend.seconds_per_update()) if is_slow else ""  # type: ignore[attr-defined]
+                say(logging.INFO, f"{backend.name}{place} ({reason})", outlook)
+                return fast.fit(Group(whole, members, start), trace, backend)
+        except Unsupported as error:
+            if engine != "auto":
+                raise InputError(f"engine={engine}: {error}; use engine=auto or engine=eager.") from None
+            refusal = str(error)
+    left = (fit.max_steps - whole.population.progress["steps"]).clamp(min=0).double().sum()
+    is_alone = len(fit.gpus) > 1 and len(fit.options["devices"]) == 1
+    choice = f"eager{f' on {fit.gpus[0]} alone' if is_alone else ''} ({refusal or 'asked for by name'})"
+    # A warning is shown even in a sweep, where stepping down can turn seconds into hours.
+    say(
+        logging.WARNING if refusal else logging.INFO,
+        choice,
+        _forecast(fit, float(left), EAGER_SECONDS_PER_UPDATE),
+    )
+    eager.fit(Group(whole, members, start))
+
+
+@contextmanager
+def _refusing_what_does_not_fit(networks: int) -> Iterator[None]:
+    """A lack of memory is no reason to step down, since eager would then take hours."""
+    try:
+        yield
+    except (Unsupported, MemoryError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(cause):
+            fix = "the device ran out of memory; train fewer networks at a time, or smaller ones."
+            raise refuse("replicas", networks, fix) from cause
+        raise
+
+
+def _forecast(fit: Fit, updates: float, seconds_each: float) -> str:
+    if fit.has_limit:
+        return f"expect about {_duration(updates * seconds_each)}"
+    return f"expect about {_duration(10_000 * seconds_each)} for each 10,000 updates"
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next((pair for pair in (("h", 3600), ("min", 60)) if seconds >= 2 * pair[1]), ("s", 1))
+    return f"{max(1, round(seconds / size)):,} {unit}"

@@ -1,0 +1,42 @@
+"""Several GPUs as one backend. Networks do not depend on each other, so each GPU takes some of them."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from population_trainer.backends.runner import Backend
+from population_trainer.backends.sharing import count_of
+from population_trainer.backends.threads import on_threads
+from population_trainer.tensors import Tensors
+
+
+class Divided:
+    def __init__(
+        self,
+        make: Callable[[Tensors, torch.device], Backend],
+        arrays: Tensors,
+        devices: Sequence[torch.device],
+    ) -> None:
+        self.each = -(-count_of(arrays) // len(devices))
+        self.parts = [
+            make({name: values[first : first + self.each] for name, values in arrays.items()}, device)
+            for first, device in zip(range(0, count_of(arrays), self.each), devices, strict=False)
+        ]
+        self.name, self.device = self.parts[0].name, self.parts[0].device
+
+    def train(self, start: int, stop: int, variants: torch.Tensor | None = None) -> None:
+        on_threads(lambda part: part.train(start, stop, variants), self.parts, len(self.parts))
+
+    def run(self, program: str, step: int) -> None:
+        on_threads(lambda part: part.run(program, step), self.parts, len(self.parts))
+
+    def seconds_per_update(self) -> float:
+        return self.parts[0].seconds_per_update()  # type: ignore[attr-defined]
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        wanted = self.each * len(self.parts) if networks is None else networks
+        pieces = [
+            part.read(prefixes, wanted - first)
+            for first, part in zip(range(0, max(1, wanted), self.each), self.parts, strict=False)
+        ]
+        return {name: torch.cat([piece[name].to(self.device) for piece in pieces]) for name in pieces[0]}

@@ -1,0 +1,321 @@
+"""The reference engine: an ordinary `Trainer.fit` for each network in turn."""
+
+import copy
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+
+from population_trainer import checkpoint as checkpoints
+from population_trainer import limits, metrics, scoring
+from population_trainer.backends import handover
+from population_trainer.backends.attributes import Attributes
+from population_trainer.backends.eager_scores import LoggedNames, Validator, on_device
+from population_trainer.backends.group import Group
+from population_trainer.backends.sharding import Shards
+from population_trainer.data.feed import UNKNOWN_LENGTH
+from population_trainer.errors import InputError
+from population_trainer.history import is_mark
+from population_trainer.population import Population, blank
+from population_trainer.scheduling import Scheduler
+from population_trainer.state.saving import is_shared
+from population_trainer.state.snapshot import Snapshot
+from population_trainer.tensors import Tensors, picked, weights_of
+from population_trainer.tracing import private
+
+
+def fit(group: Group) -> None:
+    population = group.population
+    population.engine = "eager"
+    _check_nothing_is_shared(group.whole.population)
+    for replica in range(len(population)):
+        group.fit.feed.serve(picked(population.settings, replica))
+        network = OneNetwork(group, replica)
+        if group.fit.folder:
+            network.attributes.refuse_iterators()
+        network.observe_unnoticed()
+        if network.has_more_to_do:
+            with isolate_rng():
+                network.fit_with_lightning()
+        # The next network must find globals and class attributes as a run of its own would.
+        if group.whole.finished + replica + 1 < len(group.whole.population):
+            network.attributes.built.restore()
+    group.hand_back()
+
+
+def _check_nothing_is_shared(population: Population) -> None:
+    """Only a run that is resumed has saved attributes before its first network is trained."""
+    saved = [path for extras in population.extras.values() for path in extras.get("attributes", ())]
+    if len(population) > 1 and (shared := next(filter(is_shared, saved), None)):
+        raise InputError(
+            f"ckpt_path: training changed {shared}, which all networks share, so they cannot be resumed "
+            "together; keep it on self, and train again."
+        )
+
+
+class OneNetwork(Callback):
+    """Starts a fit from one network's row of the population, scores it, and writes it back."""
+
+    def __init__(self, group: Group, replica: int) -> None:
+        self.group, self.fit, self.population, self.replica = group, group.fit, group.population, replica
+        population, settings = self.population, self.population.settings_of(replica)
+        self.extras, self.seed = population.extras.get(replica, {}), settings["seed"]
+        self.module = population.blueprint.build(settings)
+        self.attributes = Attributes(self.module, self.extras.get("attributes", {}))
+        population.load_into(self.module, replica)
+        self.logged, self.validator = LoggedNames(), Validator(population.trainable(replica), self.fit)
+        self.judge_names: list[str] | None = None
+        self.step = self.saved_step = int(population.progress["steps"][replica])
+        # A validation adds to its metrics, so a step is never scored after Lightning has validated it.
+        self.validated_step = self.step or None
+        self.batches = self.batches_at_step = self.extras.get("batches", self.step)
+        self.is_first_batch = True
+
+    @property
+    def has_more_to_do(self) -> bool:
+        """Lightning itself counts the epochs."""
+        limit = limits.limit_of(self.fit.options, "max_steps")
+        is_stopped = self.population.progress["stopped"][self.replica] or self.extras.get(
+            "stopped_by_callback"
+        )
+        return not is_stopped and (limit is None or self.step < limit)
+
+    def fit_with_lightning(self) -> None:
+        fit = self.fit
+        trainer = fit.trainer([self.logged, self], self.group.has_first and self.replica == 0)
+        loader = fit.feed.resumable(self.seed, self.batches)
+        if trainer.world_size > 1 and fit.feed.sampled:
+            _callbacks(trainer).insert(0, loader := Shards(loader, fit.feed.sampled.sampler))
+        elif trainer.world_size > 1:  # Lightning divides a DataLoader among its processes itself
+            loader = fit.feed.train_loader()
+        fit.run_lightning(trainer, self.module, loader)
+        is_validated = self.step in (self.validated_step, self.logged.validated_at)
+        if (
+            not is_validated
+            and is_overridden("validation_step", self.module)
+            and (val := fit.feed.val_loader())
+        ):
+            trainer.loggers = []
+            results = trainer.validate(self.module, val, verbose=False)
+            logged = {
+                name: torch.tensor(value)
+                for part in results
+                for name, value in part.items()
+                if name != "step"
+            }
+            self._note_validation(logged)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.fit.interruption.listen()
+        if self.step:
+            self._restore(trainer)
+            private.seek(trainer, self.step, self.batches, _epoch_length(trainer))
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if self.is_first_batch:
+            private.start_epoch_at(trainer, self.batches % _epoch_length(trainer) + 1)
+            self.is_first_batch = False
+            if self.extras.get("at_batch_start"):  # the hooks up to here had run before it was saved
+                self.population.load_into(self.module, self.replica)
+            if self.step:  # on_train_start commonly resets them
+                metrics.set_states(self.module, picked(self.population.metrics, self.replica))
+            self.attributes.note_start()
+        self._note_epoch(trainer)
+        # Saving waits until here, where validation and the schedulers have finished with the last update.
+        if self.batches == self.batches_at_step:
+            self._save_if_due(trainer, at_batch_start=True)
+            if trainer.is_global_zero and self.group.is_save_due:
+                with self.group.whole.autosave.timed():
+                    self._store(trainer, at_batch_start=True)
+                    self.group.save()
+            if trainer.strategy.reduce_boolean_decision(bool(self.fit.interruption.signal), all=False):
+                self._store(trainer, at_batch_start=True)
+                if trainer.is_global_zero:
+                    self.group.save()
+                raise self.fit.interruption.error()
+        # Dropout and the like then depend on the seed and the step alone, which makes resuming exact.
+        seed_everything(hash((self.seed, self.batches, trainer.global_rank)) % 2**32, verbose=False)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self.batches += 1
+        if trainer.global_step == self.step:  # gradients are still accumulating
+            return
+        if self.step == 0:  # so that what cannot be saved is refused before any work is lost
+            self.attributes.changes()
+        if is_mark(self.step):
+            logged = scoring.as_scores(self.logged.latest(trainer, "step"), self.judge_names or [])
+            self.population.history.record(self.step, _as_row(logged), len(self.population), self.replica)
+        self.step, self.batches_at_step = trainer.global_step, self.batches
+        if (
+            self.step % self.fit.verdicts.interval == 0
+            or is_mark(self.step)
+            or self.step == self.fit.max_steps
+        ):
+            self.observe(is_whole=is_mark(self.step) or self.step == self.fit.max_steps)
+            trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
+            share = min(1.0, max(self.step / max(1, self.fit.max_steps), _share_of_time(trainer)))
+            self.group.show_progress((self.replica + share) / len(self.population))
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._note_validation(self.logged.latest(trainer, "validation"))
+            trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
+
+    def _note_validation(self, logged: Tensors) -> None:
+        self._put_scores(scores := scoring.as_scores(logged, self.judge_names))
+        self.validated_step = self.step
+        if self.judge_names is None and not self.validator.is_usable:
+            self._note_progress(scores)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_epoch(trainer)
+        self._store(trainer)
+        self._save_if_due(trainer)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict) -> None:
+        """Makes a file from Lightning's ModelCheckpoint a population's checkpoint too."""
+        self._store(trainer)
+        checkpoint.update(checkpoints.contents(self.group.hand_back()))
+
+    def observe_unnoticed(self) -> None:
+        """Scores where an unbroken run might not, so a module that counts its calls must not count this."""
+        before = Snapshot(self.module)
+        self.observe(is_whole=True)
+        before.restore()
+
+    def observe(self, is_whole: bool) -> None:
+        """Gives the verdict, and with `is_whole` the other scores too."""
+        module, scores = self.module, {}
+        if scoring.has_judge(module):
+            draw = on_device(self.fit.feed.judged(), module)
+            scores = scoring.judged(module, draw.parts["table"])
+            self.judge_names = list(scores)
+            self._note_progress(scores)
+            if is_whole and self.fit.feed.sampled and self.fit.feed.sampled.sampler.is_split:
+                scores |= scoring.part_scores(module, draw)
+        needs_validation = is_whole or self.judge_names is None
+        if (
+            needs_validation
+            and self.validated_step != self.step
+            and (logged := self._validated()) is not None
+        ):
+            scores, self.validated_step = scoring.as_scores(logged, self.judge_names) | scores, self.step
+            if self.judge_names is None:
+                self._note_progress(scores)
+        if not self.population.progress["stopped"][self.replica]:
+            self.population.progress["steps"][self.replica] = self.step
+        self._put_scores(scores)
+        if is_mark(self.step):
+            self.population.history.snapshot(self.step, _as_row(weights_of(module)), self.replica)
+
+    def _validated(self) -> Tensors | None:
+        if self.validator.is_usable and self.step and self.attributes.changes():
+            self.validator.is_usable = False  # its twin would not have them
+        return self.validator.scores(self.module)
+
+    def _note_progress(self, scores: Tensors) -> None:
+        verdicts, before = self.fit.verdicts, picked(self.population.progress, self.replica)
+        needed = scores if self.judge_names is not None else verdicts.needed_of(scores)
+        on_host = {name: score.cpu() for name, score in needed.items()}
+        self._put("progress", verdicts.progress(on_host, before, torch.tensor(self.step)))
+
+    def _note_epoch(self, trainer: Trainer) -> None:
+        """As on the other engines, only a whole epoch gives scores."""
+        if self.logged.names["epoch"] and self.batches % _epoch_length(trainer) == 0:
+            self._put_scores(scoring.as_scores(self.logged.latest(trainer, "epoch"), self.judge_names or []))
+
+    def _put_scores(self, scores: Tensors) -> None:
+        self._put("scores", scores)
+        if is_mark(self.step):
+            row = picked(self.population.scores, slice(self.replica, self.replica + 1))
+            self.population.history.record(self.step, row, len(self.population), self.replica)
+
+    def _put(self, part: str, row: Tensors) -> None:
+        stacked = getattr(self.population, part)
+        for name, value in row.items():
+            if name not in stacked:
+                stacked[name] = blank(part, value, len(self.population))
+            stacked[name][self.replica] = value.detach()
+
+    def _store(self, trainer: Trainer, at_batch_start: bool = False) -> None:
+        self.observe_unnoticed()
+        self._put("weights", weights_of(self.module))
+        self._put("metrics", metrics.states_of(self.module))
+        extras: dict[str, Any] = {"module": {}, "at_batch_start": at_batch_start}
+        extras["attributes"] = {
+            path: change
+            for path, change in self.attributes.changes().items()
+            if not (trainer.validating and path.endswith(".training"))
+        }
+        is_stopped = self.population.progress["stopped"][self.replica]
+        extras["stopped_by_callback"] = trainer.should_stop and not is_stopped and _share_of_time(trainer) < 1
+        slots = [handover.slots_of(self.module, optimizer) for optimizer in trainer.optimizers]
+        is_stackable = len(slots) == 1 and all(isinstance(value, Tensor) for value in slots[0].values())
+        if is_stackable:
+            self._put("optimizer", slots[0])
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        if not is_stackable or not all(isinstance(scheduler, Scheduler) for scheduler in schedulers):
+            extras["optimizers"] = [optimizer.state_dict() for optimizer in trainer.optimizers]
+            extras["schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
+        extras["extra_state"] = {
+            k: v for k, v in self.module.state_dict().items() if k.endswith("_extra_state")
+        }
+        extras["callbacks"] = {c.state_key: c.state_dict() for c in _callbacks(trainer) if c.state_dict()}
+        extras["batches"] = self.batches_at_step if self.batches_at_step != self.step else None
+        self.module.on_save_checkpoint(extras["module"])
+        self.population.extras.pop(self.replica, None)
+        if extras := {name: value for name, value in extras.items() if value}:
+            self.population.extras[self.replica] = private.tree_map(_copied, extras)
+
+    def _restore(self, trainer: Trainer) -> None:
+        self.population.load_into(self.module, self.replica)  # again, since a setup hook may have reset it
+        if "optimizers" in self.extras:
+            schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+            states = [*self.extras["optimizers"], *self.extras.get("schedulers", [])]
+            owners: list[Any] = [*trainer.optimizers, *schedulers]
+            for owner, state in zip(owners, states, strict=True):
+                owner.load_state_dict(state)
+        else:
+            slots = {name: values[self.replica] for name, values in self.population.optimizer.items()}
+            handover.set_slots(self.module, trainer.optimizers[0], slots)
+            handover.set_schedule(trainer, self.step)
+        for callback in _callbacks(trainer):
+            if state := self.extras.get("callbacks", {}).get(callback.state_key):
+                callback.load_state_dict(state)
+        if "module" in self.extras:
+            self.module.on_load_checkpoint(self.extras["module"])
+
+    def _save_if_due(self, trainer: Trainer, at_batch_start: bool = False) -> None:
+        if self.step != self.saved_step and self.group.is_checkpoint_step(self.step):
+            self._store(trainer, at_batch_start)
+            self.saved_step = self.step
+            if trainer.is_global_zero:
+                self.group.save_step(self.step, torch.tensor([self.replica]))
+
+
+def _epoch_length(trainer: Trainer) -> int:
+    return int(min(trainer.num_training_batches, UNKNOWN_LENGTH))
+
+
+def _callbacks(trainer: Trainer) -> list[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def _share_of_time(trainer: Trainer) -> float:
+    """How much of `max_time` has gone."""
+    for timer in _callbacks(trainer):
+        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+            return 1.0 if left <= 0 else timer.time_elapsed() / (timer.time_elapsed() + left)
+    return 0.0
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+
+def _as_row(tensors: Tensors) -> Tensors:
+    return {name: value.detach().cpu()[None] for name, value in tensors.items()}

@@ -1,0 +1,70 @@
+"""The networks that an engine is training, and how their state gets back into the whole population."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from population_trainer import checkpoint
+from population_trainer.autosave import Autosave
+from population_trainer.fit import Fit
+from population_trainer.population import Population
+
+
+class Whole:
+    """The population, with what its groups have in common."""
+
+    def __init__(self, population: Population, fit: Fit, show_progress: Callable[[float], None]) -> None:
+        self.population, self.fit, self.show_progress = population, fit, show_progress
+        self.autosave = Autosave()
+        self.finished = 0  # networks
+
+    def save(self) -> None:
+        if self.fit.folder:
+            checkpoint.save(self.fit.folder / checkpoint.LAST, self.population)
+
+
+class Group:
+    """An engine works on a copy, because a trace can be found out half way through."""
+
+    def __init__(self, whole: Whole, members: Tensor, start: Population) -> None:
+        self.whole, self.fit, self.members = whole, whole.fit, members
+        self.population = start.part(torch.arange(len(start)))
+        self.has_first = int(members[0]) == 0
+
+    def show_progress(self, share: float) -> None:
+        self.whole.show_progress(
+            (self.whole.finished + share * len(self.members)) / len(self.whole.population)
+        )
+
+    @property
+    def is_save_due(self) -> bool:
+        return self.fit.folder is not None and self.whole.autosave.is_due
+
+    def is_checkpoint_step(self, step: int) -> bool:
+        every = self.fit.checkpoint_every
+        return bool(every and step and step % every == 0)
+
+    def hand_back(self) -> Population:
+        if len(self.members) == len(self.whole.population):
+            self.whole.population = self.population
+        else:
+            self.whole.population.put(self.members, self.population)
+        return self.whole.population
+
+    def save(self) -> None:
+        self.hand_back()
+        self.whole.save()
+
+    def save_step(self, step: int, networks: Tensor | None = None) -> None:
+        """Groups, and eager's networks, pass a step in turn, so each adds itself to its checkpoint."""
+        assert self.fit.folder is not None
+        path: Path = self.fit.folder / f"step_{step}.ckpt"
+        population = self.hand_back()
+        members = self.members if networks is None else self.members[networks]
+        if int(members[0]) and path.exists():
+            earlier = checkpoint.read(path)
+            earlier.put(members, population.part(members))
+            earlier.blueprint, population = population.blueprint, earlier
+        checkpoint.save(path, population)

@@ -1,0 +1,58 @@
+"""The memory that compiled programs work on."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from population_trainer.backends.llvm.memory import Place, bytes_of, networks_in
+from population_trainer.backends.llvm.plan import Plan
+from population_trainer.backends.llvm.statements import Buffer
+from population_trainer.backends.sharing import CPU, count_of
+from population_trainer.tensors import Tensors
+
+
+class Blocks:
+    """A block holds each cell of each array as one vector, with a lane for each of its networks."""
+
+    def __init__(self, plan: Plan, arrays: Tensors, lanes: int, device: torch.device = CPU) -> None:
+        self.plan, self.networks, self.lanes = plan, count_of(arrays), lanes
+        contents = plan.constants | {
+            buffer: arrays[name][0] if buffer.is_shared else arrays[name]
+            for name, buffer in plan.buffers.items()
+        }
+        self.places: dict[Buffer, Place] = {}
+        sizes = {"block": 0, "shared": 0}
+        for buffer in contents:
+            memory = "shared" if buffer.is_shared else "block"
+            self.places[buffer] = Place(memory, sizes[memory], networks_in(buffer, lanes))
+            sizes[memory] += bytes_of(buffer, lanes)
+        count, self.block_bytes = math.ceil(self.networks / lanes), sizes["block"]
+        self.blocks = torch.empty(count, self.block_bytes, dtype=torch.uint8, device=device)
+        self.shared = torch.empty(sizes["shared"], dtype=torch.uint8, device=device)
+        # Spare lanes repeat the last network.
+        members = torch.arange(count * lanes, device=device).clamp(max=self.networks - 1)
+        self.cells = {buffer: self._view_of(buffer) for buffer in contents}
+        for buffer, values in contents.items():
+            cells, values = self.cells[buffer], values.to(device)
+            cells.copy_((values if buffer.is_shared else values[members]).reshape(cells.shape))
+
+    def _view_of(self, buffer: Buffer) -> Tensor:
+        """A view of the buffer's memory: [cells] if it is shared, or else [blocks, lanes, cells]."""
+        _, start, networks = self.places[buffer]
+        stop = start + buffer.size * buffer.dtype.itemsize * networks
+        if buffer.is_shared:
+            return self.shared[start:stop].view(buffer.dtype)
+        return self.blocks[:, start:stop].view(buffer.dtype).unflatten(1, (buffer.size, self.lanes)).mT
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        count = self.networks if networks is None else min(networks, self.networks)
+        return {
+            name: self._first(self.plan.buffers[name], count).view(count, *shape)
+            for name, shape in self.plan.shapes.items()
+            if name.startswith(prefixes)
+        }
+
+    def _first(self, buffer: Buffer, networks: int) -> Tensor:
+        cells = self.cells[buffer][: math.ceil(networks / self.lanes)].flatten(0, 1)
+        return cells[:networks].clone(memory_format=torch.contiguous_format)

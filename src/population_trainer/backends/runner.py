@@ -1,0 +1,145 @@
+"""Advances a backend, pausing for the history, validation, checkpoints, signals and the progress bar."""
+
+import time
+from functools import cache, partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from population_trainer.backends import sharing, vmap
+from population_trainer.backends.group import Group
+from population_trainer.backends.threads import using_threads
+from population_trainer.history import is_mark, next_mark
+from population_trainer.tensors import Tensors, within
+from population_trainer.tracing.graphs import Program
+from population_trainer.tracing.trace import Trace
+
+SLICE_SECONDS = 0.2  # how long a signal or the progress bar may have to wait
+CHANGING = "weights", "optimizer", "metrics", "progress", "scores"
+
+
+class Backend(Protocol):
+    name: str
+    device: torch.device
+
+    def train(self, start: int, stop: int, variants: Tensor | None = None) -> None:
+        """Run an update for each step in range(start, stop), and "judge" after those that it is due.
+
+        `variants` has each step's place among the update programs, if there are several.
+        """
+
+    def run(self, program: str, step: int) -> None: ...
+
+    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        """Copies of the arrays whose names start so, for the first `networks` or for all, on `device`."""
+
+
+class Runner:
+    def __init__(self, group: Group, trace: Trace, backend: Backend) -> None:
+        self.group, self.fit, self.trace, self.backend = group, group.fit, trace, backend
+        self.population = group.population
+        self.step = int(self.population.progress["steps"].max())
+        # A validation adds to its metrics, so a step is never reported twice, even across a checkpoint.
+        self.reported = self.step if self.step and trace.validation_has_state else None
+        self.logging_program = cache(partial(_logging_program, trace, backend.device))
+        self.fixed: Tensors = {}
+        self.unrecorded: list[tuple[int, Tensors]] = []
+        self.slice, self.threads = 1, torch.get_num_threads()
+        self._observe()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.fit.max_steps or self.all_stopped
+
+    def advance(self, stop: int) -> None:
+        with using_threads(self.threads):
+            while self.step < stop and not self.all_stopped:
+                if self.fit.interruption.signal:
+                    self.store()
+                    self.group.save()
+                    raise self.fit.interruption.error()
+                self._train_until(min(stop, self._next_pause()))
+                self._observe()
+                self._save_if_due()
+                self.group.show_progress(
+                    self.step / self.fit.max_steps if self.fit.has_limit else self.share_stopped
+                )
+
+    def _next_pause(self) -> int:
+        cadences = self.fit.checkpoint_every, self.trace.validation_has_state and self.fit.validation_interval
+        regular = [(self.step // every + 1) * every for every in cadences if every]
+        return min(self.step + self.slice, next_mark(self.step), *regular)
+
+    def _train_until(self, stop: int) -> None:
+        start, self.step, began = self.step, stop, time.perf_counter()
+        if start == 0 and "first_update" in self.trace.recorded:
+            self.backend.run("first_update", 0)  # step 1 is a mark, so it is judged next
+        else:
+            self.backend.train(start, stop, self.trace.variants(start, stop))
+        self.slice = max(1, int((stop - start) / (time.perf_counter() - began) * SLICE_SECONDS))
+
+    def _save_if_due(self) -> None:
+        if self.group.is_checkpoint_step(self.step):
+            self.store()
+            self.group.save_step(self.step)
+        if self.group.is_save_due:
+            with self.group.whole.autosave.timed():
+                self.store()
+                self.group.save()
+
+    def _observe(self) -> None:
+        history = self.population.history
+        if is_mark(self.step):
+            self._score()
+            self.unrecorded.append(
+                (self.step, within("scores", self.backend.read(("scores/",))) | self._logged())
+            )
+            if self.backend.device.type == "cpu":  # a GPU keeps its scores, so as not to wait for the host
+                self._record()
+            history.snapshot(
+                self.step, within("weights", self.backend.read(("weights/",), history.snapshot_networks))
+            )
+        elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
+            self._score()
+        stopped = self.backend.read(("progress/stopped",))["progress/stopped"]
+        self.share_stopped = int(stopped.sum()) / len(stopped)
+        self.all_stopped = self.share_stopped == 1
+
+    def _logged(self) -> Tensors:
+        """What the next update would log."""
+        if not (program := self.logging_program(self.trace.update_at(self.step))):
+            return {}
+        if not self.fixed:
+            fixed = {name: t for name, t in self.trace.arrays.items() if name.startswith(sharing.READ_ONLY)}
+            self.fixed = sharing.moved(fixed, self.backend.device)
+        return vmap.run_once(
+            program, self.fixed | self.backend.read(tuple(f"{n}/" for n in CHANGING)), self.step
+        )
+
+    def _score(self) -> None:
+        if self.reported != self.step:
+            for program in ("judge", "report"):
+                if program in self.trace.recorded:
+                    self.backend.run(program, self.step)
+        self.reported = self.step
+
+    def _record(self) -> None:
+        while self.unrecorded:
+            self.population.history.record(*self.unrecorded.pop(0), len(self.population))
+
+    def store(self) -> None:
+        self._score()
+        self._record()
+        population = self.population
+        population.engine = self.backend.name
+        for name in CHANGING:
+            arrays = within(name, self.backend.read((f"{name}/",)))
+            setattr(population, name, {key: values.cpu() for key, values in arrays.items()})
+        for name, zero in self.trace.slots.counts.items():
+            population.optimizer[name] = population.progress["steps"].to(zero.dtype)
+
+
+def _logging_program(trace: Trace, device: torch.device, update: str) -> Program | None:
+    program = trace.logging_program(vmap.decomposer, update)
+    return program and program.to(device)

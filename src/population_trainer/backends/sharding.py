@@ -1,0 +1,31 @@
+"""Shares each batch between the processes of `trainer=ddp`, so that together they make the same update."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from population_trainer.data.sampler import Sampler
+
+
+class Shards(Callback):
+    """The training loader of one process, and the callback that weights its gradient."""
+
+    def __init__(self, loader: Any, sampler: Sampler) -> None:
+        self.loader, self.sampler = loader, sampler
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.rank, self.processes, self.module = trainer.global_rank, trainer.world_size, pl_module
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.loader:
+            shard, self.share = self.sampler.shard(batch, self.rank, self.processes, self.module)
+            yield shard
+
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        # DDP averages the gradients as equals, but the shards' weights need not be equal.
+        loss.register_hook(lambda gradient: gradient * self.share * self.processes)

@@ -1,0 +1,166 @@
+"""How to build each network of a population, and its initial weights."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from lightning import LightningModule, seed_everything
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor, nn
+
+from population_trainer import varying
+from population_trainer.data.feed import Feed
+from population_trainer.errors import InputError
+from population_trainer.seeded import Seeded
+from population_trainer.settings import Choices, Spread
+from population_trainer.tensors import Tensors, check_size, for_each_network, picked, weights_of
+
+#: The settings of the network that is being built, which is how a swept config gets its values.
+BUILDING: ContextVar[dict[str, Any] | None] = ContextVar("building", default=None)
+Result = TypeVar("Result")
+
+
+class DifferentShapes(InputError):
+    """The networks of one population are stacked, so they must have the same parameters."""
+
+
+@dataclass
+class Blueprint:
+    make_module: Callable[..., LightningModule]
+    feed: Feed
+    keywords: list[str] = field(default_factory=list)  # the settings that `make_module` takes as arguments
+    choices: Choices = field(default_factory=dict)
+
+    def build(self, settings: dict[str, Any]) -> Any:
+        """The untrained network for a seed and a value of each key."""
+        with isolate_rng(include_cuda=False):
+            return self._seeded(settings)
+
+    def _seeded(self, settings: dict[str, Any]) -> LightningModule:
+        seed_everything(settings["seed"], verbose=False)
+        return self.build_unseeded(settings)
+
+    def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
+        token = BUILDING.set(settings)
+        try:
+            module = self.make_module(**{key: settings[key] for key in self.keywords})
+        finally:
+            BUILDING.reset(token)
+        if not isinstance(module, LightningModule):
+            raise InputError(f"make_module gives a {type(module).__name__}; it must give a LightningModule.")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise InputError("model: it has a lazy layer; give each layer its size.")
+        return module.to(torch.float64) if self.feed.dtype == torch.float64 else module
+
+    def spread_of(self, settings: Tensors) -> Spread:
+        keys = [key for key in settings if key != "seed" and key not in self.feed.grid]
+        return Spread(settings, self.choices, keys)
+
+    def in_groups(
+        self, settings: Tensors, groups: list[Tensor], work: Callable[[Tensor, Spread], Result]
+    ) -> Iterator[tuple[Tensor, Result]]:
+        """Does `work` on each group of networks, or on its sides if it has to split."""
+        waiting = list(groups)
+        while waiting:
+            members = waiting.pop(0)
+            spread = self.spread_of(picked(settings, members))
+            try:
+                yield members, work(members, spread)
+            except varying.Split as split:
+                waiting[:0] = [members[side] for side in spread.sides_of(split)]
+
+    def initial_weights(self, settings: Tensors) -> Tensors:
+        count = len(settings["seed"])
+        weights: Tensors = {}
+        for members, part in self.in_groups(
+            settings, [torch.arange(count)], lambda _, s: self._weights_of(s)
+        ):
+            if len(members) == count:
+                return part
+            check_size(count, sum(values[0].numel() for values in part.values()), "parameters")
+            weights = weights or {name: t.new_empty(count, *t.shape[1:]) for name, t in part.items()}
+            if {name: t.shape[1:] for name, t in part.items()} != {
+                n: t.shape[1:] for n, t in weights.items()
+            }:
+                raise DifferentShapes(
+                    "grid: its values give networks of different shapes; call fit once for each shape."
+                )
+            for name, values in part.items():
+                weights[name][members] = values
+        return weights
+
+    def _weights_of(self, spread: Spread) -> Tensors:
+        """A `Varying` that met a tensor would have split, so only seeds and `Seeded` scales count."""
+        with splitting_on_errors(spread):
+            module = self.build(values := spread.values())
+        first, seeds = _detached(module), spread.settings["seed"]
+        check_size(len(seeds), sum(map(torch.numel, first.values())), "parameters")
+        parts = {
+            f"{name}.".lstrip("."): part for name, part in module.named_modules() if isinstance(part, Seeded)
+        }
+        rows = {"seed": seeds} | {
+            name: spread.for_each_network(part.init_scale) for name, part in parts.items()
+        }
+
+        def drawn(row: Tensors) -> Tensors:
+            weights = {
+                prefix + name: values
+                for prefix, part in parts.items()
+                for name, values in part.draw(row["seed"], row[prefix]).items()
+            }
+            return first | {name: values.to(first[name].dtype) for name, values in weights.items()}
+
+        def is_as_built(network: int, seed: int) -> bool:
+            place = int(spread.which[network])
+            plain = {
+                key: value.values[place] if varying.is_varying(value) else value
+                for key, value in values.items()
+            }
+            built, row = _detached(self.build(plain | {"seed": seed})), picked(rows, network)
+            return all(
+                torch.equal(t, built[name]) for name, t in drawn(row | {"seed": torch.tensor(seed)}).items()
+            )
+
+        # A module may initialise more than `draw` does, or give its part another seed.
+        trials = (0, values["seed"]), (0, values["seed"] ^ 1), (-1, int(seeds[-1]))
+        if parts and len(seeds) > 1 and all(is_as_built(*trial) for trial in trials):
+            return {name: t.contiguous() for name, t in for_each_network(drawn, rows, "parameters").items()}
+        for scale in varying.among([part.init_scale for part in parts.values()]):
+            scale.split()
+        distinct, places = seeds.unique(return_inverse=True)
+        with isolate_rng(include_cuda=False):
+            networks = [
+                first if seed == values["seed"] else _detached(self._seeded(values | {"seed": seed}))
+                for seed in distinct.tolist()
+            ]
+        if len(networks) > 1 and (
+            name := _shared_parameter(module, networks[-1] if networks[0] is first else networks[0])
+        ):
+            raise InputError(
+                f"make_module gives every network the same {name}; build its layers inside the call."
+            )
+        return {name: torch.stack([network[name] for network in networks])[places] for name in first}
+
+
+@contextmanager
+def splitting_on_errors(spread: Spread) -> Iterator[None]:
+    """Code that cannot take a `Varying` gets plain values instead. A fault of its own then shows again."""
+    try:
+        yield
+    except Exception:
+        if len(spread) > 1:
+            raise spread.by_one_key() from None
+        raise
+
+
+def _detached(module: nn.Module) -> Tensors:
+    return {name: values.detach() for name, values in weights_of(module).items()}
+
+
+def _shared_parameter(module: nn.Module, other: Tensors) -> str | None:
+    return next(
+        (name for name, p in module.named_parameters() if p.numel() and p.is_set_to(other[name])), None
+    )

@@ -1,0 +1,1 @@
+"""Hydra configs as plain data, and the objects that they name."""

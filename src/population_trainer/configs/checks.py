@@ -1,0 +1,63 @@
+"""Refuses what could not be trained, and overrides that would do nothing, before any training."""
+
+from lightning.pytorch.utilities.seed import isolate_rng
+
+from population_trainer import scoring
+from population_trainer.backends.eager_scores import Validator, on_device
+from population_trainer.configs import targets
+from population_trainer.configs.job import Job, Setup
+from population_trainer.errors import flag, refuse, whole_number
+from population_trainer.fit import quiet_lightning
+from population_trainer.runs import objective
+from population_trainer.tensors import picked
+
+
+def check(setup: Setup) -> None:
+    refuse_idle(setup.job, [check_one(setup)])
+
+
+def refuse_idle(first: Job, idle: list[dict[str, str]]) -> None:
+    """In a sweep it is enough that an override matters to one of the jobs."""
+    for key, reason in idle[0].items():
+        if all(key in reasons for reasons in idle):
+            raise refuse(key, first.flat_config[key], reason)
+
+
+def check_one(setup: Setup) -> dict[str, str]:
+    """Gives the typed keys that have no effect, each with the reason."""
+    job, fit, config = setup.job, setup.fit, setup.job.config
+    flag("figures", config["figures"])
+    whole_number("replica", config["replica"], 0, len(setup.settings["seed"]) - 1)
+    if job.start and (reached := int(job.start.progress["steps"].max())) > fit.max_steps:
+        name = "max_steps" if fit.max_steps == fit.options.get("max_steps") else "max_epochs"
+        raise refuse(
+            f"trainer.{name}",
+            fit.options[name],
+            f"the checkpoint is already at step {reached:,}; ask for more.",
+        )
+    if config["logger"]:
+        targets.build("logger", config["logger"], _partial_=True)
+    with quiet_lightning():
+        processes = fit.trainer([], is_first=False).world_size
+    if processes > 1 and job.is_in_sweep:
+        fix = "each process would start the whole sweep again; use one device, and a launcher for more."
+        raise refuse("trainer.devices", config["trainer"]["devices"], fix)
+    idle = job.project.check(setup)
+    if config["optimized_metric"] != objective.DEFAULT or config.get("optimized_direction"):
+        objective.check(config, _score_names(setup))
+    return idle
+
+
+def _score_names(setup: Setup) -> list[str] | None:
+    """Those that are known before training, or None if validation needs a Trainer."""
+    feed, module, names = setup.blueprint.feed, setup.first_module(), None
+    feed.serve(picked(setup.settings, 0))
+    if scoring.has_judge(module):
+        with isolate_rng(include_cuda=False):
+            draw = on_device(feed.judged(), module)
+            names = list(scoring.judged(module, draw.parts["table"]))
+            is_split = feed.sampled is not None and feed.sampled.sampler.is_split
+            parts = list(scoring.part_scores(module, draw)) if is_split else []
+    if (logged := Validator(setup.first_module(), setup.fit).scores(module)) is None:
+        return None
+    return [*([*names, *parts] if names else []), *scoring.as_scores(logged, names)]

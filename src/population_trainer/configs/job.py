@@ -1,0 +1,178 @@
+"""One composed config. A run, a sweep's job and a checkpoint all carry theirs as a `Job`."""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, read_write
+from torch import Tensor
+
+from population_trainer.blueprint import BUILDING, Blueprint
+from population_trainer.configs import keys, run_length
+from population_trainer.data.feed import Feed, under_data_seed
+from population_trainer.errors import refuse
+from population_trainer.fit import Fit, dtype_of
+from population_trainer.history import LAST_STEP
+from population_trainer.limits import limit_of, updates_allowed
+from population_trainer.population import Population
+from population_trainer.project import Config, Project
+from population_trainer.runs import provenance
+from population_trainer.runs.folders import RESULTS, key_of
+from population_trainer.settings import settings_of
+from population_trainer.tensors import Tensors
+
+STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits"
+
+
+class ReadOutsideNetwork(BaseException):
+    """A key that differs between networks was read where one value has to serve them all.
+
+    It is no `Exception`, which OmegaConf would wrap.
+    """
+
+
+def _per_network(key: str, *otherwise: Any) -> Any:
+    if (settings := BUILDING.get()) is not None:
+        return settings[key]
+    if not otherwise:
+        raise ReadOutsideNetwork(key)
+    return otherwise[0]
+
+
+OmegaConf.register_new_resolver("per_network", _per_network, replace=True)
+
+
+@dataclass(eq=False)
+class Job:
+    project: Project
+    config: Config  # resolved
+    choices: dict[str, str | None]  # the option of each config group
+    overrides: list[str]
+    folded: dict[str, list[Any]] = field(default_factory=dict)  # every combination is a network
+    flags: list[str] = field(default_factory=list)  # such as --config-dir, which a rerun needs too
+    kept: Config = field(default_factory=dict)  # see `Project.kept_of`
+    edits: Config = field(default_factory=dict)  # that the user's `train` made to the config, by dotted key
+    start: Population | None = None  # if it resumes
+    output: Path | None = None  # without a folder, nothing is written
+    composed: DictConfig | None = None  # as Hydra gave it, with its interpolations
+    is_in_sweep: bool = False
+    label: str = ""  # the swept overrides that make it this job
+
+    @classmethod
+    def of(
+        cls, project: Project, cfg: DictConfig, hydra: DictConfig, folded: dict[str, list[Any]] | None = None
+    ) -> "Job":
+        choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
+        overrides, flags = keys.typed(hydra.overrides.task), provenance.flags_of(hydra, project.conf)
+        job = cls(project, project.resolved(cfg), choices, overrides, folded or {}, flags, composed=cfg)
+        job.is_in_sweep = hydra.mode == RunMode.MULTIRUN
+        if job.config["replicas"] != 1 and (followers := job.readers_of("seed")):
+            fix = f"{followers[0]} reads the seed, which replicas would not follow; use -m 'seed=range(N)'."
+            raise refuse("replicas", job.config["replicas"], fix)
+        if job.config["ckpt_path"] is None:  # resuming settles the limits against the saved ones
+            run_length.settle(job.config, list(map(key_of, overrides)))
+            job._give_true_length(cfg)
+        return job
+
+    @classmethod
+    def stored_in(cls, project: Project, population: Population) -> "Job":
+        return cls(project, **{name: population.notes[name] for name in STORED if name in population.notes})
+
+    @property
+    def notes(self) -> Config:
+        """What a checkpoint stores of it."""
+        return {name: getattr(self, name) for name in STORED}
+
+    def readers_of(self, key: str) -> list[str]:
+        return [] if self.composed is None else keys.readers_of(self.composed, key)
+
+    def _give_true_length(self, cfg: DictConfig) -> None:
+        """`${trainer.max_steps}` stands for the number of updates in the run, whichever limit sets it."""
+        trainer = self.config["trainer"]
+        is_plain = trainer.get("max_epochs") is None and limit_of(trainer, "max_steps") is not None
+        if is_plain or not (readers := self.readers_of(run_length.STEPS)):
+            return
+        if (updates := updates_allowed(trainer, self.blueprint().feed.batches_per_epoch)) == LAST_STEP:
+            fix = (
+                f"{readers[0]} follows it, so the run needs a length; give {readers[0]} a number of its own."
+            )
+            raise refuse(run_length.STEPS, trainer["max_steps"], fix)
+        cfg = copy.deepcopy(cfg)
+        with read_write(cfg):
+            cfg.trainer.max_steps = updates
+        self.config = self.project.resolved(cfg)
+        self.config["trainer"] |= {name: trainer.get(name) for name in ("max_steps", "max_epochs")}
+
+    @property
+    def grid(self) -> dict[str, list[Any]]:
+        """The folded keys that get their values while each network is built."""
+        return {
+            key: values for key, values in self.folded.items() if key not in ("seed", *self.project.listable)
+        }
+
+    def cfg(self, is_restored: bool = True, **replaced: Any) -> DictConfig:
+        """The config for the user's code. While a network is built, it has that network's values."""
+        config = keys.escaped(self.config | replaced)
+        if self.kept and is_restored:
+            self.project.restore(config, self.kept)
+        cfg = OmegaConf.create(config, flags={"allow_objects": True})
+        for key, values in self.folded.items():
+            OmegaConf.update(cfg, key, f"${{per_network:{key}}}" if key in self.grid else values, merge=False)
+        cfg.first_seed = cfg.seed
+        cfg.seed = "${per_network:seed,${first_seed}}"
+        OmegaConf.set_struct(cfg, True)
+        return cfg
+
+    def cfg_as_edited(self, is_restored: bool = True) -> DictConfig:
+        cfg = self.cfg(is_restored)
+        for key, value in self.edits.items():
+            OmegaConf.update(cfg, key, value, merge=False, force_add=True)
+        return cfg
+
+    def blueprint(self) -> Blueprint:
+        """From the project's builders alone, so nothing else in the user's `train` is run."""
+        cfg = self.cfg_as_edited()
+        with under_data_seed():
+            make_module, data = self.project.builders(cfg)
+        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer)))
+
+    @property
+    def folder(self) -> Path:
+        assert self.output is not None
+        return self.output
+
+    @property
+    def is_done(self) -> bool:
+        return (self.folder / RESULTS).exists()
+
+    @cached_property
+    def flat_config(self) -> Config:
+        flat = dict(keys.leaves(self.config)) | self.choices
+        for name, kept in self.kept.items():  # the file that it came from can change
+            arrays = [part.numpy().tobytes() for part in kept.values() if isinstance(part, Tensor)]
+            flat[f"data.{name}"] = provenance.digest(*arrays)
+        return flat | {"source": provenance.source_digest(flat, self.project.source)}
+
+
+class Setup(NamedTuple):
+    """What the user's `train` makes of a job, at the moment when it calls `fit`."""
+
+    job: Job
+    fit: Fit
+    blueprint: Blueprint
+    settings: Tensors
+
+    @property
+    def first_settings(self) -> dict[str, Any]:
+        return settings_of(self.settings, self.blueprint.choices, 0)
+
+    def first_module(self) -> Any:
+        return self.blueprint.build(self.first_settings)
+
+    def untrained(self) -> Population:
+        population = Population.untrained(self.blueprint, self.settings, {})
+        population.notes = self.job.notes
+        return population

@@ -1,0 +1,195 @@
+"""One call of `fit`, as every engine sees it: the data, the Trainer's options, saving and signals."""
+
+import copy
+import inspect
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
+
+from population_trainer import devices, limits
+from population_trainer.data.feed import Feed
+from population_trainer.errors import InputError, Unsupported, flag, number, one_of, refuse, whole_number
+from population_trainer.history import LAST_STEP
+from population_trainer.interruption import Interruption
+from population_trainer.scoring import Verdicts
+from population_trainer.surroundings import Surroundings
+
+LOGGED_POINTS = 100
+USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
+LIGHTNINGS_EPOCHS = 1000  # what Lightning runs when it has no limit at all
+TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
+
+
+def dtype_of(options: dict[str, Any]) -> torch.dtype:
+    return torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
+
+
+class Fit:
+    def __init__(
+        self,
+        feed: Feed,
+        options: dict[str, Any],
+        verdicts: Verdicts,
+        callbacks: list[Callback],
+        logger: Logger | None,
+        checkpoint_every: int | None,
+        surroundings: Surroundings,
+    ) -> None:
+        self.feed, self.logger, self.surroundings = feed, logger, surroundings
+        self.callbacks, self._unused_callbacks = callbacks, copy.deepcopy(callbacks)
+        self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
+        options = {"accelerator": "auto", "devices": 1, "default_root_dir": surroundings.folder} | options
+        _check_options(options, verdicts)
+        ends_by_itself = verdicts.can_stop or options.get("max_time") or options.get("max_epochs") is not None
+        if not ends_by_itself and limits.limit_of(options, "max_steps") is None:
+            options["max_epochs"] = LIGHTNINGS_EPOCHS
+        self.options, self.gpus = devices.placed(options)
+        self.max_steps = limits.updates_allowed(self.options, feed.batches_per_epoch)
+        is_saved = flag("trainer.enable_checkpointing", options.get("enable_checkpointing", True))
+        self.folder: Path | None = (
+            surroundings.folder / "checkpoints" if surroundings.folder and is_saved else None
+        )
+        self.checkpoint_every = checkpoint_every
+        if checkpoint_every is not None:
+            whole_number("checkpoint_every", checkpoint_every, 1)
+            if self.folder is None:
+                fix = (
+                    "this writes no files; use train.py."
+                    if is_saved
+                    else "trainer.enable_checkpointing is false."
+                )
+                raise refuse("checkpoint_every", checkpoint_every, fix)
+        self.interruption = Interruption()
+
+    @property
+    def has_limit(self) -> bool:
+        return self.max_steps < LAST_STEP
+
+    @property
+    def fixed_values(self) -> dict[str, Any]:
+        """What a step may read from its Trainer and still be traced."""
+        lengths = {name: self.options.get(name) for name in ("max_steps", "max_epochs")}
+        fixed = {name: limits.NO_LIMIT if value is None else value for name, value in lengths.items()}
+        fixed |= {"sanity_checking": False, "world_size": 1, "global_rank": 0, "is_global_zero": True}
+        return fixed | ({"estimated_stepping_batches": self.max_steps} if self.has_limit else {})
+
+    def logging_interval(self, points: int = LOGGED_POINTS) -> int:
+        length = self.max_steps if self.has_limit else USUAL_UPDATES
+        return self.options.get("log_every_n_steps") or max(1, length // points)
+
+    @cached_property
+    def validation_interval(self) -> int:
+        """In updates, for a fit in which Lightning's validations come at equal distances."""
+        epochs, batches = (
+            self.options.get("check_val_every_n_epoch", 1),
+            self.options.get("val_check_interval"),
+        )
+        if epochs is None and not isinstance(batches, float):
+            return batches or self.logging_interval()
+        if epochs is not None and (batches is None or (isinstance(batches, float) and batches == 1)):
+            return epochs * self.feed.batches_per_epoch
+        if epochs == 1 and isinstance(batches, int) and self.feed.batches_per_epoch % batches == 0:
+            return batches
+        raise Unsupported(f"trainer.val_check_interval={batches} needs Lightning's own loop")
+
+    def trainer(self, own: list[Callback], is_first: bool, **replaced: Any) -> Trainer:
+        """A Trainer for one network. The first has the logger and the callbacks; the others get copies."""
+        users = self.callbacks if is_first else copy.deepcopy(self._unused_callbacks)
+        callbacks = [*own, TrueSteps(), *users]
+        options: dict[str, Any] = {"num_sanity_val_steps": 0, "enable_model_summary": False} | self.options
+        if options.get("check_val_every_n_epoch", 1) is None and options.get("val_check_interval") is None:
+            options["val_check_interval"] = self.logging_interval()
+        options |= {
+            "log_every_n_steps": self.logging_interval(),
+            "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+            # Lightning's own bar would count the batches of one epoch of one network.
+            "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
+            "enable_autolog_hparams": False,
+            **replaced,
+        }
+        for name in ("max_steps", "max_epochs"):  # with neither, Lightning would stop after 1,000 epochs
+            if options.get(name) is None:
+                options[name] = limits.NO_LIMIT
+        try:
+            # A dummy rather than none, so that code which uses the logger runs the same for every network.
+            logger = self.logger if is_first and self.logger else DummyLogger()
+            return Trainer(logger=logger, callbacks=callbacks, **options)
+        except (MisconfigurationException, ValueError, TypeError) as error:
+            raise InputError(f"trainer: {error}") from error
+
+    def run_lightning(self, trainer: Trainer, module: LightningModule, loader: Any) -> None:
+        """`fit` takes a loader or a data module, not both, and users' code may read `trainer.datamodule`."""
+        data = copy.copy(self.feed.data)
+        # The feed has set it up, once for all networks.
+        vars(data).update(
+            prepare_data=_nothing, setup=_nothing, teardown=_nothing, train_dataloader=lambda: loader
+        )
+        trainer.fit(module, datamodule=data)
+
+
+def _nothing(stage: str = "") -> None:
+    pass
+
+
+def _check_options(options: dict[str, Any], verdicts: Verdicts) -> None:
+    for name, value in options.items():
+        if name not in TRAINER_DEFAULTS:
+            raise refuse(f"trainer.{name}", value, "Lightning's Trainer takes no such option here.")
+        if value is None:
+            continue
+        if name in ("log_every_n_steps", "check_val_every_n_epoch"):
+            whole_number(f"trainer.{name}", value, 1)
+        elif name == "gradient_clip_val":
+            number("trainer.gradient_clip_val", value)
+        elif name == "gradient_clip_algorithm":
+            one_of("trainer.gradient_clip_algorithm", value, ("norm", "value"))
+        elif name in ("min_steps", "min_epochs") and value and verdicts.can_stop:
+            raise refuse(f"trainer.{name}", value, "it would overrule stop.*; use one or the other.")
+        elif name == "strategy" and any(word in str(value) for word in ("spawn", "fork", "notebook")):
+            raise refuse("trainer.strategy", value, "its results stay in other processes; use ddp.")
+
+
+class TrueSteps(Callback):
+    """Logs against the updates made so far. Lightning on its own would label the first update 0."""
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        pl_module.log("step", float(trainer.global_step))
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pl_module.log("step", float(trainer.global_step), sync_dist=True)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hides Lightning's banners and tips, and its warnings that do not apply to tiny in-memory data."""
+    loggers = [logging.getLogger(f"lightning.{package}") for package in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in (
+            "The number of training batches",
+            "GPU available but not used",
+            ".*LeafSpec",
+            "The `srun`",
+            ".*does not have many workers",
+            "You defined a `validation_step` but have no",
+        ):
+            warnings.filterwarnings("ignore", message)
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

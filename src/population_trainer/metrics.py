@@ -1,0 +1,29 @@
+"""The state of a module's torchmetrics objects, as named tensors."""
+
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from population_trainer.tensors import Tensors
+from population_trainer.tracing import private
+
+
+def metrics_of(module: nn.Module) -> dict[str, Metric]:
+    return {name: part for name, part in module.named_modules() if isinstance(part, Metric)}
+
+
+def states_of(module: nn.Module) -> Tensors:
+    """By "metric name/state". States that are lists are left out."""
+    return {
+        f"{name}/{state}": value
+        for name, metric in metrics_of(module).items()
+        for state, value in metric.metric_state.items()
+        if isinstance(value, Tensor)
+    }
+
+
+def set_states(module: nn.Module, states: Tensors) -> None:
+    for name, metric in metrics_of(module).items() if states else ():
+        for state in metric.metric_state:
+            if (value := states.get(f"{name}/{state}")) is not None:
+                setattr(metric, state, value.to(metric.device, copy=True))
+                private.mark_as_updated(metric)

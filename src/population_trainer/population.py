@@ -1,0 +1,193 @@
+"""The state of many networks. Every engine fills one in, and all results and figures read one."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from population_trainer import metrics, scoring
+from population_trainer.blueprint import Blueprint
+from population_trainer.errors import refuse, whole_number
+from population_trainer.history import History
+from population_trainer.runs import fingerprints, results
+from population_trainer.settings import settings_of, values_of
+from population_trainer.state import saving
+from population_trainer.tensors import Tensors, picked, set_weights
+
+STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
+
+
+@dataclass(repr=False)
+class Population:
+    """Every tensor has the networks along its first axis."""
+
+    settings: Tensors  # "seed", and each key of a grid
+    weights: Tensors  # the module's parameters and buffers
+    progress: Tensors  # "steps", "first_solved_step", "diverged_step", "stopped"
+    optimizer: Tensors = field(default_factory=dict)  # "parameter name/slot"
+    metrics: Tensors = field(default_factory=dict)  # what metrics carry from one step to the next
+    scores: Tensors = field(default_factory=dict)  # whatever the module judges or validates
+    history: History = field(default_factory=History)
+    extras: dict[int, dict[str, Any]] = field(default_factory=dict)  # what only the eager engine has
+    engine: str = ""
+    notes: dict[str, Any] = field(default_factory=dict)  # of the run that trained it, such as its config
+    given_weights: Tensors = field(default_factory=dict)  # the starting values that `fit` was given
+    #: A checkpoint cannot hold this, so whoever opens one supplies it.
+    blueprint: Blueprint = None  # type: ignore[assignment]
+
+    @classmethod
+    def untrained(cls, blueprint: Blueprint, settings: Tensors, given: Tensors) -> "Population":
+        progress = scoring.no_progress(len(settings["seed"]))
+        weights = blueprint.initial_weights(settings)
+        return cls(settings, _overridden(weights, given), progress, given_weights=given, blueprint=blueprint)
+
+    def __len__(self) -> int:
+        return len(self.settings["seed"])
+
+    def __repr__(self) -> str:
+        return f"Population of {len(self):,} networks, trained by the {self.engine} engine\n{self.results()}"
+
+    @cached_property
+    def initial_weights(self) -> Tensors:
+        """Drawn again from the seeds, so they take no room in a checkpoint."""
+        return _overridden(self.blueprint.initial_weights(self.settings), self.given_weights)
+
+    def settings_of(self, replica: int) -> dict[str, Any]:
+        whole_number("replica", replica, 0, len(self) - 1)
+        return settings_of(self.settings, self.blueprint.choices, replica)
+
+    def module(self, replica: int = 0) -> Any:
+        """One network as an ordinary module, in evaluation mode."""
+        return self.trainable(int(replica)).eval()
+
+    def trainable(self, replica: int) -> Any:
+        """One network, with each of its parts in the mode that it trains in."""
+        module = self.blueprint.build(self.settings_of(replica))
+        self.load_into(module, replica)
+        return module
+
+    def load_into(self, module: torch.nn.Module, replica: int) -> None:
+        extras = self.extras.get(replica, {})
+        set_weights(module, picked(self.weights, replica))
+        metrics.set_states(module, picked(self.metrics, replica))
+        saving.apply(extras.get("attributes", {}), module)
+        module.load_state_dict(copy.deepcopy(extras.get("extra_state", {})), strict=False)
+
+    def data(self, replica: int = 0) -> Any:
+        """The data module, serving what one network is trained and judged on."""
+        feed = self.blueprint.feed
+        feed.serve(picked(self.settings, replica))
+        return copy.copy(feed.data)
+
+    @torch.no_grad()
+    def predict(self, x: Any) -> Tensor:
+        """Each network's output for the same rows, as [networks, rows, ...]."""
+        from population_trainer.prediction import predict  # which needs the tracer, and so this file
+
+        return predict(self, torch.as_tensor(x))
+
+    def results(self) -> pd.DataFrame:
+        """A row for each network: its settings, its status and its scores."""
+        choices = self.blueprint.choices
+        settings = {
+            key: list(map(results.cell_of, values_of(key, values, choices)))
+            if key in choices
+            else values.numpy()
+            for key, values in self.settings.items()
+        }
+        scores, progress = (
+            {name: _numbers(t) for name, t in part.items()} for part in (self.scores, self.progress)
+        )
+        return results.table_of(settings, scores, progress).assign(
+            fingerprint=self.fingerprints(),
+            engine=self.engine,
+            checkpoint="",
+            replica=np.arange(len(self)),
+        )
+
+    def fingerprints(self) -> np.ndarray:
+        return fingerprints.of(self.weights, self.scores, self.history, self.progress["steps"])
+
+    def curves(self) -> pd.DataFrame:
+        """A row for each network and recorded step, with a column for each score."""
+        steps, networks = self.curve_steps, self.results()[["replica", *self.settings]]
+        rows = networks.loc[networks.index.repeat(len(steps))].reset_index(drop=True)
+        scores = {name: self.curve(name).T.flatten().numpy() for name in self.history.curves}
+        return rows.assign(step=np.tile(steps, len(self)), **scores)
+
+    def part(self, members: Tensor) -> "Population":
+        """A copy of some networks, which must be listed in order."""
+        places = {member: k for k, member in enumerate(members.tolist())} if self.extras else {}
+        stacked: dict[str, Any] = {
+            name: picked(getattr(self, name), members) for name in (*STACKED, "given_weights")
+        }
+        return replace(
+            self,
+            **stacked,
+            history=self.history.part(members),
+            extras={places[k]: copy.deepcopy(extras) for k, extras in self.extras.items() if k in places},
+        )
+
+    def put(self, members: Tensor, part: "Population") -> None:
+        """Takes over the state of the networks in `part`, which are these `members`."""
+        for name in STACKED:
+            stacked = getattr(self, name)
+            for key, values in getattr(part, name).items():
+                if key not in stacked:
+                    stacked[key] = blank(name, values[0], len(self))
+                stacked[key][members] = values
+        self.history.put(members, part.history, len(self))
+        for k, member in enumerate(members.tolist() if self.extras or part.extras else ()):
+            self.extras.pop(member, None)
+            self.extras |= {member: part.extras[k]} if k in part.extras else {}
+        self.engine = "+".join(sorted({*self.engine.split("+"), part.engine} - {""}))
+
+    @property
+    def curve_steps(self) -> list[int]:
+        """The steps of `curve` and `snapshots`: the history's marks, then the last step."""
+        last = int(self.progress["steps"].max())
+        return [*(step for step in self.history.marks if step < last), last]
+
+    def curve(self, name: str) -> Tensor:
+        """A score at each of `curve_steps` [steps, networks]. A network that stopped keeps its last score."""
+        final = self.scores.get(name, torch.full((len(self),), torch.nan))
+        return self._ending_in(self.history.curves[name], final).float()
+
+    def snapshots(self, replica: int) -> Tensors:
+        """The weights [steps, ...] at `curve_steps`, for a replica below `history.snapshot_networks`."""
+        kept = self.history.snapshot_networks
+        return {
+            name: self._ending_in(values, self.weights[name][:kept])[:, replica]
+            for name, values in self.history.snapshots.items()
+        }
+
+    def _ending_in(self, recorded: Tensor, final: Tensor) -> Tensor:
+        steps = torch.tensor(self.curve_steps)
+        result = torch.cat([recorded[: len(steps) - 1], final[None].to(recorded.dtype)])
+        is_over = steps[:, None] >= self.progress["steps"][: len(final)]
+        return torch.where(is_over.view(*is_over.shape, *[1] * (final.dim() - 1)), result[-1], result)
+
+
+def blank(part: str, like: Tensor, networks: int) -> Tensor:
+    """What stands in one of the `STACKED` parts for the networks that have no such value yet."""
+    value = torch.nan if part == "scores" and like.is_floating_point() else 0
+    return torch.full((networks, *like.shape), value, dtype=like.dtype)
+
+
+def _numbers(values: Tensor) -> np.ndarray:
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+
+
+def _overridden(weights: Tensors, given: Tensors) -> Tensors:
+    for name, values in given.items():
+        if name not in weights or values.shape != weights[name].shape:
+            shapes = ", ".join(f"{name} {list(values.shape)}" for name, values in weights.items())
+            raise refuse(
+                f"weights.{name}", list(values.shape), f"with the networks first, the weights are {shapes}."
+            )
+    return weights | {name: values.to(weights[name].dtype, copy=True) for name, values in given.items()}

@@ -1,0 +1,1 @@
+"""A run's folder: its provenance, its tables and curves, and opening or resuming its checkpoint."""

@@ -1,0 +1,28 @@
+"""Names for the folders of runs and sweeps."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+LONGEST_NAME = 60
+
+
+def run_name(overrides: Iterable[str], kind: str = "") -> str:
+    """The time, the overrides, and a random tail so that runs started together get different folders."""
+    words = []
+    for key, _, value in (line.partition("=") for line in overrides):
+        is_swept = kind == "sweep" and re.search(r"^[^\[]*[,(]", value)
+        word = "resumed" if key == "ckpt_path" else key.split(".")[-1] + ("" if is_swept else f"-{value}")
+        words.append(re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-"))
+    label = "_".join(words)[:LONGEST_NAME].strip("-_")
+    return "_".join(filter(None, [f"{datetime.now():%Y-%m-%d_%H-%M-%S}", kind, label, secrets.token_hex(3)]))
+
+
+def resolve_run_name(kind: str = "", *, _root_: DictConfig) -> str:
+    overrides: Any = OmegaConf.to_container(_root_.hydra.overrides.task)  # as typed, so not resolved
+    # Hydra copies this cache to the jobs of a sweep, which must all see one name.
+    return OmegaConf.get_cache(_root_)["run_name"].setdefault(kind, run_name(overrides, kind))

@@ -1,0 +1,81 @@
+"""Prints the table of settings, best first. This module does not import torch."""
+
+from typing import Any
+
+import pandas as pd
+
+from population_trainer.runs import objective
+from population_trainer.runs.folders import SUMMARY, Collection
+from population_trainer.runs.results import has_verdicts, scores_in
+from population_trainer.runs.tables import are_identical, describe_rate
+from population_trainer.terminal import say, show_table
+
+SHOWN_BEST, SHOWN_WORST = 60, 4
+SHOWN_SCORES = 5
+
+
+def show_scores(results: pd.DataFrame) -> None:
+    """The outcome of one setting, for any module."""
+    counts = results["status"].value_counts()
+    outcome = f"{len(results):,} network{'s' * (len(results) > 1)} trained"
+    if has_verdicts(results):
+        outcome = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
+    diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
+    say(f"{outcome}, for {results['steps'].max():,} updates{diverged}.", "bold")
+    spread = {"median": 0.5, "10%": 0.1, "90%": 0.9} if len(results) > 1 else {"value": 0.5}
+    rows = [
+        [name, *results[name].astype(float).quantile(list(spread.values()))] for name in scores_in(results)
+    ]
+    if rows:
+        show_table(["score", *spread], rows, left=["score"])
+    else:
+        say("The module has no scores; log some in validation_step.")
+
+
+def _verdict_cells(row: dict[Any, Any]) -> dict[str, Any]:
+    interval = f"{100 * row['rate_low']:.1f}-{100 * row['rate_high']:.1f}%"
+    return {
+        "solved": f"{row['solved']:,}/{row['networks']:,}",
+        "rate": f"{row['rate']:.1%}",
+        "95% interval": "identical" if row["identical"] else interval,
+        "steps": "-" if pd.isna(row["median_steps_to_solve"]) else f"{row['median_steps_to_solve']:,}",
+    }
+
+
+def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> None:
+    if len(summary):
+        has_rate, scores = "rate" in summary, scores_in(collection.results)
+        ranked = objective.column_of({} if has_rate else collection.config, scores)
+        medians = [ranked] if ranked in summary else []
+        if not has_rate:
+            medians = list(dict.fromkeys([*medians, *(f"median_{name}" for name in scores)]))[:SHOWN_SCORES]
+
+        def cells(row: dict[Any, Any]) -> dict[str, Any]:
+            counts = (
+                _verdict_cells(row)
+                if has_rate
+                else {name: f"{row[name]:,}" for name in ("networks", "diverged")}
+            )
+            values = {
+                str(name).removeprefix("median_"): f"{row[name]:.{3 if has_rate else 4}g}" for name in medians
+            }
+            return counts | values
+
+        is_cut = len(summary) > SHOWN_BEST + SHOWN_WORST
+        shown = pd.concat([summary.head(SHOWN_BEST), summary.tail(SHOWN_WORST)]) if is_cut else summary
+        records = shown.to_dict("records")
+        rows = [[*(row[key] for key in collection.keys), *cells(row).values()] for row in records]
+        if is_cut:
+            rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
+        show_table([*collection.keys, *cells(records[0])], rows)
+        rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
+        if has_rate:
+            say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
+        else:
+            say(f"Scores are medians, and the settings are ranked by the first.{rest}")
+        if has_rate and summary["identical"].any():
+            say("Where it says identical, every seed gives the identical network, so there is no interval.")
+        if remarks:
+            say(remarks)
+    for run in collection.unfinished.itertuples():
+        say(f"Missing from the tables: {run.folder} ({run.overrides}): {run.reason}", "red")

@@ -1,0 +1,77 @@
+"""The table with a row for each network, and what its columns mean. This module does not import torch."""
+
+import json
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+NEVER = -1  # the step of something that has not happened
+EVENTS = "first_solved_step", "diverged_step"
+#: The columns after `status` that are not scores.
+BOOKKEEPING = {*EVENTS, "diagnosis", "steps", "fingerprint", "engine", "checkpoint", "replica", "folder"}
+
+
+def loss_among(names: Collection[str]) -> str | None:
+    """The score that says whether a network has diverged: `loss`, or else a validation's, or else any."""
+    losses = [name for name in names if name.endswith("loss")]
+    return min(
+        losses, key=lambda name: (name != "loss", not name.startswith("val"), len(name), name), default=None
+    )
+
+
+def table_of(
+    settings: dict[str, Any], scores: dict[str, np.ndarray], progress: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Without a `solved` score, a network is "trained" or has "diverged"."""
+    solved, loss, nowhere = (
+        scores.pop("solved", None),
+        loss_among(scores),
+        np.zeros(len(progress["steps"]), bool),
+    )
+    is_solved = nowhere if solved is None else solved
+    diverged = ~is_solved & ~np.isfinite(scores[loss]) if loss else nowhere
+    events = {"first_solved_step": solved, "diverged_step": diverged}
+    # The last step is judged even where it falls between the regular verdicts.
+    steps = {
+        name: np.where(progress[name] != NEVER, progress[name], np.where(is_so, progress["steps"], np.nan))
+        for name, is_so in events.items()
+        if is_so is not None
+    }
+    taken = {*BOOKKEEPING, *settings, "status"}
+    columns = {
+        **settings,
+        "status": np.select(
+            [is_solved, diverged], ["solved", "diverged"], "trained" if solved is None else "unsolved"
+        ),
+        **{name: scores.pop(name) for name in ("loss", "accuracy") if name in scores},
+        **steps,
+        "steps": progress["steps"],
+        **{f"score/{name}" if name in taken else name: scores[name] for name in sorted(scores)},
+    }
+    return pd.DataFrame(columns).astype(dict.fromkeys(steps, "Int64"))
+
+
+def scores_in(results: pd.DataFrame) -> list[str]:
+    return [name for name in results.loc[:, "status":].columns[1:] if name not in BOOKKEEPING]
+
+
+def has_verdicts(results: pd.DataFrame) -> bool:
+    return "first_solved_step" in results
+
+
+def is_solved(results: pd.DataFrame) -> pd.Series:
+    return results["status"] == "solved"
+
+
+def steps_to_solve(results: pd.DataFrame) -> pd.Series:
+    """A network that ends unsolved took longer than the run, so it counts as infinitely slow."""
+    return results["first_solved_step"].astype(float).where(is_solved(results), math.inf)
+
+
+def cell_of(value: Any) -> Any:
+    """A config value as it would be typed."""
+    is_plain = isinstance(value, str | int | float) and not isinstance(value, bool)
+    return value if is_plain else json.dumps(value, separators=(",", ":"), default=str)

@@ -1,0 +1,137 @@
+"""From a row per network to a row per setting. This module does not import torch."""
+
+import math
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from population_trainer.runs import objective
+from population_trainer.runs.atomic import replacing
+from population_trainer.runs.results import EVENTS, has_verdicts, is_solved, scores_in, steps_to_solve
+
+#: A spreadsheet would run text that starts so as a formula.
+FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
+
+
+@cache
+def wilson_interval(solved: int, networks: int) -> tuple[float, float]:
+    """The 95% interval of a rate."""
+    from scipy.stats import binomtest  # slow to import, and `--help` has no use for it
+
+    interval = binomtest(solved, networks).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)
+
+
+def describe_rate(solved: int, networks: int, is_identical: bool = False) -> str:
+    counts = f"{solved:,} of {networks:,} solved"
+    if is_identical:
+        return f"{counts} (no interval: every seed gives the identical network)"
+    low, high = wilson_interval(solved, networks)
+    return f"{counts} (95% interval {100 * low:.1f}-{100 * high:.1f}%)"
+
+
+def are_identical(results: pd.DataFrame) -> bool:
+    """Whether there are several seeds and they make no difference, so that they are no sample of anything."""
+    return bool(_repeats(results, []).all())
+
+
+def _repeats(results: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """For each network, whether all seeds of its setting and its function are known to give the same."""
+    if "fingerprint" not in results:
+        return pd.Series(False, results.index)
+    alike = [results[key] for key in dict.fromkeys([*keys, "data.number"]) if key in results]
+    groups = results["fingerprint"].groupby(alike or np.zeros(len(results)), sort=False, dropna=False)
+    return (groups.transform("min") == groups.transform("max")) & (groups.transform("size") > 1)
+
+
+def with_fingerprints(results: pd.DataFrame, config: dict[str, Any]) -> pd.DataFrame:
+    """Format 1 has none. There, networks are the same if they had a fixed start and scored the same."""
+    if "fingerprint" in results:
+        return results
+    is_drawn = {config.get("model.init"), config.get("model.bias_init") or "zeros"} - {"zeros", "constant"}
+    is_fixed = not is_drawn or config.get("model.init_scale") == 0 or isinstance(config.get("weights"), list)
+    telling = results.filter(regex="(loss|accuracy|step|steps)$") if is_fixed else results[["seed"]]
+    return results.assign(fingerprint=pd.util.hash_pandas_object(telling, index=False).astype("uint32"))
+
+
+def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
+    """The optimised column of the summary, for a sweeper. A missing value is the worst there can be."""
+    summary, column = summarise(results, []), objective.column_of(config, scores_in(results))
+    if column is None:
+        return math.nan
+    objective.check_measured(config, column, summary.columns)
+    is_exact = column == "rate_low" and summary["identical"].iloc[0]
+    value = summary["rate" if is_exact else column].astype(float).iloc[0]
+    worst = math.inf if objective.is_lower_better(config, column) else -math.inf
+    return worst if math.isnan(value) else float(value)
+
+
+def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
+    """A row for each combination of `keys`, best first.
+
+    Settings rank by their solve rate or, without one, by the optimised metric of `config`. The median steps
+    are blank unless half are solved. A loss that is not finite counts as infinitely bad.
+    """
+    scores = [name for name in scores_in(results) if name not in keys]
+    rows = results[keys].assign(
+        **{f"median_{name}": _worst_if_diverged(results, name) for name in scores},
+        identical=_repeats(results, keys),
+        diverged=results["status"] == "diverged",
+    )
+    if has_verdicts(results):
+        rows = rows.assign(solved=is_solved(results), steps=steps_to_solve(results))
+    groups = rows.groupby(keys or (lambda _: 0), sort=False, dropna=False)
+    summary = groups.agg(networks=("diverged", "size"))
+    if has_verdicts(results):
+        summary["solved"] = groups["solved"].sum()
+        summary["rate"] = summary["solved"] / summary["networks"]
+        summary[["rate_low", "rate_high"]] = list(
+            map(wilson_interval, summary["solved"], summary["networks"])
+        )
+        summary.loc[groups["identical"].all(), ["rate_low", "rate_high"]] = math.nan
+    summary["identical"], summary["diverged"] = groups["identical"].all(), groups["diverged"].sum()
+    ranking = {}
+    if has_verdicts(results):
+        steps = groups["steps"].quantile(0.5, interpolation="lower")
+        summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array
+        ranking, config = {"rate": False, "median_steps_to_solve": True}, {}
+    for name in scores:
+        summary[f"median_{name}"] = groups[f"median_{name}"].median().array
+    if (column := objective.column_of(config or {}, scores)) and column in summary:
+        ranking[column] = objective.is_lower_better(config or {}, column)
+    summary = summary.reset_index(drop=not keys)
+    return summary.sort_values(
+        list(ranking), ascending=list(ranking.values()), kind="stable", ignore_index=True
+    )
+
+
+def _worst_if_diverged(results: pd.DataFrame, name: str) -> pd.Series:
+    """A blank loss is a NaN if the accuracy beside it was measured; otherwise the run has no such part."""
+    if not name.endswith("loss"):
+        return results[name].astype(float)
+    accuracy = results.get(name.replace("loss", "accuracy"), results["status"])
+    return results[name].mask(results[name].isna() & accuracy.notna(), math.inf)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    texts = table.select_dtypes(["object", "string"])
+    inert = {
+        name: texts[name].replace(FORMULA_START, "'", regex=True)
+        for name in texts
+        if _has_formula(texts[name])
+    }
+    with replacing(path) as file:
+        table.assign(**inert).to_csv(file, index=False)
+
+
+def _has_formula(column: pd.Series) -> bool:
+    return bool(pd.Series(column.unique()).astype(str).str.match(FORMULA_START).any())
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    return pd.read_csv(
+        path, dtype=dict.fromkeys(EVENTS, "Int64") | {"diagnosis": str}, keep_default_na=False, na_values=[""]
+    )

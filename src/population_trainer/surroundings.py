@@ -1,0 +1,60 @@
+"""What a run or a sweep's job adds to a fit, so that the user's own `train` need not pass any of it on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from population_trainer.errors import InputError
+
+if TYPE_CHECKING:
+    from population_trainer.blueprint import Blueprint
+    from population_trainer.fit import Fit
+    from population_trainer.population import Population
+    from population_trainer.tensors import Tensors
+
+
+@dataclass
+class Surroundings:
+    folder: Path | None = None  # without one, nothing is saved
+    notes: dict[str, Any] = field(default_factory=dict)  # stored in checkpoints
+    grid: dict[str, list[Any]] = field(default_factory=dict)  # the config keys that differ between networks
+    start: "Population | None" = None  # if it resumes
+    on_progress: Callable[[float], None] | None = None
+    #: Called before anything is trained. It may raise, to check a run without making it.
+    on_fit: "Callable[[Fit, Blueprint, Tensors], None]" = lambda *_: None
+    fits: int = 0
+
+    def begin_fit(self, fit: "Fit", blueprint: "Blueprint", settings: "Tensors") -> "Population | None":
+        """The saved population, if this fit is the one that it was saved from."""
+        self.fits += 1
+        self.notes = self.notes | {"fit": self.fits}
+        self.on_fit(fit, blueprint, settings)
+        if self.start is None or self.start.notes.get("fit", 1) != self.fits:
+            return None
+        saved = self.start.settings
+        if saved.keys() != settings.keys() or not all(
+            t.sort()[0].equal(settings[key].sort()[0]) for key, t in saved.items()
+        ):
+            raise InputError(
+                "ckpt_path: it holds other seeds or settings than this run trains; start a new run."
+            )
+        return self.start
+
+
+_CURRENT: ContextVar[Surroundings | None] = ContextVar("surroundings", default=None)
+
+
+def current() -> Surroundings:
+    return _CURRENT.get() or Surroundings()
+
+
+@contextmanager
+def surrounded_by(surroundings: Surroundings) -> Iterator[None]:
+    token = _CURRENT.set(surroundings)
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)

@@ -1,0 +1,89 @@
+"""Starts a sweep's folder, or makes sure that what is in it is this very sweep, from this very code."""
+
+import json
+
+from population_trainer import terminal
+from population_trainer.errors import InputError, refuse
+from population_trainer.runs import folders, provenance
+from population_trainer.runs.folders import Manifest
+from population_trainer.runs.ledger import Ledger
+from population_trainer.runs.opening import open_checkpoint
+from population_trainer.sweeps.plan import COSMETIC, Plan, identity_of
+
+EDITED, DIFFERENT = "was made before the source was edited", "has another configuration"
+
+
+def claim_folder(plan: Plan) -> None:
+    manifest, path, ledger = _manifest_of(plan), plan.folder / folders.SWEEP, Ledger(plan.folder)
+    names = folders.SWEEP, folders.MULTIRUN, folders.RESULTS, folders.SUMMARY, folders.UNFINISHED
+    if not path.exists() and any(plan.folder.rglob(folders.RUN)):
+        raise _refusal(plan, "it holds other runs")
+    ledger.check_replaceable(*(plan.folder / name for name in names))
+    earlier = Manifest.read(path) if path.exists() else None
+    if earlier is None:
+        for job in plan.jobs:
+            if job.folder.is_file() or any(job.folder.glob("*")):
+                raise _refusal(plan, f"a job would write into {job.folder.name}, which is in use")
+    elif cause := _difference(plan, earlier, manifest) or _changed_scores(plan):
+        raise _refusal(plan, f"the sweep there {cause}")
+    ledger.start()
+    if earlier is None or earlier.format_version == 1:
+        manifest.write(path)
+
+
+def _refusal(plan: Plan, reason: str) -> InputError:
+    return refuse("hydra.sweep.dir", terminal.short(plan.folder), f"{reason}; choose a new folder.")
+
+
+def _manifest_of(plan: Plan) -> Manifest:
+    jobs = {
+        job.folder.relative_to(plan.folder).as_posix(): {
+            "overrides": job.label.split(),
+            "identity": identity_of(job),
+        }
+        for job in plan.jobs
+    }
+    source = provenance.digest(sorted({job.flat_config["source"] for job in plan.jobs}))
+    versions = provenance.versions() | {"source": source}
+    return Manifest(plan.command(), plan.arguments, versions, keys=plan.swept, jobs=jobs)
+
+
+def _difference(plan: Plan, earlier: Manifest, now: Manifest) -> str | None:
+    if earlier.format_version == 1:
+        return _difference_from_format_1(plan, earlier, now)
+    if earlier.jobs == now.jobs:
+        return None
+    is_edited = earlier.overrides == now.overrides and earlier.versions["source"] != now.versions["source"]
+    return EDITED if is_edited else DIFFERENT
+
+
+def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> str | None:
+    """Its digests include the gatelab that made it, so they never match, and the parts are compared."""
+
+    def outline(sweep: Manifest) -> tuple:
+        overrides = {line for line in sweep.overrides if folders.key_of(line) not in COSMETIC}
+        return overrides, {name: job["overrides"] for name, job in sweep.jobs.items()}
+
+    if outline(earlier) != outline(now):
+        return DIFFERENT
+    started = (plan.folder / folders.SWEEP).stat().st_mtime
+    for job in plan.jobs:
+        config = json.loads(json.dumps(job.flat_config, default=str))
+        if (path := job.folder / folders.RUN).exists():
+            stored = Manifest.read(path).config
+            if any(config.get(key) != stored[key] for key in stored.keys() - {"source", *COSMETIC}):
+                return DIFFERENT
+        if any(file.stat().st_mtime > started for file in provenance.users_files(config, job.project.source)):
+            return EDITED
+    return None if earlier.versions["torch"] == now.versions["torch"] else EDITED
+
+
+def _changed_scores(plan: Plan) -> str | None:
+    """No digest sees a file that the code reads, or imports by a computed name. The scores show those."""
+    saved = [job for job in plan.jobs if (job.folder / folders.CHECKPOINT).exists()]
+    for job in {job.flat_config["source"]: job for job in saved}.values():
+        try:
+            open_checkpoint(job.project, terminal.short(job.folder))
+        except InputError as error:
+            return f"cannot go on ({error})"
+    return None

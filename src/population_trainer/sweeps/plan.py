@@ -1,0 +1,246 @@
+"""From a grid of overrides to checked jobs, with each key that can vary per network folded into its job."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from population_trainer import terminal
+from population_trainer.blueprint import DifferentShapes
+from population_trainer.configs import checks, keys
+from population_trainer.configs.job import Job, ReadOutsideNetwork, Setup
+from population_trainer.configs.keys import readers_of
+from population_trainer.configs.values import check_values
+from population_trainer.errors import InputError, refuse
+from population_trainer.project import Project
+from population_trainer.runs import memory, provenance, run
+from population_trainer.runs.folders import key_of
+from population_trainer.tensors import MAX_NETWORKS, picked
+
+MAX_JOBS = 20_000
+COSMETIC = "trainer.enable_progress_bar", "figures"
+
+
+@dataclass(eq=False)
+class Axis:
+    key: str
+    overrides: list[str]  # one for each value
+    numbers: list[Any] | None  # the values, if they could be folded
+
+
+@dataclass
+class Plan:
+    folder: Path
+    arguments: list[str]
+    typed: list[str]  # those of the arguments that are not from a config file
+    sweeping: list[str]  # the typed overrides of the sweeper and the launcher
+    axes: list[Axis]
+    jobs: list[Job]
+    networks: int
+    hydra_configs: list[DictConfig]  # of the jobs, as Hydra composed them
+    is_preset: bool  # the grid is in a config file, which may turn any run of it into a sweep
+    failures: dict[Path, str] = field(default_factory=dict)  # of jobs that could not say so in their folders
+
+    @property
+    def swept(self) -> list[str]:
+        return [axis.key for axis in self.axes if len(axis.overrides) > 1]
+
+    def command(self, *more: str) -> str:
+        return provenance.command(["-m", *self.jobs[0].flags, *self.typed, *self.sweeping, *more])
+
+
+def identity_of(job: Job) -> str:
+    """A digest of everything that decides a job's results."""
+    config = sorted((key, repr(value)) for key, value in job.flat_config.items() if key not in COSMETIC)
+    return provenance.digest(config, job.folded)
+
+
+def plan_sweep(
+    project: Project, context: HydraContext, config: DictConfig, arguments: list[str], folder: Path
+) -> Plan:
+    parsed = OverridesParser.create(config_loader=context.config_loader).parse_overrides(arguments)
+    latest = {override.get_key_element().lstrip("+"): override for override in parsed}
+    axes = [_axis(override, project, config) for override in latest.values()]
+    folded = [axis for axis in axes if axis.numbers and len(axis.numbers) > 1]
+    while True:
+        composed = list(_compose(context, config, axes, folded))
+        unfoldable = {axis.key for axis in folded if not all(_can_fold(axis.key, cfg) for cfg, _ in composed)}
+        if not unfoldable:
+            jobs = [_job(project, config, each, index, folder, folded) for index, each in enumerate(composed)]
+            networks, unfoldable = _rehearse(jobs)
+        if not unfoldable:
+            break
+        folded = [axis for axis in folded if axis.key not in unfoldable]
+    if len({job.folder for job in jobs} - {folder}) < len(jobs):
+        raise InputError("hydra.sweep.subdir gives several jobs one folder; include ${hydra.job.num} in it.")
+    lines = [_as_typed(override, axis) for override, axis in zip(latest.values(), axes, strict=True)]
+    on_command_line = set(map(key_of, keys.typed(config.hydra.overrides.task)))
+    typed = [line for line in lines if key_of(line) in on_command_line]
+    own = keys.typed(config.hydra.overrides.hydra)
+    sweeping = [line for line in own if re.match(r"[+~]*hydra[./](sweeper|launcher|sweep\.subdir)\b", line)]
+    return Plan(
+        folder,
+        lines,
+        typed,
+        sweeping,
+        axes,
+        jobs,
+        networks,
+        [cfg for cfg, _ in composed],
+        is_preset=bool(config.hydra.sweeper.params),
+    )
+
+
+def _job(
+    project: Project,
+    config: DictConfig,
+    composed: tuple[DictConfig, str],
+    index: int,
+    root: Path,
+    folded: list[Axis],
+) -> Job:
+    cfg, label = composed
+    if cfg.hydra.sweeper.params != config.hydra.sweeper.params:
+        raise InputError(f"{label}: this option has a grid of its own; sweep it by itself.")
+    with _as_current(cfg, index, root) as (task_config, folder):
+        job = Job.of(project, task_config, cfg.hydra, {axis.key: axis.numbers or [] for axis in folded})
+    if job.config["ckpt_path"] is not None:
+        fix = "to finish a sweep, repeat its command with its hydra.sweep.dir and no checkpoint."
+        raise refuse("ckpt_path", job.config["ckpt_path"], fix)
+    job.output, job.label = folder, label
+    for key, numbers in job.grid.items():
+        for number in (min(numbers), max(numbers), *filter(math.isnan, numbers)):
+            check_values(keys.with_values(job.config, {key: number}))
+    return job
+
+
+def _rehearse(jobs: list[Job]) -> tuple[int, set[str]]:
+    """Checks every job. Gives the number of networks, or a key that the user's code cannot take folded."""
+    _check_seeds(jobs)
+    networks, kept, idle = 0, 0.0, []
+    for job in jobs:
+        try:
+            setup = run.rehearse(job)
+            idle.append(checks.check_one(setup))
+            if job.grid and not _can_stack(setup):
+                return 0, set(job.grid)
+        except ReadOutsideNetwork as read:
+            return 0, {str(read)}
+        except Exception as error:
+            if "seed" not in job.folded or isinstance(error, InputError):
+                raise
+            terminal.say("training.py needs a single seed, so each seed is a job of its own.")
+            return 0, {"seed"}
+        networks += len(setup.settings["seed"])
+        kept += memory.JOB + job.project.bytes_kept_in_sweep(setup)
+        what = f"the results of the first {len(idle):,} of its {len(jobs):,} jobs"
+        memory.check_fits("sweep", [memory.Need(kept, what, "lower replicas, or split the sweep")])
+    checks.refuse_idle(jobs[0], idle)
+    return networks, set()
+
+
+def _can_stack(setup: Setup) -> bool:
+    """Whether all settings give networks of one shape."""
+    seeds = setup.settings["seed"]
+    try:
+        setup.blueprint.initial_weights(picked(setup.settings, seeds == seeds[0]))
+    except DifferentShapes:
+        return False
+    return True
+
+
+def _as_typed(override: Override, axis: Axis) -> str:
+    return axis.overrides[0] if len(axis.overrides) == 1 else str(override.input_line)
+
+
+def _axis(override: Override, project: Project, config: DictConfig) -> Axis:
+    key, line = override.key_or_group, str(override.input_line)
+    if not override.is_sweep_override():
+        return Axis(key, [line], None)
+    if not override.is_discrete_sweep():
+        raise InputError(f"{line}: a grid needs a list of values, such as 0.1,0.3 or range(1,5).")
+    texts = list(itertools.islice(override.sweep_string_iterator(), MAX_NETWORKS + 1))
+    if not 0 < len(texts) <= MAX_NETWORKS:
+        raise InputError(f"{line}: a sweep takes from 1 to {MAX_NETWORKS:,} values of a key.")
+    values: list[Any] = list(override.sweep_iterator())
+    kinds = set(map(type, values))
+    is_float = float in kinds or isinstance(
+        OmegaConf.select(config, key, throw_on_resolution_failure=False), float
+    )
+    is_numeric = kinds == {int} if key in ("seed", *project.listable) else is_float and kinds <= {int, float}
+    if is_numeric and key not in ("seed", *project.listable):
+        values = list(map(float, values))
+    repeated, count = Counter(values if is_numeric else texts).most_common(1)[0]
+    if count > 1:
+        raise refuse(
+            key, repeated, "it is listed twice, which would count the same networks twice; remove one."
+        )
+    return Axis(
+        key, [f"{override.get_key_element()}={text}" for text in texts], values if is_numeric else None
+    )
+
+
+def _compose(
+    context: HydraContext, config: DictConfig, axes: list[Axis], folded: list[Axis]
+) -> Iterator[tuple[DictConfig, str]]:
+    choices = [axis.overrides[:1] if axis in folded else axis.overrides for axis in axes]
+    if (count := math.prod(map(len, choices))) > MAX_JOBS:
+        fix = "only seeds and floats fold into one job, and only while no interpolation reads them"
+        raise InputError(f"This sweep needs {count:,} jobs and the limit is {MAX_JOBS:,}: {fix}.")
+    for overrides in itertools.product(*choices):
+        swept = [line for line, options in zip(overrides, choices, strict=True) if len(options) > 1]
+        label = " ".join(line.lstrip("+") for line in swept)
+        yield context.config_loader.load_sweep_config(config, list(overrides)), label
+
+
+def _can_fold(key: str, cfg: DictConfig) -> bool:
+    """The keys of the run itself, such as the trainer's, serve all its networks at once."""
+    is_of_networks = key == "seed" or key.split(".")[0] not in (*keys.RUN_KEYS, "hydra")
+    return is_of_networks and not readers_of(_task_part(cfg), key)
+
+
+def _task_part(cfg: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+
+
+@contextmanager
+def _as_current(cfg: DictConfig, index: int, folder: Path) -> Iterator[tuple[DictConfig, Path]]:
+    """Lets `${hydra:...}` resolve as it will when the job runs."""
+    earlier = HydraConfig.instance().cfg
+    with flag_override(cfg.hydra, "struct", False):
+        cfg.hydra.job.num = cfg.hydra.job.id = index
+        cfg.hydra.sweep.dir = str(folder)
+        cfg.hydra.sweep.subdir = str(cfg.hydra.sweep.subdir)
+        cfg.hydra.runtime.output_dir = str(folder / cfg.hydra.sweep.subdir)
+    HydraConfig.instance().set_config(cfg)
+    try:
+        yield _task_part(cfg), Path(cfg.hydra.runtime.output_dir)
+    finally:
+        HydraConfig.instance().cfg = earlier
+        OmegaConf.set_readonly(cfg.hydra, False)  # as it was before it became the current one
+
+
+def _check_seeds(jobs: list[Job]) -> None:
+    starts: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+    for job in jobs:
+        setting = tuple(override for override in job.overrides if key_of(override) != "seed")
+        seeds = job.folded.get("seed", [job.config["seed"]])
+        starts.setdefault(setting, []).extend((seed, job.config["replicas"]) for seed in seeds)
+    for spans in starts.values():
+        for (seed, replicas), (following, _) in itertools.pairwise(sorted(spans)):
+            if following < seed + replicas:
+                raise InputError(
+                    f"seed={seed},{following} with replicas={replicas}: the seeds overlap, which would "
+                    f"narrow the intervals falsely; space them {replicas} apart, or drop replicas."
+                )

@@ -1,0 +1,79 @@
+"""One job of a sweep, in whichever process the launcher gives it. It reports through files in its folder."""
+
+import logging
+import time
+import traceback
+from contextlib import chdir, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from population_trainer.configs.job import Job, Setup
+from population_trainer.errors import InputError, message_of
+from population_trainer.project import Project
+from population_trainer.runs import folders, run, tables
+from population_trainer.runs.atomic import overwriting
+from population_trainer.sweeps.plan import identity_of
+
+PROGRESS = ".progress"
+PROGRESS_SECONDS = 0.25
+
+
+@dataclass
+class Worker:
+    project: Project
+    folded: dict[str, list[Any]]
+    identities: dict[Path, str]  # by job folder
+    threads: int | None
+
+    def __call__(self, cfg: DictConfig) -> None:
+        hydra: Any = HydraConfig.get()
+        folder = Path(hydra.runtime.output_dir)
+        logging.getLogger("population_trainer").setLevel(logging.WARNING)
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        # A job from an earlier attempt may still be running on a cluster.
+        # The paths that were typed start in the working folder, whatever hydra.job.chdir says.
+        with FileLock(folder / folders.LOCK), chdir(hydra.runtime.cwd):
+            try:
+                if not (folder / folders.RESULTS).exists():
+                    self._train(self._job(cfg, hydra, folder), folder)
+            except Exception as error:
+                with suppress(OSError), overwriting(folder / folders.ERROR) as file:
+                    file.write(f"{' '.join(message_of(error).split())}\n\n{traceback.format_exc()}".encode())
+                raise
+            finally:
+                (folder / PROGRESS).unlink(missing_ok=True)
+
+    def _job(self, cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
+        job = Job.of(self.project, cfg, hydra, self.folded)
+        job.output = folder
+        run.go_on_if_interrupted(job)
+        job.kept = job.start.notes["kept"] if job.start else {}
+        return job
+
+    def _train(self, job: Job, folder: Path) -> None:
+        reported = time.monotonic()
+
+        def report(share: float) -> None:
+            nonlocal reported
+            if time.monotonic() > reported + PROGRESS_SECONDS:
+                reported = time.monotonic()
+                (folder / PROGRESS).write_text(str(share))
+
+        def begin(setup: Setup) -> None:
+            if identity_of(job) != self.identities[folder]:
+                raise InputError(
+                    "The source, a config file or the table has changed since the sweep started."
+                )
+            run.make_room_for_logs(setup)
+            run.write_manifest(setup)
+
+        # The sweep itself writes a TensorBoard run for each setting.
+        _, results = run.train(job, begin, report, is_logged=not run.logs_to_tensorboard(job))
+        tables.write_csv(results, folder / folders.RESULTS)  # last, because it marks the job as done

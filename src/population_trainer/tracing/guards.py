@@ -1,0 +1,92 @@
+"""What must hold before a fast engine may stand in for eager. Each check raises `Unsupported`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelSummary, RichModelSummary
+
+from population_trainer.errors import Unsupported
+from population_trainer.fit import TRAINER_DEFAULTS, Fit
+
+HONOURED_OPTIONS = {
+    *("devices", "max_steps", "max_epochs", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("log_every_n_steps", "val_check_interval", "check_val_every_n_epoch", "limit_val_batches"),
+    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "default_root_dir"),
+    *("num_sanity_val_steps", "inference_mode", "deterministic", "benchmark"),
+}
+HONOURED_VALUES: dict[str, list[Any]] = {
+    "accelerator": ["cpu", "cuda"],
+    "precision": [None, 32, "32", "32-true", 64, "64", "64-true"],
+    "min_epochs": [None, 0, 1],
+}
+SOME_LOSS = torch.ones(())
+CALLED_ONCE = (
+    "prepare_data",
+    "setup",
+    "on_fit_start",
+    "on_train_start",
+    "on_train_end",
+    "on_fit_end",
+    "teardown",
+)
+#: Hooks that may log and use metrics, each with its arguments for a batch and that batch's index.
+WATCHING_HOOKS: dict[str, Callable[[Any, Any], tuple]] = {
+    **dict.fromkeys((*CALLED_ONCE, "on_train_epoch_start", "on_train_epoch_end"), lambda *_: ()),
+    **dict.fromkeys(("setup", "teardown"), lambda *_: ("fit",)),
+    "on_train_batch_start": lambda batch, index: (batch, index),
+    "on_train_batch_end": lambda batch, index: ({"loss": SOME_LOSS}, batch, index),
+}
+#: Hooks that are traced, or that have no part in a fit.
+TRACED_HOOKS = {
+    *("forward", "training_step", "configure_optimizers", "extra_repr", "validation_step"),
+    *(f"on_validation_{when}{edge}" for when in ("", "epoch_", "batch_") for edge in ("start", "end")),
+    *("load_from_checkpoint", "state_dict", "load_state_dict"),
+}
+DATA_HOOKS = {
+    "prepare_data",
+    "setup",
+    "teardown",
+    "train_dataloader",
+    "val_dataloader",
+    "state_dict",
+    "load_state_dict",
+}
+WATCHING_CALLBACKS = ModelSummary, RichModelSummary, LearningRateMonitor
+
+
+def check_fit(fit: Fit) -> None:
+    if not fit.gpus and fit.options["devices"] != 1:
+        raise Unsupported(f"trainer.devices={fit.options['devices']} needs Lightning's own processes")
+    for name, value in fit.options.items():
+        if name not in HONOURED_OPTIONS and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
+            raise Unsupported(f"trainer.{name}={value} needs Lightning's own loop")
+    for callback in fit.callbacks:
+        # A class says so itself, since a subclass may do more.
+        only_watches = type(callback) in WATCHING_CALLBACKS or vars(type(callback)).get("only_watches")
+        if not only_watches or getattr(callback, "logging_interval", None) == "epoch":
+            raise Unsupported(f"the callback {type(callback).__name__} has to see each network and update")
+
+
+def check_hooks(module: LightningModule, data: LightningDataModule) -> None:
+    if not module.automatic_optimization:
+        raise Unsupported("the module optimises manually")
+    for instance, base, known in (
+        (module, LightningModule, {*TRACED_HOOKS, *WATCHING_HOOKS}),
+        (data, LightningDataModule, DATA_HOOKS),
+    ):
+        for name in sorted(_overridden(instance, base) - known):
+            raise Unsupported(f"{type(instance).__name__} overrides the hook {name}")
+
+
+def hooks_to_check(module: LightningModule) -> list[str]:
+    return sorted(_overridden(module, LightningModule) & WATCHING_HOOKS.keys())
+
+
+def _overridden(instance: Any, base: type) -> set[str]:
+    names = {name for kind in type(instance).__mro__ if kind not in base.__mro__ for name in vars(kind)}
+    of_a_fit = (
+        name for name in names if not name.startswith("__") and not {"test", "predict"} & {*name.split("_")}
+    )
+    return {name for name in of_a_fit if callable(getattr(base, name, None))}

@@ -1,0 +1,91 @@
+"""The one file that uses private names of PyTorch, Lightning, torchmetrics and OmegaConf.
+
+They are why pyproject.toml caps the versions of those. To raise a cap, check these and run the tests.
+"""
+
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
+from torchmetrics import Metric, MetricCollection
+from torchmetrics.utilities.data import dim_zero_mean
+
+__all__ = [
+    "OpOverload",
+    "OpOverloadPacket",
+    "TorchDispatchMode",
+    "decomposition_table",
+    "tree_flatten_with_path",
+    "tree_leaves",
+    "tree_map",
+    "tree_map_only",
+]
+
+
+def schema_of(op: OpOverload) -> Any:
+    return op._schema
+
+
+def is_composite(op: OpOverload) -> bool:
+    """Whether PyTorch itself has it only as a composition of other ops."""
+    return op._can_decompose() and not op.has_kernel_for_dispatch_key(torch.DispatchKey.CPU)
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def is_inside_vmap(tensor: Tensor) -> bool:
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def memory_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def seek(trainer: Trainer, updates: int, batches: int, batches_per_epoch: int) -> None:
+    """Make `global_step`, `current_epoch` and the logging and validation cadence those of a longer fit."""
+    loop = trainer.fit_loop.epoch_loop
+    loop.automatic_optimization.optim_progress.optimizer.step.total.completed = updates
+    loop.manual_optimization.optim_step_progress.total.completed = updates
+    loop._batches_that_stepped = updates
+    loop.batch_progress.total.ready = batches
+    epochs: Any = trainer.fit_loop.epoch_progress.current
+    epochs.processed = epochs.completed = batches // batches_per_epoch
+
+
+def start_epoch_at(trainer: Trainer, batch: int) -> None:
+    trainer.fit_loop.epoch_loop.batch_progress.current.ready = batch
+
+
+def mark_as_updated(metric: Metric) -> None:
+    """After its state was set from outside, so that `compute` neither warns nor answers from its cache."""
+    metric._update_count, metric._computed = max(1, metric.update_count), None
+
+
+def batch_value_of(metric: Metric) -> Any:
+    """What its last call gave, which is what Lightning logs for a step."""
+    return metric._forward_cache
+
+
+def counts_its_updates(metric: Metric) -> bool:
+    return dim_zero_mean in metric._reductions.values()
+
+
+def keep_apart(collection: MetricCollection) -> None:
+    """A collection would otherwise compare its metrics' states in Python, to let equal ones share."""
+    collection._enable_compute_groups = collection._groups_checked = False
+
+
+def set_nan_handling(metric: Metric, handle: Any) -> None:
+    metric._cast_and_nan_check_input = handle
+
+
+def full_key_of(node: Any) -> str:
+    """Where an OmegaConf node stands in its config."""
+    return node._get_full_key(None)

@@ -1,0 +1,57 @@
+"""One trace serves all networks, so they may differ only in the tensors that the population stacks."""
+
+import inspect
+from typing import Any
+
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from population_trainer.errors import Unsupported
+from population_trainer.population import Population
+from population_trainer.seeded import Seeded
+from population_trainer.state.snapshot import Snapshot, global_generators
+from population_trainer.tracing.numbers import ESCAPES
+
+OTHER_SEEDS = 3
+CONVERSIONS = ESCAPES | {"item", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
+
+
+def check_networks(population: Population, settings: dict[str, Any]) -> None:
+    """`settings` are the first network's."""
+    for extras in population.extras.values():
+        for path in extras.get("attributes", ()):
+            raise Unsupported(f"training has changed {path}, which is not a parameter or a buffer")
+    first = Snapshot(population.blueprint.build(settings))
+    seeds = [settings["seed"] ^ flip for flip in range(1, OTHER_SEEDS + 1)]
+    if _seed_may_reach_attributes(population, settings, first):
+        seeds += population.settings["seed"].unique().tolist()
+    for seed in seeds:
+        other = Snapshot(population.blueprint.build(settings | {"seed": seed}))
+        for path in first.differences(other):
+            raise Unsupported(f"{path} depends on the seed but is not a parameter or a buffer")
+
+
+def _seed_may_reach_attributes(population: Population, settings: dict[str, Any], built: Snapshot) -> bool:
+    """False if all that is random in building a network stays in its weights, which spares building each."""
+    with isolate_rng(include_cuda=False), _Conversions() as conversions:
+        before = global_generators()
+        module = population.blueprint.build_unseeded(settings)
+        draws_in_python = global_generators() != before
+    # A `Seeded` part promises to use its seed in `draw` alone.
+    kinds = {type(part) for part in module.modules() if not isinstance(part, Seeded)}
+    takes_seed = any("seed" in inspect.signature(kind).parameters for kind in kinds)
+    has_plain_tensors = any(
+        isinstance(place.value, Tensor) and not built.is_weight(path) for path, place in built.places.items()
+    )
+    return draws_in_python or conversions.happened or takes_seed or has_plain_tensors
+
+
+class _Conversions(TorchFunctionMode):
+    """Notices a tensor's value becoming a Python value."""
+
+    happened = False
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        self.happened |= func.__name__ in CONVERSIONS
+        return func(*args, **kwargs or {})

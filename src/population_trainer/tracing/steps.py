@@ -1,0 +1,254 @@
+"""Each thing that training does to one network, run once on a muted module and recorded."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+
+from population_trainer import metrics, scoring, varying
+from population_trainer.backends import handover
+from population_trainer.data.sampler import Draw
+from population_trainer.errors import Unsupported
+from population_trainer.fit import Fit
+from population_trainer.state.snapshot import Snapshot, global_generators
+from population_trainer.tensors import Tensors, under, weights_of, within
+from population_trainer.tracing import graphs, guards, optimizers, private, traced_metrics
+from population_trainer.tracing.graphs import Program
+from population_trainer.tracing.lifting import Lifting
+from population_trainer.tracing.muting import BatchIndex, mute
+from population_trainer.tracing.numbers import ScalarsAsTensors
+from population_trainer.tracing.rewrites import Rewritten
+
+#: Makes an array, if there is none of that name, from its starting value. Gives the first network's.
+ArrayMaker = Callable[[str, Any], Tensor]
+
+
+def _name_of(path: tuple) -> str:
+    steps = [str(step).strip(".[']") for step in path]
+    return "/".join(["data" if steps[0] == "parts" else "keys", *steps[1:]])
+
+
+def flattened(draw: Draw) -> Tensors:
+    """By names such as "data/train/x" and "keys/order"."""
+    return {_name_of(path): value for path, value in private.tree_flatten_with_path(draw)[0]}
+
+
+class Steps:
+    """Recording changes the module and the tensors, so an instance serves for one recording."""
+
+    def __init__(
+        self,
+        module: LightningModule,
+        fit: Fit,
+        draw: Draw,
+        tensors: Tensors,
+        make_array: ArrayMaker,
+        has_live_metrics: bool,
+        judge_names: list[str] | None,
+    ) -> None:
+        self.module, self.fit, self.sampler, self.make_array = module, fit, fit.feed.sampler, make_array
+        self.judge_names = judge_names
+        self.draw = private.tree_map(torch.clone, draw)
+        self.tensors, self.step = tensors | flattened(self.draw), tensors["step"]
+        self.logs = mute(module, fit.fixed_values)
+        (traced_metrics.straighten if has_live_metrics else traced_metrics.silence)(module)
+        self.optimizer, self.schedule = optimizers.optimizer_of(module)
+
+    def trained_parameters(self) -> set[str]:
+        self._record(lambda: {"loss": self._closure(self.sampler.batch(self.draw, self.step))})
+        return {name for name, parameter in self.module.named_parameters() if parameter.grad is not None}
+
+    def update(self, slots: optimizers.Slots, is_first: bool = False, is_short: bool = False) -> Program:
+        module, optimizer, batches = self.module, self.optimizer, self.sampler.batches_per_epoch
+
+        def run() -> Tensors:
+            factor = self.schedule(self.step.double()) if self.schedule else None
+            for group, rate in zip(optimizer.param_groups, self.tensors["rates"], strict=True):
+                group["lr"] = (rate if factor is None else rate * factor).item()
+            if is_first:  # some optimisers are born with state, which the trace must not overwrite
+                handover.set_slots(module, optimizer, handover.slots_of(module, optimizer))
+            else:
+                counts = {name: self.step.to(zero.dtype) for name, zero in slots.counts.items()}
+                handover.set_slots(module, optimizer, within("optimizer", self.tensors) | counts, copy=False)
+            if is_overridden("on_train_epoch_start", module):
+                self._only_if(self.step % batches == 0, module.on_train_epoch_start)
+            if self.logs.on_epoch:
+                raise Unsupported("the module logs in on_train_epoch_start")
+            batch = self.sampler.batch(self.draw, self.step, is_short)
+            optimizer.step(lambda: self._closure(batch))  # type: ignore[arg-type, return-value]
+            with self.logs.of_batch(batch):
+                module.on_train_batch_end(self.outputs, batch, BatchIndex())  # type: ignore[arg-type]
+            state = {
+                name: t for name, t in handover.slots_of(module, optimizer).items() if name in slots.zeros
+            }
+            return (
+                under("weights", weights_of(module))
+                | under("optimizer", state)
+                | under("logged", scoring.as_scores(self.logs.on_step, self.judge_names or []))
+                | self._end_of_epoch((self.step + 1) % batches == 0)
+                | self._metric_states()
+            )
+
+        return self._record(run)
+
+    def _end_of_epoch(self, is_last: Tensor) -> Tensors:
+        """Adds this batch to the epoch's totals. After the last, they become scores and start afresh."""
+        logs, results = self.logs, {}
+
+        def end() -> None:
+            self.module.on_train_epoch_end()
+            empty = logs.empty_totals()
+            totals = logs.totals(
+                {name: self._array(f"metrics/logged/{name}", t) for name, t in empty.items()}
+            )
+            results.update({f"metrics/logged/{n}": empty[n].where(is_last, t) for n, t in totals.items()})
+            for name, value in scoring.as_scores(logs.epoch_values(totals), self.judge_names or []).items():
+                unknown = torch.full((), torch.nan, dtype=value.dtype)
+                results[f"scores/{name}"] = value.where(is_last, self._array(f"scores/{name}", unknown))
+            logs.reset_metrics()
+
+        in_steps = len(logs.on_epoch)
+        self._only_if(is_last, end)
+        # What the hook logs is of one moment, so it has no total to carry.
+        once = {f"metrics/logged/{entry.name}/" for entry in logs.on_epoch[in_steps:]}
+        return {name: value for name, value in results.items() if not name.startswith(tuple(once))}
+
+    def judge(self) -> Program:
+        def run() -> Tensors:
+            verdicts = self.fit.verdicts
+            if scoring.has_judge(self.module):
+                scores = scoring.judged(self.module, self.draw.parts["table"])
+            else:
+                scores = verdicts.needed_of(self._validated())
+            progress = verdicts.progress(scores, within("progress", self.tensors), self.step)
+            return under("scores", scores) | under("progress", progress)
+
+        return self._record(run)
+
+    def report(self) -> Program:
+        """The scores that no verdict needs. Metrics keep what a validation adds only where it is due."""
+
+        def run() -> Tensors:
+            is_split = scoring.has_judge(self.module) and self.sampler.is_split
+            scores = scoring.part_scores(self.module, self.draw) if is_split else {}
+            is_due = (self.step % self.fit.validation_interval == 0) & (self.step > 0)
+            is_due &= self.tensors["progress/steps"] == self.step
+            self._only_if(is_due, lambda: scores.update(self._validated() | scores))
+            return under("scores", scores) | self._metric_states()
+
+        try:
+            program = self._record(run)
+            if any(name.startswith("weights/") for name in program.mutated):
+                raise Unsupported("the step changes the weights")
+        except Unsupported as refusal:
+            raise Unsupported(f"in validation, {refusal}") from None
+        return program
+
+    def check_hook(self, name: str) -> set[str]:
+        """It may log, and feed or reset metrics. Gives the names of those metrics."""
+        batch = self.sampler.batch(self.draw, self.step)
+        arguments = guards.WATCHING_HOOKS[name](batch, BatchIndex())
+
+        def alone() -> Tensors:
+            if getattr(self.module, name)(*arguments) is not None:
+                raise Unsupported("it returns a value")
+            return {}
+
+        try:
+            program = self._record(alone)
+            if any(array.startswith("weights/") for array in program.mutated):
+                raise Unsupported("it changes the weights")
+            # Each metric starts a recording with a count of 1.
+            counts = {key: metric.update_count for key, metric in metrics.metrics_of(self.module).items()}
+            if name in guards.CALLED_ONCE and (self.logs.on_epoch or max(counts.values(), default=0) > 1):
+                raise Unsupported("it logs or feeds a metric")
+        except Unsupported as refusal:
+            raise Unsupported(f"in the hook {name}, {refusal}") from None
+        return {key for key, count in counts.items() if count != 1}
+
+    def _validated(self) -> Tensors:
+        batches = self.sampler.validation_batches(self.draw)
+        limit = self.fit.options.get("limit_val_batches")
+        return scoring.as_scores(scoring.validated(self.module, self.logs, batches, limit), self.judge_names)
+
+    def _closure(self, batch: Any) -> Tensor:
+        """What Lightning's closure does."""
+        with self.logs.of_batch(batch):
+            self.module.on_train_batch_start(batch, BatchIndex())  # type: ignore[arg-type]
+            result: Any = self.module.training_step(batch, BatchIndex())
+        self.outputs = result if isinstance(result, dict) else {"loss": result}
+        self.module.zero_grad()
+        self.outputs["loss"].backward()
+        if limit := self.fit.options.get("gradient_clip_val"):
+            by_value = self.fit.options.get("gradient_clip_algorithm") == "value"
+            clip: Any = clip_grad_value_ if by_value else clip_grad_norm_
+            clip([p for group in self.optimizer.param_groups for p in group["params"]], limit, foreach=False)
+        return self.outputs["loss"]
+
+    def _array(self, name: str, start: Any) -> Tensor:
+        """An input that the step turns out to need."""
+        if name not in self.tensors:
+            self.tensors[name] = self.make_array(name, start).clone()
+            graphs.add_input(name, self.tensors[name])
+        return self.tensors[name]
+
+    def _only_if(self, condition: Tensor, function: Callable[[], object]) -> None:
+        """Calls it, but lets it change the metrics only if the condition holds."""
+        before = metrics.states_of(self.module)
+        metrics.set_states(self.module, before)  # as copies, which the function may write to
+        function()
+        after = metrics.states_of(self.module)
+        metrics.set_states(self.module, {name: after[name].where(condition, t) for name, t in before.items()})
+
+    def _metric_states(self) -> Tensors:
+        states = under("metrics", metrics.states_of(self.module))
+        for name, value in states.items():
+            if (value.dtype, value.numel()) != (self.tensors[name].dtype, self.tensors[name].numel()):
+                raise Unsupported(f"self.{name.removeprefix('metrics/')} changes its type or its size")
+        return {name: value.view_as(self.tensors[name]) for name, value in states.items()}
+
+    def _record(self, function: Callable[[], Tensors]) -> Program:
+        def guarded() -> Tensors:
+            # Closest to the module is the mode that is entered last.
+            with ScalarsAsTensors(), Rewritten(), Lifting(self._input_for), redirect_stdout(io.StringIO()):
+                defaults = metrics.states_of(self.module)
+                metrics.set_states(
+                    self.module, {n: self._array(f"metrics/{n}", t) for n, t in defaults.items()}
+                )
+                return function()
+
+        before = self._python_state()
+        _check_visible(before)
+        try:
+            program = graphs.record(guarded, self.tensors | under("weights", weights_of(self.module)))
+            if changed := before.differences(self._python_state()):
+                raise Unsupported(f"the step changes {changed[0]}, which is not a parameter or a buffer")
+        except BaseException:
+            before.restore()  # eager must find globals and class attributes as they were
+            raise
+        if any(name.startswith("data/") for name in program.mutated):
+            raise Unsupported("the step writes to its batch")
+        return program
+
+    def _input_for(self, number: varying.Varying) -> Tensor:
+        return self._array(f"numbers/{number!r}", number)
+
+    def _python_state(self) -> Snapshot:
+        options = optimizers.options_of(self.optimizer)
+        return Snapshot(
+            self.module, optimizer=options, task=self.sampler.used_in_batch, **global_generators()
+        )
+
+
+def _check_visible(state: Snapshot) -> None:
+    # An iterator is there to be advanced, and none can be wound back for eager.
+    iterators = [path for path, place in state.places.items() if isinstance(place.value, Iterator)]
+    for path in iterators + state.opaque:
+        kind = type(state.places[path].value).__name__
+        raise Unsupported(f"{path} ({kind}) can change in ways that a trace cannot follow")

@@ -1,0 +1,271 @@
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from folders import SUPPORT
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import gatelab
+from gatelab.cli import train
+from gatelab.project import api
+from population_trainer.runs import tables
+
+QUICK = "figures=false", "trainer.max_steps=300"
+GRID = "model.width=2,5", "optimizer.lr=0.5,3", "seed=range(2)"
+TROUBLED = "~model", "+model._target_=custom_parts.Failing", "seed=0,1"
+
+
+@pytest.fixture(autouse=True)
+def children_find_custom_parts(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SUPPORT), prepend=os.pathsep)
+
+
+@pytest.fixture
+def sweep(command):
+    return lambda folder, *overrides, status=0: command(
+        "train", "-m", *QUICK, *overrides, f"hydra.sweep.dir={folder}", status=status
+    )
+
+
+def numbers(folder, keys=("model.width", "optimizer.lr", "seed")):
+    results = pd.read_csv(f"{folder}/results.csv").sort_values(list(keys), ignore_index=True)
+    return results[[*keys, "status", "loss", "accuracy", "first_solved_step"]]
+
+
+def test_a_swept_network_is_the_same_configuration_run_alone(sweep, command):
+    text = sweep("s", *GRID, "model.init_scale=1,2")
+    assert "16 networks in 2 jobs" in text
+    row = pd.read_csv("s/results.csv").iloc[-3]
+    alone = gatelab.train(
+        *QUICK, *(f"{key}={row[key]}" for key in ("model.width", "optimizer.lr", "model.init_scale", "seed"))
+    )
+    swept = gatelab.load(Path("s", row["checkpoint"]), replica=int(row["replica"]))
+    torch.testing.assert_close(swept.state_dict(), alone.population.module().state_dict(), rtol=0, atol=0)
+
+    best = pd.read_csv("s/summary.csv").iloc[0]
+    command(
+        "train", *shlex.split(text.split("To rerun the best: ")[1].splitlines()[0])[1:], "hydra.run.dir=best"
+    )
+    assert pd.read_csv("best/results.csv")["loss"].median() == pytest.approx(best["median_loss"])
+
+    runs = sorted(path.name for path in Path("s/tensorboard").iterdir())
+    assert len(runs) == 8
+    name = ",".join(
+        f"{key}={best[key]:{form}}"
+        for key, form in (("model.width", ".0f"), ("optimizer.lr", ""), ("model.init_scale", ""))
+    )
+    events = EventAccumulator(f"s/tensorboard/{name}").Reload()
+    assert events.Scalars("solved/share")[-1].value == best["rate"]
+    assert "hparams" in events.summary_metadata["_hparams_/session_start_info"].plugin_data.plugin_name
+
+
+def test_every_sweeper_and_launcher_gives_the_same_numbers(sweep, command):
+    sweep("folded", *GRID)
+    sweep("basic", *GRID, "hydra/sweeper=basic", "logger=none")
+    command("report", "basic", "--tables")
+    sweep("joblib", *GRID, "hydra/launcher=cores", "hydra.launcher.n_jobs=2")
+    for other in ("basic", "joblib"):
+        pd.testing.assert_frame_equal(numbers(other), numbers("folded"), check_exact=True)
+
+
+def test_submitit_finishes_the_others_when_a_process_dies(process, tmp_path):
+    child = process(
+        "train",
+        "-m",
+        *QUICK,
+        *TROUBLED,
+        "+model.trouble=die,none",
+        "hydra/launcher=submitit_local",
+        "hydra.sweep.dir=s",
+    )
+    text = child.communicate(timeout=200)[0]
+    assert child.returncode == 1, text
+    assert pd.read_csv(tmp_path / "s/unfinished.csv")["overrides"].tolist() == ["model.trouble=die"]
+    alone = gatelab.train(*QUICK, *TROUBLED[:2], "replicas=2").results
+    assert pd.read_csv(tmp_path / "s/results.csv")["loss"].tolist() == pytest.approx(
+        alone["loss"].tolist(), rel=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["OwnRate", "ScaledByRate"])
+def test_a_module_that_reads_the_folded_rate_gets_its_own(sweep, name):
+    shared = f"module._target_=custom_parts.{name}", "trainer.max_steps=20"
+    sweep("s", *shared, "optimizer.lr=0.01,2", "logger=none")
+    row = pd.read_csv("s/results.csv").iloc[-1]
+    assert row["engine"] == "compiled"
+    assert row["loss"] == pytest.approx(gatelab.train(*shared, "optimizer.lr=2").results["loss"][0], rel=1e-4)
+
+
+def test_a_key_that_follows_the_seed_is_not_a_setting(sweep):
+    text = sweep("s", "seed=0,1", "data.seed=${seed}", "logger=none")
+    assert pd.read_csv("s/summary.csv")["networks"].tolist() == [2]
+    assert "-m figures=false trainer.max_steps=300 seed=0,1 'data.seed=${seed}'" in text
+    assert "holds earlier results" in sweep("s", "seed=0,1", "hydra/sweeper=basic", status=1)
+
+
+def test_report_tells_two_tables_of_one_name_apart(command):
+    for name, last in (("or", 1), ("xor", 0)):
+        Path("t.txt").write_text(f"0 0 0\n0 1 1\n1 0 1\n1 1 {last}\n")
+        table = "data=table", "data.path=t.txt", "model=perceptron", "logger=none"
+        command("train", *QUICK, *table, f"hydra.run.dir=runs/{name}")
+    command("report", "runs", "--tables")
+    assert pd.read_csv("runs/summary.csv")["solved"].tolist() == [1, 0]
+
+
+def test_a_setting_without_a_split_has_no_held_out_figures(sweep):
+    sweep("s", "data=parity", "data.val_size=0,2", "logger=none")
+    summary = pd.read_csv("s/summary.csv").sort_values("data.val_size")
+    assert summary[["median_val_loss", "median_val_accuracy"]].isna().sum(axis=1).tolist() == [2, 0]
+
+
+def test_an_interpolation_that_reads_a_folded_key_comes_out_right(sweep):
+    assert "4 networks in 2 jobs" in sweep(
+        "s", "optimizer.lr=0.01,0.2", "optimizer.weight_decay=${optimizer.lr}", "seed=0,1"
+    )
+    alone = gatelab.train(*QUICK, "optimizer.lr=0.2", "optimizer.weight_decay=0.2", "seed=1").results
+    assert pd.read_csv("s/results.csv")["loss"].iloc[-1] == pytest.approx(alone["loss"][0], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "keys", "settings"),
+    [
+        ("model=perceptron,quadratic data=and,xor", ["model", "data"], 4),
+        ("optimizer=adam,adamw optimizer.lr=0.01,0.1 optimizer.eps=1e-6", ["optimizer", "optimizer.lr"], 4),
+        ("model=glob(dee*) seed=0,10 replicas=10", ["model"], 2),
+        ("model.width=[2,3],[4] optimizer.lr=range(0.1,0.35,0.1)", ["model.width", "optimizer.lr"], 6),
+        ("experiment=sweep_width replicas=2 model.width=2,3", ["model.width"], 2),
+        ("data=function data.bits=2 data.number=range(16) model=perceptron", ["data.number"], 16),
+        ("model.depth=0,1 model.width=3", ["model.depth"], 2),
+    ],
+)
+def test_the_grid_grammar(sweep, overrides, keys, settings):
+    sweep("s", *overrides.split(), "logger=none")
+    summary = pd.read_csv("s/summary.csv")
+    assert list(summary.columns[: len(keys) + 1]) == [*keys, "networks"]
+    assert len(summary.drop_duplicates(keys)) == len(summary) == settings
+    assert summary["rate"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model.activation=tanh,rleu", "model.activation=rleu"),
+        ("model.widht=2,3", "model.widht"),
+        ("optimizer.lr=0.1,-1", "optimizer.lr=-1"),
+        ("optimizer.lr=0.1,fast", "optimizer.lr=fast"),
+        ("model=deep,depp", "model/depp"),
+        ("seed=0,1 replicas=100", "overlap"),
+        ("seed=0,1,1", "listed twice"),
+        ("experiment=xor_deep,sweep_width", "a grid of its own"),
+        ("optimizer.lr=interval(0,1)", "a grid needs"),
+        ("model=perceptron model.width=2,3", "no hidden layer"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_trains(sweep, overrides, message):
+    text = sweep("s", *overrides.split(), status=1)
+    assert message in text
+    assert "Traceback" not in text
+    assert not Path("s").exists()
+
+
+def test_a_failed_job_is_reported_and_the_others_finish(sweep):
+    text = sweep("s", *TROUBLED, "+model.trouble=raise,none", status=1)
+    assert "Failed: model.trouble=raise: RuntimeError: this head is broken" in text
+    assert pd.read_csv("s/results.csv")["model.trouble"].tolist() == ["none", "none"]
+    assert "this head is broken" in pd.read_csv("s/unfinished.csv")["reason"][0]
+
+
+def test_after_a_kill_the_same_command_does_only_what_is_missing(process, sweep, command, tmp_path):
+    overrides = "model.width=2,3,4,5", "seed=range(3)"
+    child = process("train", "-m", *QUICK, *overrides, "hydra.sweep.dir=s")
+    first = tmp_path / "s/0/results.csv"
+    while not first.exists():
+        assert child.poll() is None
+        time.sleep(0.01)
+    child.kill()
+    child.wait()
+    written = first.stat().st_mtime_ns
+    assert "not finished" in command("report", "s", "--tables")
+    assert "done before" in sweep("s", *overrides)
+    assert first.stat().st_mtime_ns == written
+    assert not Path("s/unfinished.csv").exists()
+    sweep("whole", *overrides)
+    assert Path("s/results.csv").read_text() == Path("whole/results.csv").read_text()
+    assert "another configuration" in sweep("s", *overrides, "optimizer.lr=1", status=1)
+
+
+def test_after_a_full_disk_the_sweep_can_be_finished(sweep, monkeypatch):
+    save = torch.save
+
+    def fill_up(contents, file):
+        if contents["population"]["notes"]["config"]["model"]["width"] == 5:
+            raise OSError(28, "No space left on device")
+        save(contents, file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", fill_up)
+        assert "No space left" in sweep("s", *GRID, status=1)
+    assert "of which 1 were done before" in sweep("s", *GRID)
+    assert len(numbers("s")) == 8
+
+
+def test_results_from_edited_source_are_not_mixed_in(sweep, tmp_path):
+    source = tmp_path / "edited_head.py"
+    source.write_text("from custom_parts import Stack\nclass Head(Stack): pass\n")
+    overrides = "~model", "+model._target_=edited_head.Head", "seed=0,1"
+    sweep("s", *overrides)
+    source.write_text(source.read_text() + "# changed\n")
+    assert "before the source was edited" in sweep("s", *overrides, status=1)
+
+
+def test_tensorboard_gets_a_bounded_number_of_runs(sweep):
+    sweep("s", "optimizer.lr=range(0.01,2.51,0.01)")
+    best = pd.read_csv("s/summary.csv")["optimizer.lr"][0]
+    assert len(list(Path("s/tensorboard").iterdir())) == 200
+    assert Path(f"s/tensorboard/optimizer.lr={best}").exists()
+
+
+def test_report_joins_runs_without_counting_a_network_twice_or_importing_torch(command):
+    for name, overrides in {
+        "a": "model=deep replicas=3",
+        "b": "model=deep seed=2 replicas=3",
+        "c": "replicas=2",
+    }.items():
+        command("train", *QUICK, "logger=none", *overrides.split(), f"hydra.run.dir=runs/{name}")
+    code = "import sys; from gatelab.cli.report import main; main(); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, "runs", "--tables"], check=True, capture_output=True)
+    assert pd.read_csv("runs/summary.csv").set_index("model")["networks"].to_dict() == {"deep": 5, "mlp": 2}
+
+
+def test_train_returns_its_objective(monkeypatch, command):
+    returned = []
+    original = train.train
+    monkeypatch.setattr(train, "train", lambda cfg: returned.append(original(cfg)))
+    command("train", *QUICK, "replicas=9", "optimizer.lr=1.5", "optimized_metric=rate", "logger=none")
+    results = api.train(*QUICK, "replicas=9", "optimizer.lr=1.5").results
+    assert returned == [(results["status"] == "solved").mean()]
+
+
+def test_unsolved_networks_are_censored_not_dropped():
+    results = pd.DataFrame(
+        {
+            "k": ["most"] * 5 + ["few"] * 3,
+            "status": ["solved"] * 3 + ["unsolved", "diverged", "solved", "unsolved", "unsolved"],
+            "first_solved_step": pd.array([10, 20, 30, 5, None, 1, None, None], dtype="Int64"),
+            "loss": [1, 2, 3, 4, None, 1, 1, 1],
+        }
+    )
+    most, few = tables.summarise(results, ["k"]).to_dict("records")
+    assert (most["median_steps_to_solve"], most["median_loss"], few["median_steps_to_solve"]) == (30, 3, None)
+    assert tables.describe_rate(609, 1000) == "609 of 1,000 solved (95% interval 57.8-63.9%)"
+
+
+def test_text_in_a_table_is_not_a_formula(tmp_path):
+    tables.write_csv(pd.DataFrame({"a": ["=1+1", "-a", "-1.5", "x", None], "b": 1}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().split() == ["a,b", "'=1+1,1", "'-a,1", "-1.5,1", "x,1", ",1"]

@@ -1,0 +1,27 @@
+"""Runs that are set up as `train.py` would, but not trained, or trained into a bare folder."""
+
+from gatelab.project.api import compose
+from population_trainer.configs import checks
+from population_trainer.runs import run
+from population_trainer.tracing.trace import Trace
+
+
+def setup_of(*overrides):
+    setup = run.rehearse(compose(*overrides))
+    checks.check(setup)
+    return setup
+
+
+def untrained(*overrides):
+    return setup_of(*overrides).untrained()
+
+
+def trace_of(*overrides):
+    setup = setup_of(*overrides)
+    return Trace(setup.untrained(), setup.fit)
+
+
+def train_in(folder, *overrides, on_progress=lambda _: None):
+    job = compose(*overrides)
+    job.output = folder
+    return run.train(job, on_progress=on_progress)[0]
