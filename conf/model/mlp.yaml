@@ -4,6 +4,7 @@ hidden: [4] # the preset's layers, which depth and width reshape
 depth: null # hidden layers: more repeats the last width, fewer cuts the list
 width: null # one number for all layers, or one for each
 activation: sigmoid
+dropout: 0.0 # the chance that a hidden unit is left out of a training row
 bias: true
 output_bias: true # false leaves the last layer alone without one
 init: uniform

@@ -8,6 +8,7 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import MeanMetric
 
 import gatelab
@@ -15,7 +16,7 @@ from gatelab.finite_differences import FiniteDifferences
 from gatelab.objectives import Objective, SigmoidBCE
 from gatelab.sampling import Batch
 from gatelab.schedules import Schedule
-from population_trainer.scheduling import Scheduler
+from population_trainer.errors import one_of
 
 
 class GateModule(LightningModule):
@@ -24,8 +25,10 @@ class GateModule(LightningModule):
         head: nn.Module,
         objective: Objective | None = None,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
-        schedule: Schedule | None = None,
+        schedule: Schedule | Callable[..., LRScheduler] | None = None,
         gradients: FiniteDifferences | None = None,
+        interval: str = "step",
+        monitor: str = "val/loss",
     ) -> None:
         super().__init__()
         self.head = head
@@ -33,6 +36,11 @@ class GateModule(LightningModule):
         self.optimizer = optimizer or partial(torch.optim.SGD, lr=0.5)
         self.schedule = schedule
         self.gradients = gradients
+        # When the scheduler steps, and the score that ReduceLROnPlateau watches.
+        self.stepping = {
+            "interval": one_of("module.interval", interval, ("step", "epoch")),
+            "monitor": monitor,
+        }
         # A weighted mean, because a row may stand for several samples and a don't-care for none.
         self.train_accuracy = MeanMetric(nan_strategy="ignore")
 
@@ -78,8 +86,8 @@ class GateModule(LightningModule):
         optimizer = self.optimizer(self.parameters())
         if self.schedule is None:
             return optimizer
-        scheduler = Scheduler(optimizer, self.schedule.factor)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        stepping: Any = {"scheduler": self.schedule(optimizer), **self.stepping}
+        return {"optimizer": optimizer, "lr_scheduler": stepping}
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *options: Any, **parts: Any) -> Any:

@@ -3,14 +3,19 @@
 import math
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from population_trainer.errors import number, whole_number
+from population_trainer.scheduling import Scheduler
 
 
 class Schedule:
     def factor(self, step: Tensor) -> Tensor:
         """`step` is a float64 scalar. Use torch ops on it, so that the schedule can be traced."""
         raise NotImplementedError
+
+    def __call__(self, optimizer: Optimizer) -> Scheduler:
+        return Scheduler(optimizer, self.factor)
 
 
 class Cosine(Schedule):

@@ -1,7 +1,10 @@
 """The error for bad input, and the checks that raise it with the key, the value and the fix."""
 
 import math
+import sys
+import traceback
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from hydra.errors import HydraException
@@ -16,6 +19,18 @@ class InputError(ValueError):
 
 class Unsupported(Exception):
     """A fast engine cannot do this exactly as eager would. The message is the reason."""
+
+
+def place_of(error: BaseException | None) -> str:
+    """The user's file and line that were running when it was raised, as the start of a message."""
+    place = ""
+    while error:
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            package, file = frame.f_globals.get("__name__", "").split(".")[0], Path(frame.f_code.co_filename)
+            is_library = package in {*sys.stdlib_module_names, __package__} or "site-packages" in file.parts
+            place = place if is_library or not file.is_file() else f"{file.name}, line {line}: "
+        error = error.__context__
+    return place
 
 
 def message_of(error: BaseException) -> str:

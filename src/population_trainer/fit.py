@@ -14,17 +14,20 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 
-from population_trainer import devices, limits
+from population_trainer import devices, limits, scheduling
+from population_trainer.cadence import Cadence
 from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError, Unsupported, flag, number, one_of, refuse, whole_number
 from population_trainer.history import LAST_STEP
 from population_trainer.interruption import Interruption
 from population_trainer.scoring import Verdicts
 from population_trainer.surroundings import Surroundings
+from population_trainer.tracing import private
 
 LOGGED_POINTS = 100
 USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
@@ -49,6 +52,8 @@ class Fit:
     ) -> None:
         self.feed, self.logger, self.surroundings = feed, logger, surroundings
         self.callbacks, self._unused_callbacks = callbacks, copy.deepcopy(callbacks)
+        #: Callbacks that act on a validation's scores, which the fast engines do for all networks at once.
+        self.watchers: list[Any] = list(filter(_is_watcher, callbacks))
         self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
         options = {"accelerator": "auto", "devices": 1, "default_root_dir": surroundings.folder} | options
         _check_options(options, verdicts)
@@ -57,6 +62,7 @@ class Fit:
             options["max_epochs"] = LIGHTNINGS_EPOCHS
         self.options, self.gpus = devices.placed(options)
         self.max_steps = limits.updates_allowed(self.options, feed.batches_per_epoch)
+        self.cadence = Cadence(feed.batches_per_epoch, self.options.get("accumulate_grad_batches", 1))
         is_saved = flag("trainer.enable_checkpointing", options.get("enable_checkpointing", True))
         self.folder: Path | None = (
             surroundings.folder / "checkpoints" if surroundings.folder and is_saved else None
@@ -82,6 +88,7 @@ class Fit:
         """What a step may read from its Trainer and still be traced."""
         lengths = {name: self.options.get(name) for name in ("max_steps", "max_epochs")}
         fixed = {name: limits.NO_LIMIT if value is None else value for name, value in lengths.items()}
+        fixed |= {"accumulate_grad_batches": self.cadence.accumulated}
         fixed |= {"sanity_checking": False, "world_size": 1, "global_rank": 0, "is_global_zero": True}
         return fixed | ({"estimated_stepping_batches": self.max_steps} if self.has_limit else {})
 
@@ -97,16 +104,37 @@ class Fit:
             self.options.get("val_check_interval"),
         )
         if epochs is None and not isinstance(batches, float):
-            return batches or self.logging_interval()
+            return max(1, (batches or self.logging_interval()) // self.cadence.accumulated)
         if epochs is not None and (batches is None or (isinstance(batches, float) and batches == 1)):
-            return epochs * self.feed.batches_per_epoch
+            return epochs * self.cadence.updates
         if epochs == 1 and isinstance(batches, int) and self.feed.batches_per_epoch % batches == 0:
-            return batches
+            return max(1, batches // self.cadence.accumulated)
         raise Unsupported(f"trainer.val_check_interval={batches} needs Lightning's own loop")
 
-    def trainer(self, own: list[Callback], is_first: bool, **replaced: Any) -> Trainer:
+    @property
+    def validates_between_updates(self) -> bool:
+        """False if Lightning counts the batches to a validation while it accumulates their gradients."""
+        counts_batches = self.options.get("check_val_every_n_epoch", 1) is None or isinstance(
+            self.options.get("val_check_interval"), int
+        )
+        return self.cadence.accumulated == 1 or not counts_batches
+
+    def plateau_period(self, config: LRSchedulerConfig) -> int | None:
+        """The updates between its steps, if each comes with a validation.
+
+        Where Lightning would step it before the first validation and fail, it steps at each validation.
+        """
+        period = scheduling.period_of(config, self.cadence)
+        if period and period < self.validation_interval:
+            return self.validation_interval if "val" in str(config.monitor) else None
+        return period if period and period % self.validation_interval == 0 else None
+
+    def trainer(
+        self, own: list[Callback], is_first: bool, with_watchers: bool = True, **replaced: Any
+    ) -> Trainer:
         """A Trainer for one network. The first has the logger and the callbacks; the others get copies."""
         users = self.callbacks if is_first else copy.deepcopy(self._unused_callbacks)
+        users = [callback for callback in users if with_watchers or not _is_watcher(callback)]
         callbacks = [*own, TrueSteps(), *users]
         options: dict[str, Any] = {"num_sanity_val_steps": 0, "enable_model_summary": False} | self.options
         if options.get("check_val_every_n_epoch", 1) is None and options.get("val_check_interval") is None:
@@ -139,6 +167,13 @@ class Fit:
         trainer.fit(module, datamodule=data)
 
 
+def _is_watcher(callback: Callback) -> bool:
+    if type(callback) is ModelCheckpoint:
+        keeps_the_best = callback.monitor and callback.save_top_k == 1 and not callback.save_weights_only
+        return bool(keeps_the_best) and private.saves_at_each_validation(callback)
+    return type(callback) is EarlyStopping
+
+
 def _nothing(stage: str = "") -> None:
     pass
 
@@ -149,7 +184,7 @@ def _check_options(options: dict[str, Any], verdicts: Verdicts) -> None:
             raise refuse(f"trainer.{name}", value, "Lightning's Trainer takes no such option here.")
         if value is None:
             continue
-        if name in ("log_every_n_steps", "check_val_every_n_epoch"):
+        if name in ("log_every_n_steps", "check_val_every_n_epoch", "accumulate_grad_batches"):
             whole_number(f"trainer.{name}", value, 1)
         elif name == "gradient_clip_val":
             number("trainer.gradient_clip_val", value)

@@ -14,6 +14,9 @@ MAX_SEED = 2**32 - 1
 # SplitMix64's constants, written as signed integers because torch has no arithmetic on uint64.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 _MULTIPLIERS = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
+# The shifts and multipliers of Wellons's lowbias32.
+_SHORT_INCREMENT = 0x9E3779B9 - 2**32
+_SHORT_ROUNDS = (16, 0x7FEB352D), (15, 0x846CA68B - 2**32)
 
 
 def _top_bits(words: Tensor, count: int) -> Tensor:
@@ -34,6 +37,14 @@ def stream(key: Tensor, purpose: str | Tensor) -> Tensor:
 
 def words(key: Tensor, shape: tuple[int, ...]) -> Tensor:
     return stream(key, torch.arange(math.prod(shape)).view(shape))
+
+
+def short_words(key: Tensor, places: Tensor, bits: int) -> Tensor:
+    """For each place, so many bits as an int32. A vector holds twice as many of these words."""
+    words = (places.int() * _SHORT_INCREMENT + key.int()) ^ (key >> 32).int()
+    for shift, multiplier in _SHORT_ROUNDS:
+        words = (words ^ ((words >> shift) & (2 ** (32 - shift) - 1))) * multiplier
+    return (words >> (32 - bits)) & (2**bits - 1)
 
 
 def integers(key: Tensor, shape: tuple[int, ...], count: int) -> Tensor:

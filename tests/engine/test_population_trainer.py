@@ -3,10 +3,10 @@
 import logging
 import math
 
-import lightning
 import pandas as pd
 import pytest
 import torch
+from fitting import QUIET, VAL, fit, stock
 from lightning.pytorch.loggers import CSVLogger
 from plain_modules import Binary, Classifier, Clouds, Records, WithMetrics, clouds
 from torch.utils.data import DataLoader, WeightedRandomSampler
@@ -14,25 +14,6 @@ from torchmetrics import AUROC
 
 from gatelab import PopulationTrainer
 from population_trainer.errors import InputError
-from population_trainer.fit import quiet_lightning
-
-QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
-VAL = DataLoader(clouds(20, seed=1), 16)
-
-
-def fit(module, train=None, val=VAL, grid=None, weights=None, **options):
-    train = DataLoader(clouds(22), 8) if train is None else train
-    return PopulationTrainer(**QUIET | options).fit(module, train, val, grid=grid, weights=weights)
-
-
-def stock(make_module, seed, train, val, **options):
-    with quiet_lightning():
-        lightning.seed_everything(seed, verbose=False)
-        trainer = lightning.Trainer(
-            logger=False, enable_checkpointing=False, enable_model_summary=False, **QUIET, **options
-        )
-        trainer.fit(module := make_module(), train, val)
-    return module, trainer.callback_metrics
 
 
 @pytest.mark.parametrize("engine", ["compiled", "vmap", "eager"])

@@ -6,7 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
-from population_trainer.errors import flag, one_of, refuse, whole_number
+from population_trainer.errors import flag, number, one_of, refuse, whole_number
 
 MAX_DEPTH = 100
 ACTIVATIONS: dict[str, type[nn.Module]] = {
@@ -35,6 +35,7 @@ class MLP(SeededHead):
         bias_init: str | None = None,
         init_scale: float = 1.0,
         seed: int | None = None,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__(init, bias_init, init_scale)
         self.sizes = [inputs, *hidden_widths(hidden, depth, width), outputs]
@@ -47,12 +48,13 @@ class MLP(SeededHead):
             self.layers[-1].register_parameter("bias", None)
         self.activation_name = one_of("model.activation", activation, ACTIVATIONS)
         self.activation = ACTIVATIONS[activation]()
+        self.dropout = nn.Dropout(number("model.dropout", dropout, 0, 1))
         self.reset_parameters(seed)
 
     def forward(self, x: Tensor) -> Tensor:
         for depth, layer in enumerate(self.layers):
             if depth > 0:
-                x = self.activation(x)
+                x = self.dropout(self.activation(x))
             x = layer(x)
         return x  # [rows, outputs]
 

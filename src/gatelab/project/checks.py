@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from gatelab.finite_differences import FiniteDifferences
 from gatelab.heads import MLP
@@ -33,7 +34,7 @@ KINDS: dict[str, Any] = {
     "model": (nn.Module,),
     "objective": (Objective,),
     "optimizer": (Optimizer,),
-    "schedule": (Schedule,),
+    "schedule": (Schedule, LRScheduler),
     "gradients": (FiniteDifferences,),
     "logger": (Logger,),
 }
@@ -126,7 +127,7 @@ def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dic
     ]
     rules = [
         (
-            ("model.width", "model.activation"),
+            ("model.width", "model.activation", "model.dropout"),
             isinstance(module.head, MLP) and len(module.head.layers) == 1,
             "there is no hidden layer; set model.depth too.",
         ),

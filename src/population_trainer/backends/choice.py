@@ -14,7 +14,7 @@ from population_trainer.backends import eager, fast
 from population_trainer.backends.group import Group, Whole
 from population_trainer.backends.selection import backend_for
 from population_trainer.backends.sharing import CPU
-from population_trainer.errors import InputError, Unsupported, refuse
+from population_trainer.errors import InputError, Unsupported, place_of, refuse
 from population_trainer.fit import Fit, quiet_lightning
 from population_trainer.population import Population
 from population_trainer.settings import Spread, groups_of
@@ -69,9 +69,9 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
                 say(logging.INFO, f"{backend.name}{place} ({reason})", outlook)
                 return fast.fit(Group(whole, members, start), trace, backend)
         except Unsupported as error:
+            refusal = f"{place_of(error)}{error}"
             if engine != "auto":
-                raise InputError(f"engine={engine}: {error}; use engine=auto or engine=eager.") from None
-            refusal = str(error)
+                raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
     left = (fit.max_steps - whole.population.progress["steps"]).clamp(min=0).double().sum()
     is_alone = len(fit.gpus) > 1 and len(fit.options["devices"]) == 1
     choice = f"eager{f' on {fit.gpus[0]} alone' if is_alone else ''} ({refusal or 'asked for by name'})"

@@ -91,6 +91,11 @@ class CudaVmap:
 
         return vmap.seconds_of(update) * -(-self.networks // self.size)
 
+    def write(self, arrays: Tensors) -> None:
+        for name, values in arrays.items():
+            rows = slice(None if name in self.own else 1)  # the block has a view of what is shared
+            self.arrays[name][rows].copy_(values[rows])
+
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         return {name: t[:networks].clone() for name, t in self.arrays.items() if name.startswith(prefixes)}
 

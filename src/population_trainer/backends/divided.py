@@ -33,6 +33,10 @@ class Divided:
     def seconds_per_update(self) -> float:
         return self.parts[0].seconds_per_update()  # type: ignore[attr-defined]
 
+    def write(self, arrays: Tensors) -> None:
+        for place, part in enumerate(self.parts):
+            part.write({name: values[place * self.each :][: self.each] for name, values in arrays.items()})
+
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         wanted = self.each * len(self.parts) if networks is None else networks
         pieces = [

@@ -1,27 +1,27 @@
 """The reference engine: an ordinary `Trainer.fit` for each network in turn."""
 
 import copy
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from population_trainer import checkpoint as checkpoints
-from population_trainer import limits, metrics, scoring
-from population_trainer.backends import handover
+from population_trainer import draws, limits, metrics, scheduling, scoring
+from population_trainer.backends import best, handover
 from population_trainer.backends.attributes import Attributes
 from population_trainer.backends.eager_scores import LoggedNames, Validator, on_device
 from population_trainer.backends.group import Group
 from population_trainer.backends.sharding import Shards
 from population_trainer.data.feed import UNKNOWN_LENGTH
-from population_trainer.errors import InputError
+from population_trainer.errors import InputError, Unsupported, refuse
 from population_trainer.history import is_mark
 from population_trainer.population import Population, blank
-from population_trainer.scheduling import Scheduler
 from population_trainer.state.saving import is_shared
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, picked, weights_of
@@ -39,7 +39,7 @@ def fit(group: Group) -> None:
             network.attributes.refuse_iterators()
         network.observe_unnoticed()
         if network.has_more_to_do:
-            with isolate_rng():
+            with isolate_rng(), network.drawing:
                 network.fit_with_lightning()
         # The next network must find globals and class attributes as a run of its own would.
         if group.whole.finished + replica + 1 < len(group.whole.population):
@@ -72,8 +72,12 @@ class OneNetwork(Callback):
         self.step = self.saved_step = int(population.progress["steps"][replica])
         # A validation adds to its metrics, so a step is never scored after Lightning has validated it.
         self.validated_step = self.step or None
-        self.batches = self.batches_at_step = self.extras.get("batches", self.step)
-        self.is_first_batch = True
+        self.batches = self.batches_at_step = self.extras.get(
+            "batches", self.fit.cadence.batches_before(self.step)
+        )
+        self.is_first_batch, self.drawing = True, ExitStack()
+        self.key = draws.key_of(torch.tensor(self.seed))
+        self.paced: list[Any] = []  # plateau schedulers that step with each validation
 
     @property
     def has_more_to_do(self) -> bool:
@@ -86,7 +90,11 @@ class OneNetwork(Callback):
 
     def fit_with_lightning(self) -> None:
         fit = self.fit
-        trainer = fit.trainer([self.logged, self], self.group.has_first and self.replica == 0)
+        is_first = self.group.has_first and self.replica == 0
+        trainer = fit.trainer([self.logged, self], is_first)
+        savers = [callback for callback in _callbacks(trainer) if isinstance(callback, ModelCheckpoint)]
+        for callback in savers if len(self.group.whole.population) > 1 else ():
+            callback.dirpath = best.folder_for(callback, self.group, self.replica)
         loader = fit.feed.resumable(self.seed, self.batches)
         if trainer.world_size > 1 and fit.feed.sampled:
             _callbacks(trainer).insert(0, loader := Shards(loader, fit.feed.sampled.sampler))
@@ -113,9 +121,16 @@ class OneNetwork(Callback):
         self.fit.interruption.listen()
         if self.step:
             self._restore(trainer)
-            private.seek(trainer, self.step, self.batches, _epoch_length(trainer))
+            private.seek(trainer, self.step, self.batches, self.batches // _epoch_length(trainer))
+        for config in (config for config in trainer.lr_scheduler_configs if config.reduce_on_plateau):
+            with suppress(Unsupported):  # then validations come at unequal distances
+                period = self.fit.plateau_period(config)
+                if period and period != scheduling.period_of(config, self.fit.cadence):
+                    config.frequency = UNKNOWN_LENGTH
+                    self.paced.append(config)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self.drawing.close()  # the last batch may have been skipped
         if self.is_first_batch:
             private.start_epoch_at(trainer, self.batches % _epoch_length(trainer) + 1)
             self.is_first_batch = False
@@ -137,10 +152,13 @@ class OneNetwork(Callback):
                 if trainer.is_global_zero:
                     self.group.save()
                 raise self.fit.interruption.error()
-        # Dropout and the like then depend on the seed and the step alone, which makes resuming exact.
+        # Whatever `Draws` leaves to a generator then depends on the seed and the step alone, too.
         seed_everything(hash((self.seed, self.batches, trainer.global_rank)) % 2**32, verbose=False)
+        moment = self.batches * trainer.world_size + trainer.global_rank
+        self.drawing.enter_context(draws.Draws(self.key, torch.tensor(moment)))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self.drawing.close()
         self.batches += 1
         if trainer.global_step == self.step:  # gradients are still accumulating
             return
@@ -160,8 +178,23 @@ class OneNetwork(Callback):
             share = min(1.0, max(self.step / max(1, self.fit.max_steps), _share_of_time(trainer)))
             self.group.show_progress((self.replica + share) / len(self.population))
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.drawing.close()
+        self.drawing.enter_context(self._validation_draws())
+
+    def _validation_draws(self) -> draws.Draws:
+        return draws.Draws(self.key, torch.tensor(self.step), is_validation=True)
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.drawing.close()
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            for config in self.paced:
+                if config.monitor not in trainer.callback_metrics:
+                    names = ", ".join(self.logged.names["validation"])
+                    raise refuse(
+                        "monitor", config.monitor, f"validation does not log it; use one of {names}."
+                    )
+                pl_module.lr_scheduler_step(config.scheduler, trainer.callback_metrics[config.monitor])
             self._note_validation(self.logged.latest(trainer, "validation"))
             trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
 
@@ -172,14 +205,15 @@ class OneNetwork(Callback):
             self._note_progress(scores)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.drawing.close()
         self._note_epoch(trainer)
         self._store(trainer)
         self._save_if_due(trainer)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict) -> None:
-        """Makes a file from Lightning's ModelCheckpoint a population's checkpoint too."""
+        """Makes a file from Lightning's ModelCheckpoint the checkpoint of a population of this network."""
         self._store(trainer)
-        checkpoint.update(checkpoints.contents(self.group.hand_back()))
+        checkpoint.update(checkpoints.contents(self.population.part(torch.tensor([self.replica]))))
 
     def observe_unnoticed(self) -> None:
         """Scores where an unbroken run might not, so a module that counts its calls must not count this."""
@@ -215,7 +249,7 @@ class OneNetwork(Callback):
     def _validated(self) -> Tensors | None:
         if self.validator.is_usable and self.step and self.attributes.changes():
             self.validator.is_usable = False  # its twin would not have them
-        return self.validator.scores(self.module)
+        return self.validator.scores(self.module, self.step, self._validation_draws())
 
     def _note_progress(self, scores: Tensors) -> None:
         verdicts, before = self.fit.verdicts, picked(self.population.progress, self.replica)
@@ -258,14 +292,15 @@ class OneNetwork(Callback):
         if is_stackable:
             self._put("optimizer", slots[0])
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-        if not is_stackable or not all(isinstance(scheduler, Scheduler) for scheduler in schedulers):
+        if not is_stackable or (schedulers and not scheduling.traced_factor(trainer.lr_scheduler_configs)):
             extras["optimizers"] = [optimizer.state_dict() for optimizer in trainer.optimizers]
             extras["schedulers"] = [scheduler.state_dict() for scheduler in schedulers]
         extras["extra_state"] = {
             k: v for k, v in self.module.state_dict().items() if k.endswith("_extra_state")
         }
         extras["callbacks"] = {c.state_key: c.state_dict() for c in _callbacks(trainer) if c.state_dict()}
-        extras["batches"] = self.batches_at_step if self.batches_at_step != self.step else None
+        is_usual = self.batches_at_step == self.fit.cadence.batches_before(self.step)
+        extras["batches"] = None if is_usual else self.batches_at_step
         self.module.on_save_checkpoint(extras["module"])
         self.population.extras.pop(self.replica, None)
         if extras := {name: value for name, value in extras.items() if value}:
@@ -282,7 +317,11 @@ class OneNetwork(Callback):
         else:
             slots = {name: values[self.replica] for name, values in self.population.optimizer.items()}
             handover.set_slots(self.module, trainer.optimizers[0], slots)
-            handover.set_schedule(trainer, self.step)
+            handover.set_schedule(trainer, self.step, self.fit.cadence)
+            if "rates" in self.extras:  # a fast engine has stood in for ReduceLROnPlateau
+                trainer.lr_scheduler_configs[0].scheduler.load_state_dict(self.extras["schedulers"][0])
+                for group, rate in zip(trainer.optimizers[0].param_groups, self.extras["rates"], strict=True):
+                    group["lr"] = rate
         for callback in _callbacks(trainer):
             if state := self.extras.get("callbacks", {}).get(callback.state_key):
                 callback.load_state_dict(state)

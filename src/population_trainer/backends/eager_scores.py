@@ -12,11 +12,12 @@ from torch import Tensor
 
 from population_trainer import metrics, scoring
 from population_trainer.data.feed import Feed
+from population_trainer.draws import Draws
 from population_trainer.fit import Fit
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, set_weights, weights_of
 from population_trainer.tracing import private
-from population_trainer.tracing.muting import Logs, mute
+from population_trainer.tracing.muting import mute
 
 
 class LoggedNames(Callback):
@@ -71,23 +72,29 @@ class Validator:
 
     def __init__(self, twin: LightningModule, fit: Fit) -> None:
         self.twin, self.fit, self.is_usable = twin, fit, True
-        self.logs = mute(twin, fit.fixed_values)
+        self.known = fit.fixed_values
+        self.logs = mute(twin, self.known)
         for hook in ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"):
             self.is_usable &= not (is_overridden(hook, twin) or is_overridden(hook, fit.feed.data))
 
-    def scores(self, module: LightningModule) -> Tensors | None:
+    def scores(self, module: LightningModule, step: int, draws: Draws) -> Tensors | None:
+        self.known.update(global_step=step, current_epoch=self.fit.cadence.epoch_of(max(0, step - 1)))
         if self.is_usable:
             with self._giving_up_on_errors(), isolate_rng(include_cuda=False):
-                return self._validated(module)
+                return self._validated(module, draws)
         return None
 
-    def _validated(self, module: LightningModule) -> Tensors | None:
+    def _validated(self, module: LightningModule, draws: Draws) -> Tensors | None:
         feed, twin = self.fit.feed, self.twin
         set_weights(twin, weights_of(module))
         metrics.set_states(twin, metrics.states_of(module))
         before = Snapshot(twin)
         try:
-            scores = validation_scores(twin, self.logs, feed, self.fit.options.get("limit_val_batches"))
+            batches = validation_batches(feed)
+            with draws:
+                scores = scoring.validated(
+                    twin, self.logs, batches, self.fit.options.get("limit_val_batches")
+                )
             self.is_usable = not before.differences(before.again())
         finally:
             before.restore()
@@ -101,10 +108,10 @@ class Validator:
             self.is_usable = False
 
 
-def validation_scores(muted: LightningModule, logs: Logs, feed: Feed, limit: float | None) -> Tensors:
+def validation_batches(feed: Feed) -> list[Any]:
     """For the network whose data the feed serves."""
     draw = feed.sampled.rows if feed.sampled else feed.sampler.draw({"seed": torch.tensor(0)})
-    return scoring.validated(muted, logs, feed.sampler.validation_batches(draw), limit)
+    return feed.sampler.validation_batches(draw)
 
 
 def on_device(batch: Any, module: LightningModule) -> Any:

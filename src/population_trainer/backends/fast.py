@@ -9,20 +9,23 @@ Lightning always gets the samples as they were drawn, never merged rows.
 import inspect
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from population_trainer import metrics
+from population_trainer import metrics, scheduling
 from population_trainer.backends import handover
 from population_trainer.backends.group import Group
 from population_trainer.backends.runner import Backend, Runner
 from population_trainer.backends.threads import using_threads
+from population_trainer.data.feed import UNKNOWN_LENGTH
+from population_trainer.draws import Draws
 from population_trainer.errors import Unsupported
 from population_trainer.fit import LOGGED_POINTS
 from population_trainer.tensors import Tensors, picked, set_weights, under, weights_of, within
-from population_trainer.tracing import private
+from population_trainer.tracing import private, run_ahead
 from population_trainer.tracing.steps import flattened
 from population_trainer.tracing.trace import Trace
 
@@ -35,7 +38,8 @@ def fit(group: Group, trace: Trace, backend: Backend) -> None:
     runner = Runner(group, trace, backend)
     if not runner.is_finished:
         replays = Replays(runner)
-        with using_threads(1 if trace.unmerged["update"].operations < SMALL_UPDATE else runner.threads):
+        is_small = trace.unmerged["update"].operations < SMALL_UPDATE
+        with using_threads(1 if is_small else runner.threads), replays.drawing:
             group.fit.run_lightning(replays.trainer, replays.module, replays)
     runner.store()
     group.hand_back()
@@ -48,19 +52,23 @@ class Replays(Callback):
         self.runner, self.trace, fit = runner, runner.trace, runner.fit
         self.start, self.last = runner.step, fit.max_steps
         self.module = runner.population.trainable(0)
+        self.key, self.drawing = self.trace.arrays["keys/draws"][0], ExitStack()
         fit.feed.serve(picked(runner.population.settings, 0))
         self._leave_epochs_to_the_backend()
         points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS
         logging = fit.logging_interval(points)
         validation = fit.options.get("val_check_interval")
-        if not isinstance(validation, int):  # some of those that Lightning would make
+        if (
+            not isinstance(validation, int) or fit.cadence.accumulated > 1
+        ):  # some of those that Lightning would make
             validation = fit.validation_interval * math.ceil(logging / fit.validation_interval)
         self.cadences = logging, validation
         # Lightning sees the replays as a single epoch, so it gets everything in updates.
-        in_updates = {"max_epochs": None, "min_epochs": None, "check_val_every_n_epoch": None}
+        in_updates = {"min_epochs": None, "check_val_every_n_epoch": None}
         self.trainer = fit.trainer(
             [self],
             runner.group.has_first,
+            with_watchers=False,
             **in_updates,
             max_steps=self.last,
             log_every_n_steps=logging,
@@ -93,29 +101,50 @@ class Replays(Callback):
             yield step
 
     def __len__(self) -> int:
-        """An upper bound. Without a length, Lightning would fetch each batch before the last was used."""
-        return self.last - self.start
+        """Never reached. Without a length, Lightning would fetch each batch before the last was used."""
+        return UNKNOWN_LENGTH
 
     def __iter__(self) -> Iterator[Any]:
-        sampler = self.trace.sampler
+        sampler, cadence = self.trace.sampler, self.runner.fit.cadence
         for step in self._steps():
-            self.runner.advance(step - 1)
+            self.runner.advance(update := step - 1)
             if self.runner.all_stopped:
                 self.trainer.should_stop = True
                 return
-            self.before, update = self._hand_over(), self.trace.update_at(step - 1)
+            self.before = self._hand_over()
             metrics.set_states(self.module, within("metrics", self.before))
-            private.seek(self.trainer, step - 1, step - 1, sampler.batches_per_epoch)
-            self.expected = self.programs[update](self.before)
-            yield sampler.batch(self.trace.draw, torch.tensor(step - 1), is_short=update == "update/short")
+            self.expected = self.programs[self.trace.update_at(update)](self.before)
+            window = cadence.window(update, sampler.has_short_batch)
+            for self.count, is_short in window:
+                self.ends_update = self.count == window[-1][0]
+                # Validation goes by the count of batches, which here stands for that of updates.
+                private.seek(self.trainer, update, update * self.ends_update, cadence.epoch_of(update))
+                private.start_epoch_at(self.trainer, self.count % cadence.batches)
+                yield sampler.batch(self.trace.draw, torch.tensor(self.count), is_short)
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self.ends_update:  # also the last of an epoch, which Lightning does not know for one
+            private.start_epoch_at(trainer, self.runner.fit.cadence.accumulated)
+        self.drawing.enter_context(Draws(self.key, torch.tensor(self.count)))
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.drawing.enter_context(Draws(self.key, torch.tensor(trainer.global_step), is_validation=True))
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.drawing.close()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.runner.fit.interruption.listen()
         trace, device = self.trace, pl_module.device
+        if not scheduling.traced_factor(trainer.lr_scheduler_configs):
+            trainer.lr_scheduler_configs.clear()  # `_hand_over` sets what they would
         self.programs = {name: p.to(device) for name, p in trace.unmerged.items() if "update" in name}
         self.fixed = {name: t.to(device) for name, t in (trace.example() | flattened(trace.draw)).items()}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self.drawing.close()
+        if not self.ends_update:
+            return
         step = trainer.global_step
         for name, weight in under("weights", weights_of(self.module)).items():
             actual, wanted, before = (
@@ -126,11 +155,7 @@ class Replays(Callback):
                 raise Unsupported(f"update {step} differs from the traced one, so it depends on Python state")
         self.runner.advance(step)
         self._hand_over()
-        if (
-            self.epoch_scores
-            and step >= self.trace.sampler.batches_per_epoch
-            and step % self.cadences[0] == 0
-        ):
+        if self.epoch_scores and step >= self.runner.fit.cadence.updates and step % self.cadences[0] == 0:
             scores = self.runner.backend.read(self.epoch_scores, 1)
             values = {name.removeprefix("scores/"): float(scores[name]) for name in self.epoch_scores}
             trainer.loggers[0].log_metrics(values, step)
@@ -139,10 +164,19 @@ class Replays(Callback):
         """Puts the first network into Lightning's module and optimiser, and returns its arrays."""
         step, device = self.runner.step, self.module.device
         state = self.runner.backend.read(("weights/", "optimizer/", "metrics/"), 1)
+        state |= {
+            name: t for name, t in self.trace.arrays.items() if name.startswith(("rates", run_ahead.TABLES))
+        }
         tensors = self.fixed | {name: values[0].to(device) for name, values in state.items()}
+        tensors["step"] = torch.tensor(step, device=device)
         set_weights(self.module, within("weights", tensors))
         counts = {name: zero + step for name, zero in self.trace.slots.counts.items()}
         if step:
             handover.set_slots(self.module, self.trainer.optimizers[0], within("optimizer", tensors) | counts)
-        handover.set_schedule(self.trainer, step)
-        return tensors | {"step": torch.tensor(step, device=device)}
+        handover.set_schedule(self.trainer, step, self.runner.fit.cadence)
+        options = run_ahead.values_at(tensors, tensors["step"])
+        if self.trace.plateau:
+            options = {f"{group}/lr": rate for group, rate in enumerate(tensors["rates"])}
+        for name, value in options.items():
+            run_ahead.set_option(self.trainer.optimizers[0], name, value.item())
+        return tensors

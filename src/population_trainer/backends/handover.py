@@ -7,8 +7,10 @@ from lightning import Trainer
 from torch import nn
 from torch.optim import Optimizer
 
-from population_trainer.scheduling import Scheduler
+from population_trainer import scheduling
+from population_trainer.cadence import Cadence
 from population_trainer.tensors import Tensors
+from population_trainer.tracing import private
 
 
 def slots_of(module: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
@@ -32,11 +34,15 @@ def set_slots(module: nn.Module, optimizer: Optimizer, slots: Tensors, copy: boo
         optimizer.state[parameters[name]][slot] = value.to(device, copy=copy)
 
 
-def set_schedule(trainer: Trainer, step: int) -> None:
-    for config in trainer.lr_scheduler_configs:
-        if isinstance(scheduler := config.scheduler, Scheduler):
-            scheduler.last_epoch = step
-            for group, rate, factor in zip(
-                scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
-            ):
-                group["lr"] = rate * factor(step)
+def set_schedule(trainer: Trainer, step: int, cadence: Cadence) -> None:
+    """Brings new schedulers to where they stand after so many updates."""
+    configs = trainer.lr_scheduler_configs
+    if factor := scheduling.traced_factor(configs):
+        scheduler: Any = configs[0].scheduler
+        scheduler.last_epoch = step
+        for group, rate in zip(scheduler.optimizer.param_groups, scheduler.base_lrs, strict=True):
+            group["lr"] = rate * float(factor(torch.tensor(step).double()))
+    elif configs:
+        private.mark_as_stepped(trainer.optimizers[0])
+        for update in range(step):
+            scheduling.step_after(update, configs, cadence)

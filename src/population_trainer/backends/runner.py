@@ -5,11 +5,14 @@ from functools import cache, partial
 from typing import Protocol
 
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor
 
 from population_trainer.backends import sharing, vmap
+from population_trainer.backends.best import Keeper
 from population_trainer.backends.group import Group
 from population_trainer.backends.threads import using_threads
+from population_trainer.backends.watchers import Watchers
 from population_trainer.history import is_mark, next_mark
 from population_trainer.tensors import Tensors, within
 from population_trainer.tracing.graphs import Program
@@ -34,6 +37,9 @@ class Backend(Protocol):
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         """Copies of the arrays whose names start so, for the first `networks` or for all, on `device`."""
 
+    def write(self, arrays: Tensors) -> None:
+        """Replaces some arrays. One that all networks shared must still be the same for all."""
+
 
 class Runner:
     def __init__(self, group: Group, trace: Trace, backend: Backend) -> None:
@@ -46,6 +52,9 @@ class Runner:
         self.fixed: Tensors = {}
         self.unrecorded: list[tuple[int, Tensors]] = []
         self.slice, self.threads = 1, torch.get_num_threads()
+        self.watchers = Watchers(trace, self.population)
+        self.keepers = [Keeper(c, group) for c in self.fit.watchers if isinstance(c, ModelCheckpoint)]
+        self._write(self.watchers.rates() | trace.tables_at(self.step))
         self._observe()
 
     @property
@@ -61,13 +70,17 @@ class Runner:
                     raise self.fit.interruption.error()
                 self._train_until(min(stop, self._next_pause()))
                 self._observe()
+                self._react()
                 self._save_if_due()
                 self.group.show_progress(
                     self.step / self.fit.max_steps if self.fit.has_limit else self.share_stopped
                 )
 
     def _next_pause(self) -> int:
-        cadences = self.fit.checkpoint_every, self.trace.validation_has_state and self.fit.validation_interval
+        validation = (
+            self.trace.validation_has_state or self.trace.is_watched
+        ) and self.fit.validation_interval
+        cadences = self.fit.checkpoint_every, validation, self.trace.run_ahead and self.trace.run_ahead.window
         regular = [(self.step // every + 1) * every for every in cadences if every]
         return min(self.step + self.slice, next_mark(self.step), *regular)
 
@@ -76,8 +89,25 @@ class Runner:
         if start == 0 and "first_update" in self.trace.recorded:
             self.backend.run("first_update", 0)  # step 1 is a mark, so it is judged next
         else:
-            self.backend.train(start, stop, self.trace.variants(start, stop))
+            self.backend.train(start, stop, self.trace.update_paths.between(start, stop))
         self.slice = max(1, int((stop - start) / (time.perf_counter() - began) * SLICE_SECONDS))
+
+    def _react(self) -> None:
+        """What Lightning's callbacks and ReduceLROnPlateau do after a validation."""
+        if self.trace.is_watched and self.step % self.fit.validation_interval == 0:
+            self._score()
+            arrays = sharing.moved(self.backend.read(("watched/", "progress/")), sharing.CPU)
+            self._write(self.watchers.after_validation(self.step, arrays))
+            for keeper in self.keepers:
+                self._gather()
+                keeper.after_validation(self.step, within("watched", arrays))
+            self._count_stopped()
+
+    def _write(self, arrays: Tensors) -> None:
+        self.backend.write(arrays)
+        if fixed := {name: t for name, t in arrays.items() if name.startswith(sharing.READ_ONLY)}:
+            self.trace.arrays |= fixed
+            self.fixed |= sharing.moved(fixed, self.backend.device) if self.fixed else {}
 
     def _save_if_due(self) -> None:
         if self.group.is_checkpoint_step(self.step):
@@ -90,6 +120,8 @@ class Runner:
 
     def _observe(self) -> None:
         history = self.population.history
+        if self.trace.run_ahead and self.step % self.trace.run_ahead.window == 0:
+            self._write(self.trace.tables_at(self.step))
         if is_mark(self.step):
             self._score()
             self.unrecorded.append(
@@ -102,6 +134,9 @@ class Runner:
             )
         elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
             self._score()
+        self._count_stopped()
+
+    def _count_stopped(self) -> None:
         stopped = self.backend.read(("progress/stopped",))["progress/stopped"]
         self.share_stopped = int(stopped.sum()) / len(stopped)
         self.all_stopped = self.share_stopped == 1
@@ -129,6 +164,11 @@ class Runner:
             self.population.history.record(*self.unrecorded.pop(0), len(self.population))
 
     def store(self) -> None:
+        self._gather()
+        for keeper in self.keepers:
+            keeper.write()
+
+    def _gather(self) -> None:
         self._score()
         self._record()
         population = self.population
@@ -138,6 +178,7 @@ class Runner:
             setattr(population, name, {key: values.cpu() for key, values in arrays.items()})
         for name, zero in self.trace.slots.counts.items():
             population.optimizer[name] = population.progress["steps"].to(zero.dtype)
+        self.watchers.store()
 
 
 def _logging_program(trace: Trace, device: torch.device, update: str) -> Program | None:

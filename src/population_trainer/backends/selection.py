@@ -31,7 +31,7 @@ def backend_for(
             if engine == "compiled":
                 raise
             reason = str(refusal)
-    for number in trace.lifted:
+    for number in trace.lifted.values():
         number.split()  # vmap would round an input unlike a constant
     return _backend(trace, "vmap", devices), reason
 

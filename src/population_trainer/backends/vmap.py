@@ -141,6 +141,10 @@ class Vmap:
         with using_threads(1) as threads:
             on_threads(alone, blocks, threads if self.is_threaded else 1)
 
+    def write(self, arrays: Tensors) -> None:
+        for place, block in enumerate(self.blocks):
+            block |= self._block(arrays, place * self.size)
+
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         count = self.networks if networks is None else min(networks, self.networks)
         blocks = self.blocks[: max(1, -(-count // self.size))]

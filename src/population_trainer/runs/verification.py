@@ -8,7 +8,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from population_trainer import scoring
-from population_trainer.backends.eager_scores import validation_scores
+from population_trainer.backends.eager_scores import validation_batches
 from population_trainer.errors import Unsupported
 from population_trainer.metrics import metrics_of
 from population_trainer.population import Population
@@ -66,7 +66,7 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
     def validated() -> Tensors:
         for metric in metrics_of(module).values():
             metric.reset()
-        scores = scoring.as_scores(validation_scores(module, logs, feed, limit), None)
+        scores = scoring.as_scores(scoring.validated(module, logs, validation_batches(feed), limit), None)
         # The others may be the best so far, say.
         return {name: score for name, score in scores.items() if name == loss_among(scores)}
 

@@ -101,6 +101,26 @@ def add_input(name: str, value: Tensor) -> None:
     _RECORDING.get().add_source(name, value)
 
 
+def program_for(value: Tensor) -> Program | None:
+    """What has led to a value in the recording that is under way, unless a write had a part in it."""
+    recorder = _RECORDING.get()
+    needed, waiting = set(), [recorder._node(value)]
+    while waiting:
+        if (node := waiting.pop()) not in needed:
+            needed.add(node)
+            waiting += node.all_input_nodes
+    if any(memory_of(t) in recorder.written for node in needed for t in _tensors_in([node.meta["value"]])):
+        return None
+    graph, nodes = fx.Graph(), [node for node in recorder.graph.nodes if node in needed]
+    copies: dict[fx.Node, fx.Node] = {}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output((copies[recorder._node(value)],))
+    inputs = [recorder.sources[node][0] for node in nodes if node in recorder.sources]
+    constants = {name: t for name, t in recorder.constants.items() if name in inputs}
+    return Program(graph, inputs, ["value"], constants, set())
+
+
 def updates_among(programs: Iterable[str]) -> list[str]:
     """The names of those that a step chooses between."""
     return [name for name in programs if name.partition("/")[0] == "update"]
@@ -199,12 +219,16 @@ class _Recorder(TorchDispatchMode):
         if op.namespace == "profiler":
             return op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Unsupported(f"the step draws random numbers ({op})")
+            raise Unsupported(
+                f"{op} draws from a generator; use rand, randn, randint or bernoulli, without one"
+            )
         if torch.Tag.data_dependent_output in op.tags:
-            raise Unsupported("the step turns a tensor into a Python value, as `if tensor:` does")
+            raise Unsupported(
+                "the step turns a tensor into a Python value, as `if` and float() do; use torch.where"
+            )
         is_plain_index = op is aten.index.Tensor and all(t.dtype != torch.bool for t in _tensors_in(args[1]))
         if torch.Tag.dynamic_output_shape in op.tags and not is_plain_index:
-            raise Unsupported(f"a shape in the step depends on the data ({op})")
+            raise Unsupported(f"a shape in the step depends on the data ({op}); multiply by a mask instead")
         if op is aten.lift_fresh.default:  # a literal tensor, which the step is free to write to
             op = aten.clone.default
         elif op is aten.native_batch_norm.default:

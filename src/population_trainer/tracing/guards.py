@@ -1,20 +1,24 @@
 """What must hold before a fast engine may stand in for eager. Each check raises `Unsupported`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from lightning import LightningDataModule, LightningModule
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelSummary, RichModelSummary
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelSummary, RichModelSummary
+from lightning.pytorch.utilities.types import LRSchedulerConfig
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from population_trainer.errors import Unsupported
 from population_trainer.fit import TRAINER_DEFAULTS, Fit
+from population_trainer.population import Population
+from population_trainer.tracing import private
 
 HONOURED_OPTIONS = {
     *("devices", "max_steps", "max_epochs", "gradient_clip_val", "gradient_clip_algorithm"),
     *("log_every_n_steps", "val_check_interval", "check_val_every_n_epoch", "limit_val_batches"),
     *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "default_root_dir"),
-    *("num_sanity_val_steps", "inference_mode", "deterministic", "benchmark"),
+    *("num_sanity_val_steps", "inference_mode", "deterministic", "benchmark", "accumulate_grad_batches"),
 }
 HONOURED_VALUES: dict[str, list[Any]] = {
     "accelerator": ["cpu", "cuda"],
@@ -62,11 +66,34 @@ def check_fit(fit: Fit) -> None:
     for name, value in fit.options.items():
         if name not in HONOURED_OPTIONS and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
             raise Unsupported(f"trainer.{name}={value} needs Lightning's own loop")
-    for callback in fit.callbacks:
+    for callback in (callback for callback in fit.callbacks if callback not in fit.watchers):
         # A class says so itself, since a subclass may do more.
         only_watches = type(callback) in WATCHING_CALLBACKS or vars(type(callback)).get("only_watches")
         if not only_watches or getattr(callback, "logging_interval", None) == "epoch":
-            raise Unsupported(f"the callback {type(callback).__name__} has to see each network and update")
+            raise Unsupported(
+                f"the callback {type(callback).__name__} has to see each network and update; "
+                "if it only logs, give its class only_watches = True"
+            )
+
+
+def check_watchers(fit: Fit, plateau: LRSchedulerConfig | None, logged: Collection[str]) -> None:
+    """They must act at validations, on what those log."""
+    monitors = [watcher.monitor for watcher in fit.watchers] + ([plateau.monitor] if plateau else [])
+    for monitor in (monitor for monitor in monitors if monitor is not None and monitor not in logged):
+        raise Unsupported(f"{monitor} is monitored, but validation does not log it")
+    if monitors and not fit.validates_between_updates:
+        raise Unsupported("validation is monitored, and comes while gradients accumulate")
+    for stopping in (watcher for watcher in fit.watchers if isinstance(watcher, EarlyStopping)):
+        is_by_epoch = fit.validation_interval == fit.cadence.updates
+        if (private.checks_at_epoch_end(stopping) or fit.options.get("min_epochs")) and not is_by_epoch:
+            raise Unsupported("EarlyStopping waits for the end of an epoch, and validation does not")
+    if plateau and (type(plateau.scheduler) is not ReduceLROnPlateau or not fit.plateau_period(plateau)):
+        raise Unsupported(f"{type(plateau.scheduler).__name__} is a subclass, or steps between validations")
+
+
+def check_saved_state(population: Population) -> None:
+    if any(extras.keys() & {"optimizers", "stopped_by_callback"} for extras in population.extras.values()):
+        raise Unsupported("the checkpoint holds state that only eager keeps")
 
 
 def check_hooks(module: LightningModule, data: LightningDataModule) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from population_trainer import varying
@@ -29,6 +30,8 @@ class Lifting(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.strip("_"), kwargs or {}
+        if func is functional.dropout:
+            return self._dropout(*args, **kwargs)
         if not (found := varying.among((args, kwargs))):
             return func(*args, **kwargs)
         is_in_place = func.__name__.endswith("_") and not func.__name__.endswith("__")
@@ -49,6 +52,16 @@ class Lifting(TorchFunctionMode):
             result = torch.addcmul(base, end - start, self._lifted(factor).to(start.dtype))
             return start.copy_(result) if is_in_place else result
         found[0].split()
+
+    def _dropout(self, x: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        """PyTorch's own would split on `p`, and divides where a choice of two factors will do."""
+        if not training:
+            return x
+        if not 0 < p < 1 or not x.numel():
+            return functional.dropout(x, float(p), training, inplace)
+        is_kept = torch.rand_like(x) < self._lifted(1 - p)
+        factors = is_kept.to(x.dtype) * self._lifted(1 / (1 - p))
+        return x.mul_(factors) if inplace else x * factors
 
     def _lifted(self, value: Any) -> Any:
         return self.input_for(value).item() if varying.is_varying(value) else value

@@ -117,39 +117,30 @@ class Logs:
             metric.reset()
 
 
-def _refusal(what: str) -> Any:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise Unsupported(f"the module {what}")
-
-    return refuse
-
-
-class BatchIndex:
-    # Arithmetic and ordering already fail on a bare object; these would quietly succeed.
-    __eq__ = __ne__ = __bool__ = __hash__ = __index__ = __format__ = __str__ = _refusal("reads batch_idx")
-    __mod__ = __add__ = __radd__ = __mul__ = __rmul__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__
-
-
 class _Trainer:
-    """Has only what stays the same throughout a fit."""
+    """Has only the values that it is given."""
 
-    def __init__(self, fixed: dict[str, Any]) -> None:
-        vars(self).update(fixed)
+    def __init__(self, known: dict[str, Any]) -> None:
+        vars(self)["known"] = known
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Unsupported(f"the module reads self.trainer.{name}")
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.known:
+            raise Unsupported(f"the module reads the Trainer's {name}")
+        return self.known[name]
 
     def __setattr__(self, name: str, _value: Any) -> NoReturn:
         raise Unsupported(f"the module sets self.trainer.{name}")
 
 
-def mute(module: LightningModule, fixed: dict[str, Any]) -> Logs:
-    """Changes `module` for good. `fixed` has the values that it may read from `self.trainer`."""
-    logs, trainer = Logs(), _Trainer(fixed | {"model": module, "lightning_module": module})
+def mute(module: LightningModule, known: dict[str, Any]) -> Logs:
+    """Changes `module` for good. `known` has what it may read from `self.trainer`, and may change later."""
+    logs, trainer = Logs(), _Trainer(known)
+    known.update(model=module, lightning_module=module)
     members: dict[str, Any] = {
-        name: property(_refusal(f"reads self.{name}"))
+        name: property(lambda _, name=name: getattr(trainer, name))  # type: ignore[misc]
         for name in ("global_step", "current_epoch", "logger", "loggers")
     }
     members |= {"trainer": property(lambda _: trainer), "log": staticmethod(logs.log)}
+    members["optimizers"] = lambda *_, **__: trainer.optimizers[0]
     module.__class__ = type(type(module).__name__, (type(module),), members)
     return logs

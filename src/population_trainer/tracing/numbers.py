@@ -1,12 +1,17 @@
 """Keeps numbers in the graph where the code would take them out into Python, and computes as Python would."""
 
+import math
 import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from population_trainer import varying
 from population_trainer.errors import Unsupported
 
 ESCAPES = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__"}
@@ -18,6 +23,7 @@ OPERATORS = {
     **{"div": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod},
     **{"and": operator.and_, "or": operator.or_, "positive": operator.pos, "bitwise_not": operator.invert},
 }
+MATHS = "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tanh", "floor", "ceil"
 KEEP_BOOLEANS = operator.and_, operator.or_, operator.xor
 LARGEST_FACTOR = 2**16  # Python's integers never overflow, and a count times this does not either
 
@@ -28,6 +34,23 @@ class ScalarsAsTensors(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.numbers: dict[int, Tensor] = {}  # by id, and held so that no id is reused
+        self.never_zero: set[int] = set()
+
+    @contextmanager
+    def in_maths(self) -> Iterator[None]:
+        """The functions of `math` take such numbers too, and a `Varying`."""
+
+        def extended(function: Callable[..., Any]) -> Callable[..., Any]:
+            def apply(*arguments: Any) -> Any:
+                if len(arguments) > 1 or not isinstance(arguments[0], Tensor):
+                    return varying.mapped(function, *arguments)
+                result = getattr(arguments[0].detach().double(), function.__name__)()
+                return (result.long() if function.__name__ in ("floor", "ceil") else result).item()
+
+            return apply
+
+        with patch.multiple(math, **{name: extended(getattr(math, name)) for name in MATHS}):
+            yield
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__, dict(kwargs or {})
@@ -37,6 +60,8 @@ class ScalarsAsTensors(TorchFunctionMode):
             raise Unsupported("the step assigns to a tensor's .data")
         if name == "item":
             return self._number(args[0].detach().reshape(()).to(_widest(args[0].dtype), copy=True))
+        if name.strip("_") == "ne" and id(args[0]) in self.never_zero and repr(args[1]) == "0":
+            return True
         if any(id(argument) in self.numbers for argument in args):
             tensors = [a for a in args if isinstance(a, Tensor) and id(a) not in self.numbers]
             if tensors:

@@ -1,54 +1,36 @@
 """Lets a real `torch.optim` optimiser be traced, with a rate that is a tensor of its own per network."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch.optim import Optimizer
 
 from population_trainer import varying
 from population_trainer.backends import handover
+from population_trainer.draws import Draws
 from population_trainer.errors import Unsupported
-from population_trainer.scheduling import Scheduler
 from population_trainer.tensors import Tensors
 from population_trainer.tracing import private
 
-Schedule = Callable[[Tensor], Tensor]
 
-
-def optimizer_of(module: LightningModule) -> tuple[Optimizer, Schedule | None]:
+def optimizer_of(module: LightningModule) -> tuple[Optimizer, list[LRSchedulerConfig]]:
     """Set to its plain implementation: the others compute the same, with ops that exist for speed alone."""
-    optimizer, schedule = _configured(module)
-    for group in optimizer.param_groups:
+    optimizers, configs = private.configured(module)
+    if len(optimizers) != 1:
+        raise Unsupported(f"configure_optimizers gives {len(optimizers)} optimisers; use parameter groups")
+    for group in optimizers[0].param_groups:
         group.update({name: False for name in ("fused", "capturable", "foreach") if group.get(name)})
-    return optimizer, schedule
-
-
-def _configured(module: LightningModule) -> tuple[Optimizer, Schedule | None]:
-    configured: Any = module.configure_optimizers()
-    if isinstance(configured, list | tuple) and len(configured) == 1:
-        configured = configured[0]
-    if isinstance(configured, Optimizer):
-        return configured, None
-    stepping = configured.get("lr_scheduler", {}) if isinstance(configured, dict) else None
-    if stepping == {}:
-        return configured["optimizer"], None
-    if isinstance(stepping, dict) and stepping.keys() == {"scheduler", "interval"}:
-        scheduler = stepping["scheduler"]
-        if type(scheduler) is Scheduler and stepping["interval"] == "step":
-            return configured["optimizer"], scheduler.factor
-    raise Unsupported("configure_optimizers gives more than one optimiser and one gatelab schedule")
+    return optimizers[0], configs
 
 
 def options_of(optimizer: Optimizer) -> SimpleNamespace:
-    """All that an optimiser holds, but for its parameters, their state and their rates."""
-    groups = [
-        {k: v for k, v in group.items() if k not in ("params", "lr")} for group in optimizer.param_groups
-    ]
+    """All that an optimiser holds, but for its parameters and their state."""
+    groups = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
     skipped = "state", "_opt_called", "step"  # a scheduler adds the last two
     own = {name: value for name, value in vars(optimizer).items() if name not in skipped}
     return SimpleNamespace(**own | {"param_groups": groups, "type": type(optimizer)})
@@ -58,6 +40,7 @@ def options_of(optimizer: Optimizer) -> SimpleNamespace:
 class Slots:
     """What an optimiser remembers between updates."""
 
+    trained: set[str]  # the parameters that get a gradient
     zeros: Tensors
     counts: Tensors  # slots that only count updates, and so need no storage
     start_from_zero: bool  # if not, the first update needs a program of its own
@@ -73,7 +56,8 @@ def slots_for(module: LightningModule, trained: set[str]) -> Slots:
             parameter.grad = (
                 torch.empty_like(parameter).normal_(generator=generator) if name in trained else None
             )
-        optimizer.step(lambda: 0.0)
+        with Draws(torch.tensor(0), torch.tensor(0)):
+            optimizer.step(lambda: 0.0)
         state = handover.slots_of(module, optimizer) | dict(module.named_parameters())
         return {
             name: value.detach().clone() if isinstance(value, Tensor) else value
@@ -95,6 +79,7 @@ def slots_for(module: LightningModule, trained: set[str]) -> Slots:
     from_zero = step(zeroed)
     counts = [name for name in slots if name.endswith("/step") and (first[name], second[name]) == (1, 2)]
     return Slots(
+        trained=trained,
         zeros={name: value for name, value in zeros.items() if name not in counts},
         counts={name: zeros[name] for name in counts},
         start_from_zero=all(torch.equal(value, from_zero[name]) for name, value in first.items()),

@@ -6,11 +6,14 @@ They are why pyproject.toml caps the versions of those. To raise a cap, check th
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
+from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as outside_dispatch_modes
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities.data import dim_zero_mean
@@ -20,6 +23,7 @@ __all__ = [
     "OpOverloadPacket",
     "TorchDispatchMode",
     "decomposition_table",
+    "outside_dispatch_modes",
     "tree_flatten_with_path",
     "tree_leaves",
     "tree_map",
@@ -48,7 +52,7 @@ def memory_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
-def seek(trainer: Trainer, updates: int, batches: int, batches_per_epoch: int) -> None:
+def seek(trainer: Trainer, updates: int, batches: int, epoch: int) -> None:
     """Make `global_step`, `current_epoch` and the logging and validation cadence those of a longer fit."""
     loop = trainer.fit_loop.epoch_loop
     loop.automatic_optimization.optim_progress.optimizer.step.total.completed = updates
@@ -56,11 +60,33 @@ def seek(trainer: Trainer, updates: int, batches: int, batches_per_epoch: int) -
     loop._batches_that_stepped = updates
     loop.batch_progress.total.ready = batches
     epochs: Any = trainer.fit_loop.epoch_progress.current
-    epochs.processed = epochs.completed = batches // batches_per_epoch
+    epochs.processed = epochs.completed = epoch
 
 
 def start_epoch_at(trainer: Trainer, batch: int) -> None:
     trainer.fit_loop.epoch_loop.batch_progress.current.ready = batch
+
+
+def configured(module: LightningModule) -> tuple[list[Any], list[LRSchedulerConfig]]:
+    """Lightning's own reading of the many forms that `configure_optimizers` may give."""
+    optimizers, schedulers, monitor = _configure_optimizers(module.configure_optimizers())  # type: ignore[arg-type]
+    return optimizers, _configure_schedulers_automatic_opt(schedulers, monitor)
+
+
+def mark_as_stepped(optimizer: Any) -> None:
+    """So that a scheduler does not warn of stepping first."""
+    optimizer._opt_called = True
+
+
+def saves_at_each_validation(saving: Any) -> bool:
+    is_by_clock = (
+        saving._every_n_train_steps or saving._train_time_interval or saving._save_on_train_epoch_end
+    )
+    return saving.every_n_epochs == 1 and not is_by_clock
+
+
+def checks_at_epoch_end(stopping: Any) -> bool | None:
+    return stopping._check_on_train_epoch_end
 
 
 def mark_as_updated(metric: Metric) -> None:

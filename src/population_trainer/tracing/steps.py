@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,17 +12,19 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
-from population_trainer import metrics, scoring, varying
+from population_trainer import metrics, scheduling, scoring, varying
 from population_trainer.backends import handover
 from population_trainer.data.sampler import Draw
+from population_trainer.draws import Draws
 from population_trainer.errors import Unsupported
 from population_trainer.fit import Fit
 from population_trainer.state.snapshot import Snapshot, global_generators
 from population_trainer.tensors import Tensors, under, weights_of, within
-from population_trainer.tracing import graphs, guards, optimizers, private, traced_metrics
+from population_trainer.tracing import graphs, guards, optimizers, private, run_ahead, traced_metrics
+from population_trainer.tracing.branches import Branching
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.lifting import Lifting
-from population_trainer.tracing.muting import BatchIndex, mute
+from population_trainer.tracing.muting import mute
 from population_trainer.tracing.numbers import ScalarsAsTensors
 from population_trainer.tracing.rewrites import Rewritten
 
@@ -49,41 +52,50 @@ class Steps:
         draw: Draw,
         tensors: Tensors,
         make_array: ArrayMaker,
+        lifted: dict[str, varying.Varying],
         has_live_metrics: bool,
         judge_names: list[str] | None,
     ) -> None:
         self.module, self.fit, self.sampler, self.make_array = module, fit, fit.feed.sampler, make_array
-        self.judge_names = judge_names
+        self.judge_names, self.lifted, self.cadence = judge_names, lifted, fit.cadence
         self.draw = private.tree_map(torch.clone, draw)
         self.tensors, self.step = tensors | flattened(self.draw), tensors["step"]
-        self.logs = mute(module, fit.fixed_values)
+        self.known = fit.fixed_values
+        self.logs = mute(module, self.known)
+        self.numbers, self.branching = ScalarsAsTensors(), Branching(self._split_on)
         (traced_metrics.straighten if has_live_metrics else traced_metrics.silence)(module)
-        self.optimizer, self.schedule = optimizers.optimizer_of(module)
+        self.optimizer, self.schedulers = optimizers.optimizer_of(module)
 
     def trained_parameters(self) -> set[str]:
-        self._record(lambda: {"loss": self._closure(self.sampler.batch(self.draw, self.step))})
+        def run() -> Tensors:
+            with self._scheduled():
+                self._train_on_window(lambda closure: closure())
+            return {}
+
+        self._record(run)
+        return self._with_gradients()
+
+    def _with_gradients(self) -> set[str]:
         return {name for name, parameter in self.module.named_parameters() if parameter.grad is not None}
 
-    def update(self, slots: optimizers.Slots, is_first: bool = False, is_short: bool = False) -> Program:
-        module, optimizer, batches = self.module, self.optimizer, self.sampler.batches_per_epoch
+    def update(self, slots: optimizers.Slots, is_first: bool = False) -> Program:
+        module, optimizer = self.module, self.optimizer
 
         def run() -> Tensors:
-            factor = self.schedule(self.step.double()) if self.schedule else None
-            for group, rate in zip(optimizer.param_groups, self.tensors["rates"], strict=True):
-                group["lr"] = (rate if factor is None else rate * factor).item()
             if is_first:  # some optimisers are born with state, which the trace must not overwrite
                 handover.set_slots(module, optimizer, handover.slots_of(module, optimizer))
             else:
                 counts = {name: self.step.to(zero.dtype) for name, zero in slots.counts.items()}
                 handover.set_slots(module, optimizer, within("optimizer", self.tensors) | counts, copy=False)
+            self._set_clock(self.step, self.step)
             if is_overridden("on_train_epoch_start", module):
-                self._only_if(self.step % batches == 0, module.on_train_epoch_start)
+                self._only_if(self.cadence.starts_epoch(self.step), module.on_train_epoch_start)
             if self.logs.on_epoch:
                 raise Unsupported("the module logs in on_train_epoch_start")
-            batch = self.sampler.batch(self.draw, self.step, is_short)
-            optimizer.step(lambda: self._closure(batch))  # type: ignore[arg-type, return-value]
-            with self.logs.of_batch(batch):
-                module.on_train_batch_end(self.outputs, batch, BatchIndex())  # type: ignore[arg-type]
+            with self._scheduled():
+                self._train_on_window(optimizer.step)
+            for name in self._with_gradients() ^ slots.trained:
+                raise Unsupported(f"{name} has a gradient at some steps only; multiply its part by 0 instead")
             state = {
                 name: t for name, t in handover.slots_of(module, optimizer).items() if name in slots.zeros
             }
@@ -91,11 +103,55 @@ class Steps:
                 under("weights", weights_of(module))
                 | under("optimizer", state)
                 | under("logged", scoring.as_scores(self.logs.on_step, self.judge_names or []))
-                | self._end_of_epoch((self.step + 1) % batches == 0)
+                | self._end_of_epoch(self.cadence.ends_epoch(self.step))
                 | self._metric_states()
             )
 
         return self._record(run)
+
+    @contextmanager
+    def _scheduled(self) -> Iterator[None]:
+        """The optimiser's groups have this step's rates, and whatever else a scheduler changes."""
+        groups, schedule = self.optimizer.param_groups, scheduling.traced_factor(self.schedulers)
+        originals, factor = (
+            [group.copy() for group in groups],
+            schedule(self.step.double()) if schedule else None,
+        )
+        for group, rate in zip(groups, self.tensors["rates"], strict=True):
+            group["lr"] = (rate if factor is None else rate * factor).item()
+        for name, value in run_ahead.values_at(self.tensors, self.step).items():
+            run_ahead.set_option(self.optimizer, name, number := value.item())
+            self.numbers.never_zero |= set() if name.endswith("/lr") else {id(number)}
+        given = [group.copy() for group in groups]
+        yield
+        for group, before, original in zip(groups, given, originals, strict=True):
+            for key in (key for key in before if before[key] is not original[key]):
+                if group[key] is not before[key]:
+                    raise Unsupported(f"the step sets the optimiser's {key}; leave that to a scheduler")
+                group[key] = original[key]
+
+    def _set_clock(self, updates: Tensor, in_epoch_of: Tensor) -> None:
+        self.known.update(global_step=updates.item(), current_epoch=self.cadence.epoch_of(in_epoch_of).item())
+
+    def _train_on_window(self, optimize: Callable[[Any], object]) -> None:
+        """What Lightning does with the batches of one update."""
+        module, window = self.module, self.cadence.window(self.step, self.sampler.has_short_batch)
+        self._set_clock(self.step, self.step)
+        for place, (count, is_short) in enumerate(window):
+            batch, index = (
+                self.sampler.batch(self.draw, count, is_short),
+                (count % self.cadence.batches).item(),
+            )
+            is_last = place == len(window) - 1
+            closure = partial(self._closure, batch, index, place == 0, is_last)
+            with self.logs.of_batch(batch):
+                self.known["optimizers"] = [self.optimizer]
+                with Draws(self.tensors["keys/draws"], count):
+                    module.on_train_batch_start(batch, index)  # type: ignore[arg-type]
+                    optimize(closure) if is_last else closure()
+                del self.known["optimizers"]  # Lightning's has the next rate by now
+                self._set_clock(self.step + is_last, self.step)
+                module.on_train_batch_end(self.outputs, batch, index)  # type: ignore[arg-type]
 
     def _end_of_epoch(self, is_last: Tensor) -> Tensors:
         """Adds this batch to the epoch's totals. After the last, they become scores and start afresh."""
@@ -125,13 +181,13 @@ class Steps:
             if scoring.has_judge(self.module):
                 scores = scoring.judged(self.module, self.draw.parts["table"])
             else:
-                scores = verdicts.needed_of(self._validated())
+                scores = verdicts.needed_of(scoring.as_scores(self._validated(), None))
             progress = verdicts.progress(scores, within("progress", self.tensors), self.step)
             return under("scores", scores) | under("progress", progress)
 
         return self._record(run)
 
-    def report(self) -> Program:
+    def report(self, is_watched: bool) -> Program:
         """The scores that no verdict needs. Metrics keep what a validation adds only where it is due."""
 
         def run() -> Tensors:
@@ -139,8 +195,11 @@ class Steps:
             scores = scoring.part_scores(self.module, self.draw) if is_split else {}
             is_due = (self.step % self.fit.validation_interval == 0) & (self.step > 0)
             is_due &= self.tensors["progress/steps"] == self.step
-            self._only_if(is_due, lambda: scores.update(self._validated() | scores))
-            return under("scores", scores) | self._metric_states()
+            logged: Tensors = {}
+            self._only_if(is_due, lambda: logged.update(self._validated()))
+            scores = scoring.as_scores(logged, self.judge_names) | scores
+            watched = under("watched", logged if is_watched else {})
+            return under("scores", scores) | watched | self._metric_states()
 
         try:
             program = self._record(run)
@@ -153,9 +212,13 @@ class Steps:
     def check_hook(self, name: str) -> set[str]:
         """It may log, and feed or reset metrics. Gives the names of those metrics."""
         batch = self.sampler.batch(self.draw, self.step)
-        arguments = guards.WATCHING_HOOKS[name](batch, BatchIndex())
 
         def alone() -> Tensors:
+            self._set_clock(self.step + name.endswith("_end"), self.step)
+            first = self.cadence.batches_before(self.step) % self.cadence.batches
+            arguments = guards.WATCHING_HOOKS[name](batch, first.item())
+            if "batch" in name and self.cadence.accumulated > 1:
+                raise Unsupported("accumulating gradients needs Lightning's own loop")
             if getattr(self.module, name)(*arguments) is not None:
                 raise Unsupported("it returns a value")
             return {}
@@ -174,18 +237,22 @@ class Steps:
 
     def _validated(self) -> Tensors:
         batches = self.sampler.validation_batches(self.draw)
-        limit = self.fit.options.get("limit_val_batches")
-        return scoring.as_scores(scoring.validated(self.module, self.logs, batches, limit), self.judge_names)
+        self._set_clock(self.step, (self.step - 1).clamp(min=0))
+        with Draws(self.tensors["keys/draws"], self.step, is_validation=True):
+            return scoring.validated(
+                self.module, self.logs, batches, self.fit.options.get("limit_val_batches")
+            )
 
-    def _closure(self, batch: Any) -> Tensor:
+    def _closure(self, batch: Any, index: Any, is_first: bool, is_last: bool) -> Tensor:
         """What Lightning's closure does."""
-        with self.logs.of_batch(batch):
-            self.module.on_train_batch_start(batch, BatchIndex())  # type: ignore[arg-type]
-            result: Any = self.module.training_step(batch, BatchIndex())
-        self.outputs = result if isinstance(result, dict) else {"loss": result}
-        self.module.zero_grad()
+        result: Any = self.module.training_step(batch, index)
+        self.outputs = dict(result) if isinstance(result, dict) else {"loss": result}
+        if self.cadence.accumulated > 1:
+            self.outputs["loss"] = self.outputs["loss"] / self.cadence.accumulated
+        if is_first:
+            self.module.zero_grad()
         self.outputs["loss"].backward()
-        if limit := self.fit.options.get("gradient_clip_val"):
+        if is_last and (limit := self.fit.options.get("gradient_clip_val")):
             by_value = self.fit.options.get("gradient_clip_algorithm") == "value"
             clip: Any = clip_grad_value_ if by_value else clip_grad_norm_
             clip([p for group in self.optimizer.param_groups for p in group["params"]], limit, foreach=False)
@@ -216,7 +283,10 @@ class Steps:
     def _record(self, function: Callable[[], Tensors]) -> Program:
         def guarded() -> Tensors:
             # Closest to the module is the mode that is entered last.
-            with ScalarsAsTensors(), Rewritten(), Lifting(self._input_for), redirect_stdout(io.StringIO()):
+            modes = self.branching, self.numbers, Rewritten(), Lifting(self._input_for)
+            with ExitStack() as stack:
+                for context in (*modes, self.numbers.in_maths(), redirect_stdout(io.StringIO())):
+                    stack.enter_context(context)
                 defaults = metrics.states_of(self.module)
                 metrics.set_states(
                     self.module, {n: self._array(f"metrics/{n}", t) for n, t in defaults.items()}
@@ -228,16 +298,22 @@ class Steps:
         try:
             program = graphs.record(guarded, self.tensors | under("weights", weights_of(self.module)))
             if changed := before.differences(self._python_state()):
-                raise Unsupported(f"the step changes {changed[0]}, which is not a parameter or a buffer")
+                raise Unsupported(
+                    f"the step changes {changed[0]}, which is not a parameter or a buffer; make it one"
+                )
         except BaseException:
             before.restore()  # eager must find globals and class attributes as they were
             raise
         if any(name.startswith("data/") for name in program.mutated):
-            raise Unsupported("the step writes to its batch")
+            raise Unsupported("the step writes to its batch; use x = x - 1 in place of x -= 1")
         return program
 
     def _input_for(self, number: varying.Varying) -> Tensor:
         return self._array(f"numbers/{number!r}", number)
+
+    def _split_on(self, name: str) -> None:
+        if name in self.lifted:
+            self.lifted[name].split()
 
     def _python_state(self) -> Snapshot:
         options = optimizers.options_of(self.optimizer)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from population_trainer import metrics, scoring, varying
+from population_trainer import draws, metrics, scheduling, scoring, varying
 from population_trainer.blueprint import splitting_on_errors
 from population_trainer.data.sampler import Draw, Sampler
 from population_trainer.errors import InputError, Unsupported
@@ -17,15 +17,19 @@ from population_trainer.population import Population, blank
 from population_trainer.settings import Spread
 from population_trainer.tensors import Tensors, for_each_network, picked, under, within
 from population_trainer.tracing import graphs, guards, merging, optimizers, row_proof, sameness
+from population_trainer.tracing.branches import Branch, Paths
 from population_trainer.tracing.graphs import Decomposer, Program
+from population_trainer.tracing.run_ahead import RunAhead
 from population_trainer.tracing.steps import Steps, flattened
+
+Result = TypeVar("Result")
 
 
 class Trace:
     """A program reads arrays and "step", and its outputs replace the arrays of the same names.
 
     | program | runs |
-    | "update" and "update/..." | one of them at each step, as `variants` says |
+    | "update" and "update/..." | one of them at each step, as `update_paths` says |
     | "first_update" | in their place at step 0, if zeroed optimiser state would not give that update |
     | "judge" | at each multiple of `interval` |
     | "report" | when the other scores are wanted |
@@ -39,6 +43,7 @@ class Trace:
         self.values, self.interval = self.spread.values(), fit.verdicts.interval
         self.draw = self._first_draw(self.sampler)
         with splitting_on_errors(self.spread), _stepping_down_on_errors():
+            guards.check_saved_state(population)
             sameness.check_networks(population, self.values)
             self._record_unmerged()
         merged_sampler = self.sampler.merged()
@@ -50,18 +55,19 @@ class Trace:
         for program in self.recorded.values():
             for name, score in within("scores", program.results).items():
                 self._make_array(f"scores/{name}", blank("scores", score, 1)[0])
+        for name, score in within("watched", self.recorded["report"].results).items():
+            self.arrays[f"watched/{name}"] = blank("scores", score, len(population))
         self._drop_unread_metrics()
 
-    def variants(self, start: int, stop: int) -> Tensor | None:
-        """For each of these steps, its place among the update programs, if there are several."""
-        if not self.sampler.has_short_batch:
-            return None
-        return (torch.arange(start + 1, stop + 1) % self.sampler.batches_per_epoch == 0).to(torch.uint8)
+    @property
+    def is_watched(self) -> bool:
+        """Whether anything acts on what validation logs."""
+        return bool(self.plateau or self.fit.watchers)
 
     def update_at(self, step: int) -> str:
         if step == 0 and "first_update" in self.recorded:
             return "first_update"
-        variants = self.variants(step, step + 1)
+        variants = self.update_paths.between(step, step + 1)
         return graphs.updates_among(self.recorded)[0 if variants is None else int(variants)]
 
     def example(self) -> Tensors:
@@ -76,13 +82,14 @@ class Trace:
         self.population.load_into(module, 0)
         return module
 
-    def _steps(self, draw: Draw | None = None) -> Steps:
-        how = self._make_array, self.has_live_metrics, self.judge_names
-        return Steps(self._module(), self.fit, draw or self.draw, self.example(), *how)
+    def _steps(self, draw: Draw | None = None, step: int = 0) -> Steps:
+        how = self._make_array, self.lifted, self.has_live_metrics, self.judge_names
+        tensors = self.example() | {"step": torch.tensor(step)}
+        return Steps(self._module(), self.fit, draw or self.draw, tensors, *how)
 
     def _make_array(self, name: str, start: Any) -> Tensor:
         if name not in self.arrays and varying.is_varying(start):
-            self.lifted.append(start)
+            self.lifted[name] = start
             self.arrays[name] = self.spread.for_each_network(start)
         elif name not in self.arrays:
             part, _, key = name.partition("/")
@@ -101,48 +108,86 @@ class Trace:
 
     def _record_all(self, has_live_metrics: bool) -> None:
         population, self.has_live_metrics = self.population, has_live_metrics
-        self.lifted: list[varying.Varying] = []
+        self.lifted: dict[str, varying.Varying] = {}
         self.judge_names: list[str] | None = None
         self.arrays = under("weights", population.weights) | under("progress", population.progress)
+        self.arrays["keys/draws"] = draws.key_of(population.settings["seed"])
+        self._prepare_schedule(self._steps())
         trial = self._steps()
-        rates = [group.get("initial_lr", group["lr"]) for group in trial.optimizer.param_groups]
-        rates = [self.spread.for_each_network(rate) for rate in rates]
-        is_shared = not any(rate.stride(0) for rate in rates)
-        self.arrays["rates"] = torch.stack(rates, 1)[: 1 if is_shared else None].expand(len(population), -1)
         self.slots = optimizers.slots_for(trial.module, trial.trained_parameters())
         for name, zero in self.slots.zeros.items():
             self._make_array(f"optimizer/{name}", zero)
         self.fed_at_epoch_end: set[str] = set()
         for hook in guards.hooks_to_check(self._module()):
-            fed = self._steps().check_hook(hook)
-            self.fed_at_epoch_end |= fed if hook == "on_train_epoch_end" else set()
-        judge = self._steps().judge()
+            fed = self._paths(partial(Steps.check_hook, name=hook)).results
+            self.fed_at_epoch_end.update(*fed if hook == "on_train_epoch_end" else ())
+        judge = self._for_any_step(Steps.judge, self.draw)
         if scoring.has_judge(trial.module):
             self.judge_names = list(within("scores", judge.results))
-        self.unmerged = self._record_on(self.draw) | {"judge": judge}
+        self.unmerged, self.update_paths = self._record_on(self.draw)
+        self.unmerged["judge"] = judge
         if "report" not in self.unmerged:
-            self.unmerged["report"] = self._steps().report()
+            self.unmerged["report"] = self._report(self.draw)
+        guards.check_watchers(self.fit, self.plateau, within("watched", self.unmerged["report"].results))
 
-    def _record_on(self, draw: Draw) -> dict[str, Program]:
+    def _prepare_schedule(self, trial: Steps) -> None:
+        groups, configs = trial.optimizer.param_groups, trial.schedulers
+        rates = [self.spread.for_each_network(group.get("initial_lr", group["lr"])) for group in groups]
+        self.plateau = next((config for config in configs if config.reduce_on_plateau), None)
+        if self.plateau and len(configs) > 1:
+            raise Unsupported("ReduceLROnPlateau shares the optimiser with another scheduler")
+        is_shared = not (self.plateau or any(rate.stride(0) for rate in rates))
+        self.arrays["rates"] = torch.stack(rates, 1)[: 1 if is_shared else None].expand(len(rates[0]), -1)
+        self.run_ahead = None
+        if configs and not self.plateau and not scheduling.traced_factor(configs):
+            self.run_ahead = RunAhead(trial.module, trial.optimizer, configs, self.fit, self.spread)
+            self.arrays |= self.run_ahead.tables_at(0)
+
+    def tables_at(self, step: int) -> Tensors:
+        """The schedulers' values for the window of steps that holds this one."""
+        with splitting_on_errors(self.spread), _stepping_down_on_errors():
+            return self.run_ahead.tables_at(step) if self.run_ahead else {}
+
+    def _paths(self, record: Callable[[Steps], Result], draw: Draw | None = None) -> Paths[Result]:
+        def at(step: int) -> tuple[Result, list[Branch]]:
+            steps = self._steps(draw, step)
+            return record(steps), steps.branching.taken
+
+        return Paths(at, self.fit.max_steps)
+
+    def _for_any_step(self, record: Callable[[Steps], Program], draw: Draw) -> Program:
+        paths = self._paths(record, draw)
+        if paths.branches[0] and self.fit.max_steps >= len(paths.searched):
+            raise Unsupported("validation branches on the step in a very long run; use torch.where")
+        return paths.as_one(self.example() | flattened(draw))
+
+    def _report(self, draw: Draw) -> Program:
+        return self._for_any_step(partial(Steps.report, is_watched=self.is_watched), draw)
+
+    def _record_on(self, draw: Draw) -> tuple[dict[str, Program], Paths[Program]]:
         """The programs that read the training samples."""
-        programs = {"update": self._steps(draw).update(self.slots)}
-        if self.sampler.has_short_batch:
-            programs["update/short"] = self._steps(draw).update(self.slots, is_short=True)
+        paths = self._paths(partial(Steps.update, slots=self.slots), draw)
+        programs = {f"update/{place}".removesuffix("/0"): p for place, p in enumerate(paths.results)}
+        kept = [{name for name in p.outputs if not name.startswith("logged/")} for p in paths.results]
+        for name in set.union(*kept) - set.intersection(*kept):
+            raise Unsupported(f"only some steps give {name}; log it at each")
         if not self.slots.start_from_zero:
             programs["first_update"] = self._steps(draw).update(self.slots, is_first=True)
         if self.sampler.is_split:
-            programs["report"] = self._steps(draw).report()
-        return programs
+            programs["report"] = self._report(draw)
+        return programs, paths
 
     def _record_merged(self, sampler: Sampler) -> dict[str, Program]:
         """The same programs for merged rows if all are proved exact, and otherwise none."""
         draw = self._first_draw(sampler)
+        if any("keys/draws" in program.inputs for program in self.unmerged.values()):
+            return {}  # each sample may get draws of its own
         try:
-            programs = self._record_on(draw)
+            programs, paths = self._record_on(draw)
         except Exception:  # the step runs on the samples, so it must rely on their number
             return {}
         sizes = len(self.draw.parts["train"].w), len(draw.parts["train"].w)
-        is_exact = all(
+        is_exact = torch.equal(paths.searched, self.update_paths.searched) and all(
             row_proof.merging_is_exact(self.unmerged[name], program, merging.WEIGHTS, *sizes)
             for name, program in programs.items()
         )
@@ -159,7 +204,7 @@ class Trace:
                 raise Unsupported(
                     f"training and validation both use self.{name.split('/')[1]}; give each its own"
                 )
-        if not within("scores", self.recorded["report"].results):
+        if not (self.is_watched or within("scores", self.recorded["report"].results)):
             del self.recorded["report"]
 
     def _metrics_read_by(self, names: list[str]) -> set[str]:
@@ -183,7 +228,7 @@ class Trace:
             new = {
                 k: t for k, t in new.items() if k in self.carried or not k.startswith(("logged/", "metrics/"))
             }
-            if self.fit.verdicts.can_stop and "update" in name:
+            if (self.fit.verdicts.can_stop or self.fit.watchers) and "update" in name:
                 return {key: old[key].where(old["progress/stopped"], value) for key, value in new.items()}
             return new
 

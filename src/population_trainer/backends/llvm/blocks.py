@@ -31,11 +31,19 @@ class Blocks:
         self.blocks = torch.empty(count, self.block_bytes, dtype=torch.uint8, device=device)
         self.shared = torch.empty(sizes["shared"], dtype=torch.uint8, device=device)
         # Spare lanes repeat the last network.
-        members = torch.arange(count * lanes, device=device).clamp(max=self.networks - 1)
+        self.members = torch.arange(count * lanes, device=device).clamp(max=self.networks - 1)
         self.cells = {buffer: self._view_of(buffer) for buffer in contents}
         for buffer, values in contents.items():
-            cells, values = self.cells[buffer], values.to(device)
-            cells.copy_((values if buffer.is_shared else values[members]).reshape(cells.shape))
+            self._fill(buffer, values)
+
+    def _fill(self, buffer: Buffer, values: Tensor) -> None:
+        cells, values = self.cells[buffer], values.to(self.blocks.device)
+        cells.copy_((values if buffer.is_shared else values[self.members]).reshape(cells.shape))
+
+    def write(self, arrays: Tensors) -> None:
+        for name in arrays.keys() & self.plan.buffers.keys():
+            buffer = self.plan.buffers[name]
+            self._fill(buffer, arrays[name][0] if buffer.is_shared else arrays[name])
 
     def _view_of(self, buffer: Buffer) -> Tensor:
         """A view of the buffer's memory: [cells] if it is shared, or else [blocks, lanes, cells]."""

@@ -72,7 +72,7 @@ class Compiled:
         self.memory = Blocks(
             plan, arrays, lanes or tiling.lanes_for(update, plan.network_bytes, each_thread, vectors)
         )
-        self.read = self.memory.read
+        self.read, self.write = self.memory.read, self.memory.write
         functions = {name: _function_text(nests, self.memory, vectors) for name, nests in plan.nests.items()}
         self.kernels = {name: machine.native(text, "program") for name, (text, _) in functions.items()}
         # The margin keeps two threads' small scratch areas off one cache line.

@@ -83,5 +83,8 @@ class CompiledForCuda:
             tensors = memory.blocks[first // memory.lanes :], memory.shared, scratch, variants
             function.run(groups, [*(t.data_ptr() for t in tensors), networks, start, stop, due, interval])
 
+    def write(self, arrays: Tensors) -> None:
+        self.memory.write(arrays)
+
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         return self.memory.read(prefixes, networks)

@@ -1,0 +1,124 @@
+"""PyTorch's random ops as pure functions of the seed, the batch and the number of the call.
+
+Every engine runs the user's code in this mode, so dropout and noise are the same on all, and after resuming.
+"""
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from population_trainer import randomness
+from population_trainer.tracing.private import OpOverload, TorchDispatchMode, schema_of
+
+aten = torch.ops.aten
+BITS = 23  # of a uniform number. With one more, the middle of each interval would not fit in a float32.
+WIDEST_RANGE = 2**30  # of whole numbers
+
+
+def key_of(seed: Tensor) -> Tensor:
+    return randomness.stream(seed, "draws")
+
+
+class Draws(TorchDispatchMode):
+    """An op that is given a generator, or that is not in `RULES`, is left to PyTorch."""
+
+    def __init__(self, key: Tensor, moment: Tensor, is_validation: bool = False) -> None:
+        super().__init__()
+        self.key, self.moment, self.is_validation, self.calls = key, moment, is_validation, 0
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (rule := RULES.get(op.overloadpacket)) is None:
+            return op(*args, **kwargs)
+        formal = schema_of(op).arguments
+        given = {a.name: None if a.name == "dtype" else a.default_value for a in formal}
+        given |= dict(zip(given, args, strict=False)) | kwargs
+        if given.get("generator") is None and "out" not in given:
+            like = next((value for value in given.values() if isinstance(value, Tensor)), None)
+            key = randomness.stream(self.key, ~self.moment if self.is_validation else self.moment)
+            cells = _Cells(randomness.stream(key, torch.tensor(self.calls)), given, like)
+            result = NotImplemented if cells.dtype.is_complex else rule(cells, SimpleNamespace(**given))
+            if result is not NotImplemented:
+                self.calls += 1
+                return args[0].copy_(result) if schema_of(op).is_mutable else result
+        return op(*args, **kwargs)
+
+
+class _Cells:
+    """Random values in the shape, the type and the place that an op's arguments ask for."""
+
+    def __init__(self, key: Tensor, given: dict[str, Any], like: Tensor | None) -> None:
+        self.dtype = given.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
+        self.device = given.get("device") or (None if like is None else like.device)
+        shapes = [value.shape for value in given.values() if isinstance(value, Tensor)]
+        self.shape = tuple(given["size"] if "size" in given else torch.broadcast_shapes(*shapes))
+        self.key = key.to(self.device)
+
+    def uniform(self, part: int = 0) -> Tensor:
+        """On the open interval (0, 1). Each `part` is independent of the others."""
+        count = math.prod(self.shape)
+        places = torch.arange(part * count, (part + 1) * count, device=self.device).view(self.shape)
+        precision = torch.float64 if self.dtype == torch.float64 else torch.float32
+        return (randomness.short_words(self.key, places, BITS).to(precision) + 0.5) * 2.0**-BITS
+
+    def normal(self) -> Tensor:
+        return (-2 * self.uniform().log()).sqrt() * (2 * math.pi * self.uniform(1)).cos()
+
+    def between(self, low: float, high: float) -> Any:
+        if self.dtype in (torch.float16, torch.bfloat16):  # rounding would reach the upper end
+            return NotImplemented
+        return self.uniform() if (low, high) == (0, 1) else low + (high - low) * self.uniform()
+
+    def integers(self, low: int, high: Any, dtype: torch.dtype) -> Any:
+        if not isinstance(high, int) or not 0 < high - low <= WIDEST_RANGE:
+            return NotImplemented
+        return (low + randomness.integers(self.key.cpu(), self.shape, high - low)).to(self.device, dtype)
+
+
+def _bernoulli(cells: _Cells, given: Any) -> Any:
+    chance = given.p if hasattr(given, "p") else given.self
+    if not isinstance(chance, Tensor) and not 0 <= chance <= 1:
+        return NotImplemented  # PyTorch has the message
+    return (cells.uniform() < chance).to(cells.dtype)
+
+
+def _dropout(cells: _Cells, given: Any) -> Any:
+    """The op that dropout is on a GPU. On the CPU it is made of `bernoulli_`."""
+    if given.train is False or not 0 < given.p < 1:
+        return NotImplemented
+    is_kept = cells.uniform() < 1 - given.p
+    return given.input * is_kept / (1 - given.p), is_kept
+
+
+def _normal(cells: _Cells, given: Any) -> Any:
+    mean, deviation = getattr(given, "mean", None), getattr(given, "std", None)
+    if mean is None or deviation is None:
+        return cells.normal().to(cells.dtype)
+    if not isinstance(deviation, Tensor) and deviation < 0:
+        return NotImplemented
+    return (mean + deviation * cells.normal()).to(cells.dtype)
+
+
+def _permutation(cells: _Cells, given: Any) -> Any:
+    if not 0 < given.n <= WIDEST_RANGE:
+        return NotImplemented
+    order = randomness.shuffled(cells.key.cpu(), torch.arange(given.n), given.n)
+    return order.to(cells.device, given.dtype or torch.int64)
+
+
+RULES: dict[Any, Callable[[_Cells, Any], Any]] = {
+    **dict.fromkeys((aten.bernoulli, aten.bernoulli_), _bernoulli),
+    **dict.fromkeys((aten.randn, aten.randn_like, aten.normal, aten.normal_), _normal),
+    **dict.fromkeys((aten.rand, aten.rand_like), lambda cells, _: cells.between(0, 1)),
+    aten.uniform_: lambda cells, given: cells.between(getattr(given, "from"), given.to),
+    aten.exponential_: lambda cells, given: -cells.uniform().log() / given.lambd,
+    aten.randint: lambda cells, g: cells.integers(getattr(g, "low", 0), g.high, g.dtype or torch.int64),
+    aten.randint_like: lambda cells, g: cells.integers(getattr(g, "low", 0), g.high, cells.dtype),
+    aten.random_: lambda cells, g: cells.integers(getattr(g, "from", 0), getattr(g, "to", None), cells.dtype),
+    aten.native_dropout: _dropout,
+    aten.randperm: _permutation,
+}
