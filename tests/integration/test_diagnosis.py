@@ -14,8 +14,9 @@ from torch import nn
 import gatelab
 from gatelab.analysis import causes
 from gatelab.analysis.description import rescored
-from gatelab.analysis.diagnosis import diagnose, examiner, explain, overrides_for
+from gatelab.analysis.diagnosis import diagnose, explain, overrides_for, stack
 from gatelab.analysis.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, separability
+from gatelab.analysis.network import Network
 from gatelab.tasks.task import all_inputs
 from population_trainer.history import History
 from population_trainer.runs.tables import read_results
@@ -71,7 +72,7 @@ def trials(seed, count):
         population, results = gatelab.train(*setup)
         if (before := (results["status"] == "solved").mean()) < 0.5:
             cause, replica = causes.commonest_failure(results)
-            advice = overrides_for(population, replica, cause)
+            advice = overrides_for(Network(population, replica), cause)
             after = (gatelab.train(*setup, *advice).results["status"] == "solved").mean()
             yield setup, cause, advice, before, after
             count -= 1
@@ -87,7 +88,8 @@ def diagnosed(setup):
     """The commonest cause, its explanation and its advice."""
     population, results = train(setup)
     cause, replica = causes.commonest_failure(results)
-    return cause, " ".join(explain(population, replica, cause)), overrides_for(population, replica, cause)
+    network = Network(population, replica)
+    return cause, " ".join(explain(network, cause)), overrides_for(network, cause)
 
 
 TINY = "model.width=5 model.init=normal model.init_scale=0.01 model.bias_init=zeros optimizer.lr=0.03"
@@ -175,7 +177,7 @@ def test_local_minima_have_the_known_losses_and_outlast_more_training(monkeypatc
     assert (later["status"][is_stuck] == "solved").mean() < 0.1
 
     # The cause does not depend on how the networks are grouped, and is not guessed without a curve.
-    monkeypatch.setattr(examiner, "CHUNK_VALUES", 500)
+    monkeypatch.setattr(stack, "CHUNK_VALUES", 500)
     assert diagnose(population).tolist() == results["diagnosis"].tolist()
     assert set(diagnose(replace(population, history=History()))[is_stuck]) == {"unclear"}
 
@@ -186,7 +188,7 @@ def test_divergence_names_its_step():
     )
     assert results["diagnosis"].tolist() == ["diverged"]
     assert 0 < (step := results["diverged_step"][0]) < 20
-    assert f"by update {step}." in explain(population, 0, "diverged")[0]
+    assert f"by update {step}." in explain(Network(population, 0), "diverged")[0]
 
 
 def test_a_missing_row_is_named_and_really_missing():
@@ -194,9 +196,9 @@ def test_a_missing_row_is_named_and_really_missing():
     cause, replica = causes.commonest_failure(results)
     assert cause == "missing rows"
     sample = {(int(a), int(b)) for a, b in population.data(replica).rows.parts["train"].x}
-    (line,) = explain(population, replica, cause)
+    (line,) = explain(Network(population, replica), cause)
     assert any(f"row {row}" in line for row in {(0, 0), (0, 1), (1, 0), (1, 1)} - sample)
-    assert overrides_for(population, replica, cause) == ["data.samples=null", "data.seed=null"]
+    assert overrides_for(Network(population, replica), cause) == ["data.samples=null", "data.seed=null"]
 
 
 def test_advice_never_moves_held_out_rows_into_training():
@@ -204,14 +206,14 @@ def test_advice_never_moves_held_out_rows_into_training():
     population = train(setup).population
     held_out = population.data().rows.parts["val"].x
     for cause in ("not generalising", "missing rows", "plateau"):
-        advised = untrained(*setup.split(), *overrides_for(population, 0, cause))
+        advised = untrained(*setup.split(), *overrides_for(Network(population, 0), cause))
         assert advised.data().rows.parts["val"].x.equal(held_out)
 
 
 def test_a_solved_network_is_told_of_the_tie_rule():
     population, results = train("experiment=quadratic_softmax_shared model.pinned=true")
     assert results[["status", "diagnosis"]].to_numpy().tolist() == [["solved", "tie rule"]]
-    assert explain(population, 0, "tie rule")[0].startswith("Row (0, 0) is exactly on the boundary")
+    assert explain(Network(population, 0), "tie rule")[0].startswith("Row (0, 0) is exactly on the boundary")
 
 
 @pytest.mark.parametrize(

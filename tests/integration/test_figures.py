@@ -13,10 +13,10 @@ from torch import nn
 
 import gatelab
 from gatelab.analysis import figures
-from gatelab.analysis.description import hidden_activations
-from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, layers, style, sweep_curves, swept
+from gatelab.analysis.hidden_layers import look_inside
+from gatelab.analysis.network import Network
+from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, style, sweep_curves, swept
 from gatelab.analysis.plots.hidden_plane import hidden_plane
-from gatelab.analysis.plots.network import Network
 from gatelab.analysis.plots.surface import Plane, surface
 from population_trainer.runs import tables
 from population_trainer.runs.folders import Collection
@@ -209,9 +209,19 @@ def test_other_replicas_answer_as_themselves():
 
 def test_hidden_layers_are_the_heads_own_activations():
     network = Network(trained("trainer.max_steps=0 model=deep").population, 0)
-    found, expected = layers.inside(network, network.rows.x), hidden_activations(network.head, network.rows.x)
-    assert [layer.tolist() for layer in found.layers] == [layer.tolist() for layer in expected]
-    assert found.readout is network.head.layers[-1]
+    (found, readout), values = network.hidden(network.rows.x), network.rows.x
+    for layer, linear in zip(found, network.head.layers[:-1], strict=True):
+        values = linear(values).sigmoid()
+        assert layer.tolist() == values.tolist()
+    assert readout is network.head.layers[-1]
+
+
+def test_a_hidden_layer_is_seen_once_on_each_side_of_its_activation():
+    head = nn.Sequential(nn.Linear(2, 8), nn.ELU(inplace=True), nn.Dropout(0.5), nn.Linear(8, 1)).eval()
+    x = 10 * torch.tensor([[1.0, 1.0], [-1.0, -1.0]])
+    _, ((kind, before),), (after,), _ = look_inside(head, x)
+    assert kind is nn.ELU and torch.equal(before, head[0](x))
+    assert torch.equal(after, nn.functional.elu(before))
 
 
 def test_the_hidden_planes_line_separates_a_solved_xor():
@@ -220,7 +230,7 @@ def test_the_hidden_planes_line_separates_a_solved_xor():
     scene = hidden_plane(network)
     scene.paint()
     start, end = scene.figure.axes[0].patches[0].get_xy()[:2]
-    places = layers.inside(network, network.rows.x).layers[-1]
+    places = network.hidden(network.rows.x)[0][-1]
     sides = np.sign((places - start) @ ((end - start)[::-1] * [1, -1]))
     assert (sides * sides[0]).tolist() == [1, -1, -1, 1]
 

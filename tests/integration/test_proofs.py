@@ -13,6 +13,7 @@ from gatelab import GateModule, objectives
 from gatelab.analysis.description import rescored
 from gatelab.analysis.diagnosis import diagnose, explain
 from gatelab.analysis.diagnosis.capacity import capacity_of
+from gatelab.analysis.network import Network
 from gatelab.heads import MLP, Polynomial
 from population_trainer.tensors import weights_of
 
@@ -151,7 +152,7 @@ def test_an_edit_that_makes_the_table_possible_ends_the_proof(setup, owner, name
 def test_the_explanation_gives_the_degree_that_was_found(monkeypatch):
     monkeypatch.setattr(MLP, "forward", lambda self, x: self.layers[0](x) ** 2 - 1)
     network = rescored(untrained("model=perceptron data=parity"), 0)
-    assert "no polynomial of degree 2" in explain(network, 0, diagnose(network)[0])[0]
+    assert "no polynomial of degree 2" in explain(Network(network, 0), diagnose(network)[0])[0]
 
 
 class SometimesBent(nn.Linear):

@@ -5,6 +5,7 @@ import torch
 
 from gatelab.analysis.causes import commonest_failure, described
 from gatelab.analysis.diagnosis import explain, overrides_for
+from gatelab.analysis.network import Network
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
 from population_trainer import scoring
@@ -17,13 +18,6 @@ SHOWN_COLUMNS = 10
 SHOWN_PARAMETERS = 300
 
 
-def hidden_activations(head: MLP, x: torch.Tensor) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    with head.activation.register_forward_hook(lambda _, __, values: found.append(values)):
-        head(x)
-    return found
-
-
 def _numbers(values: torch.Tensor, form: str = ".4f") -> str:
     more = " ..." if len(values) > SHOWN_COLUMNS else ""
     return " ".join(f"{value:{form}}" for value in values[:SHOWN_COLUMNS].tolist()) + more
@@ -33,21 +27,17 @@ def _names(names: list[str]) -> str:
     return " ".join(names[:SHOWN_COLUMNS]) + (" ..." if len(names) > SHOWN_COLUMNS else "")
 
 
-@torch.no_grad()
-def show_network(population: Population, replica: int) -> None:
-    module, data = population.module(replica).eval(), population.data(replica)
-    count = sum(parameter.numel() for parameter in module.head.parameters())
-    shape = module.head.extra_repr() or type(module.head).__name__
-    settings = ", ".join(f"{key} {value}" for key, value in population.settings_of(replica).items())
-    which = f"replica {replica} of {len(population):,}, {settings}" if len(population) > 1 else settings
-    say(f"Network: {shape}, {count:,} parameters ({which})")
+def _show_answers(network: Network) -> None:
+    objective, task, count = network.objective, network.task, len(network.population)
+    which = f"replica {network.replica} of {count:,}, {network.which}" if count > 1 else network.which
+    say(f"Network: {network.shape}, {network.size:,} parameters ({which})")
 
-    x, y, w = data.rows.parts["table"]
+    x, y, w = network.table
     total, shown = len(x), torch.linspace(0, len(x) - 1, min(len(x), SHOWN_ROWS)).long()
     x, y, w = x[shown], y[shown], w[shown]
-    z = module.head(x)
-    is_right = (module.objective.is_right(z, y) | (w == 0)).all(1)
-    form = "g" if data.task.classes else ".3f"
+    z = network.raw(x)
+    is_right = (objective.is_right(z, y) | (w == 0)).all(1)
+    form = "g" if task.classes else ".3f"
     rows = [
         (
             _numbers(x[k], form),
@@ -55,35 +45,30 @@ def show_network(population: Population, replica: int) -> None:
             _numbers(output),
             "yes" if is_right[k] else "NO",
         )
-        for k, output in enumerate(module.objective.output(z))
+        for k, output in enumerate(objective.output(z))
     ]
-    show_table([_names(data.task.input_names), _names(data.task.output_names), "output", "right"], rows)
+    show_table([_names(task.input_names), _names(task.output_names), "output", "right"], rows)
     if total > len(x):
         say(f"These are {len(x)} of {total:,} rows.")
 
 
-@torch.no_grad()
-def show_workings(population: Population, replica: int) -> None:
+def _show_workings(network: Network) -> None:
     """A small network's weights and hidden values, to check by hand."""
-    head, data = population.module(replica).eval().head, population.data(replica)
-    if sum(parameter.numel() for parameter in head.parameters()) > SHOWN_PARAMETERS:
+    head, x = network.head, network.table.x[:SHOWN_ROWS]
+    if network.size > SHOWN_PARAMETERS:
         return say(f"Weights are printed only up to {SHOWN_PARAMETERS} parameters; use gatelab.load(path).")
     for name, parameter in head.named_parameters():
         say(f"{name} {list(parameter.shape)}", "bold")
         for row in torch.atleast_2d(parameter).flatten(0, -2).tolist():
             say("".join(f"{value:10.4f}" for value in row))
-    x = data.rows.parts["table"].x[:SHOWN_ROWS]
-    hidden = {}
-    if isinstance(head, MLP):
-        hidden = {f"hidden layer {k + 1}": values for k, values in enumerate(hidden_activations(head, x))}
-    elif isinstance(head, Polynomial):
-        hidden = {"factors": head.factors(x).flatten(1)}
-    for name, values in hidden.items():
+    layers = network.hidden(x)[0] if isinstance(head, MLP | Polynomial) else []
+    for depth, values in enumerate(layers, 1):
+        name = "factors" if isinstance(head, Polynomial) else f"hidden layer {depth}"
         rows = [
             (_numbers(inputs, "g"), " ".join(f"{v:7.4f}" for v in row.tolist()))
             for inputs, row in zip(x, values, strict=True)
         ]
-        show_table([_names(data.task.input_names), name], rows, left=[name])
+        show_table([_names(network.task.input_names), name], rows, left=[name])
 
 
 def show_verdict(population: Population, results: pd.DataFrame) -> None:
@@ -114,23 +99,24 @@ def _show_diagnosis(population: Population, results: pd.DataFrame) -> None:
         if causes := described(results):
             say(causes)
     elif cause := results["diagnosis"].iloc[0]:
-        say("\n".join(explain(population, 0, cause)))
+        say("\n".join(explain(Network(population, 0), cause)))
     if (results["status"] != "solved").any():
         cause, replica = commonest_failure(results)
         lead = f'For "{cause}", try adding' if len(results) > 1 else "Try adding"
-        say(f"{lead}: {' '.join(overrides_for(population, replica, cause))}", "bold")
+        say(f"{lead}: {' '.join(overrides_for(Network(population, replica), cause))}", "bold")
 
 
 def show_run(population: Population, results: pd.DataFrame, replica: int) -> None:
-    show_network(population, replica)
+    _show_answers(Network(population, replica))
     show_verdict(population, results)
 
 
 def show_evaluation(population: Population, replica: int) -> None:
-    show_network(population, replica)
-    show_workings(population, replica)
-    network = rescored(population, replica)
-    show_verdict(network, PROJECT.results_of(network))
+    network = Network(population, replica)
+    _show_answers(network)
+    _show_workings(network)
+    alone = rescored(population, replica)
+    show_verdict(alone, PROJECT.results_of(alone))
     if len(population) > 1 and population.progress["steps"].min() > 0:
         show_verdict(population, PROJECT.results_of(population))
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots import board, catalogue
-from gatelab.analysis.plots.network import Network
+from gatelab.analysis.plots.selection import chosen_settings
 from gatelab.analysis.plots.style import Picture, styled
-from gatelab.analysis.plots.subjects import subjects_of
 from population_trainer import terminal
 from population_trainer.backends.threads import using_threads
 from population_trainer.errors import message_of
@@ -35,7 +35,7 @@ def draw_run(
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
     pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
     if len(summary) == 1 and (collection.results["checkpoint"] != "").all():  # only seeds, so it is a run
-        network, replicas = subjects_of(collection, summary, 1)[0].load()
+        network, replicas = chosen_settings(collection, summary, 1)[0].load()
         pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
     if events and pictures:
         board.write_pictures(events, pictures)

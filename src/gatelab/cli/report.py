@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from gatelab.analysis.plots.page import Section
-    from gatelab.analysis.plots.subjects import Subject
+    from gatelab.analysis.plots.selection import ChosenSetting
     from population_trainer.runs.folders import Collection
 
 PAGE = "report.html"
@@ -87,30 +87,30 @@ def _write_page(
     from gatelab.analysis.figures import FIGURES, draw
     from gatelab.analysis.plots import catalogue
     from gatelab.analysis.plots.page import page
-    from gatelab.analysis.plots.subjects import subjects_of
+    from gatelab.analysis.plots.selection import chosen_settings
 
     folder = collection.root / FIGURES
     Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
     pictures = draw(catalogue.of_sweep(collection, summary), folder) if len(summary) else []
-    subjects = subjects_of(collection, summary, best)
-    is_one_run = not collection.keys and len(subjects) == 1
+    settings = chosen_settings(collection, summary, best)
+    is_one_run = not collection.keys and len(settings) == 1
     sections = [
-        _section(subject, folder if is_one_run else folder / f"rank_{rank}")
-        for rank, subject in enumerate(subjects, 1)
+        _section(setting, folder if is_one_run else folder / f"rank_{rank}")
+        for rank, setting in enumerate(settings, 1)
     ]
     with replacing(collection.root / PAGE) as file:
         file.write(page(sources, collection, summary, pictures, sections).encode())
 
 
-def _section(subject: "Subject", folder: Path) -> "Section":
+def _section(setting: "ChosenSetting", folder: Path) -> "Section":
     from gatelab.analysis.figures import FIGURES, draw, drawing
     from gatelab.analysis.plots import catalogue
     from gatelab.analysis.plots.page import Section
     from gatelab.analysis.plots.style import Picture
 
-    section = Section(subject.name, subject.manifest)
+    section = Section(setting.name, setting.manifest)
     with drawing(section.notes):
-        network, replicas = subject.load()
+        network, replicas = setting.load()
         section.pictures += draw(catalogue.of_run(network, replicas), folder, section.notes)
         section.pictures += draw(catalogue.in_depth(network, replicas), folder, section.notes)
         if len(network.steps) == 1 and network.last_step:
@@ -124,6 +124,6 @@ def _section(subject: "Subject", folder: Path) -> "Section":
             if scene.name in catalogue.ANIMATED:
                 section.pictures += draw([film.gif], folder)
     if not section.pictures:  # the network cannot be rebuilt, but its run may have drawn it
-        for path in sorted((subject.folder / FIGURES).glob("*.png")):
+        for path in sorted((setting.folder / FIGURES).glob("*.png")):
             section.pictures.append(Picture(path.name, path.stem, path.read_bytes()))
     return section

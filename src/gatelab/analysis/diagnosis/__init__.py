@@ -1,8 +1,8 @@
 """Why networks ended unsolved, and what to try.
 
-examiner.py and evidence.py measure the networks. capacity.py proves what a model cannot represent, from what
+stack.py and evidence.py measure the networks. capacity.py proves what a model cannot represent, from what
 decisions.py and forms.py find in its recorded graph, and from separability.py. rules.py picks each network's
-cause, explanation.py puts it into words, and advice.py chooses overrides among the changes in setup.py.
+cause, explanation.py puts it into words, and advice.py chooses overrides among those of adjustments.py.
 """
 
 from gatelab.analysis.diagnosis.advice import overrides_for

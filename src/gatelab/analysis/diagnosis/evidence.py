@@ -1,13 +1,11 @@
 """What a network's units, outputs, data and learning curve show, as a few numbers."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from gatelab.analysis.diagnosis.examiner import Examiner
+from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.heads import Polynomial
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
@@ -20,22 +18,22 @@ OFF: dict[type | None, float] = {nn.ReLU: 0.0, nn.ELU: -3.0, nn.GELU: -2.4}  # a
 FLAT: dict[type | None, float] = {nn.Sigmoid: 4.4, nn.Tanh: 2.2}  # and beyond, either way
 
 
-def ties(examiner: Examiner, network: Tensors) -> Tensors:
+def ties(stack: Stack, member: Tensors) -> Tensors:
     """The rows that are right only through the tie rule."""
-    (x, y, w), objective = examiner.table(network), examiner.module.objective
-    z = examiner.values(network, x)
+    (x, y, w), objective = stack.table(member), stack.network.objective
+    z = stack.run(member, x).result
     is_lucky = (objective.is_tied(z) & objective.is_right(z, y) & (w > 0)).any(1)
     return {"lucky_rows": is_lucky.sum(), "lucky_row": is_lucky.int().argmax()}
 
 
-def symptoms(examiner: Examiner, network: Tensors) -> Tensors:
-    head, objective, data = examiner.module.head, examiner.module.objective, examiner.data
-    parts = examiner.draw(network).parts
+def symptoms(stack: Stack, member: Tensors) -> Tensors:
+    head, objective, data = stack.network.head, stack.network.objective, stack.data
+    parts = data.draw(member).parts
     x, y, w = parts["table"]
-    with _watching_units(head, len(x)) as layers:
-        z = examiner.values(network, x)
+    z, activations, _, _ = stack.run(member, x)
+    layers = [_states(kind, inputs) for kind, inputs in activations]
     if isinstance(head, Polynomial):
-        layers.append(_states(None, network["head.weight"].mT.flatten(0, 1)))  # a column for each factor
+        layers.append(_states(None, member["head.weight"].mT.flatten(0, 1)))  # a column for each factor
     layers = layers or [_states(None, z[:, :1])]
     found = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     found |= _worst_cell(objective, z, parts["table"])
@@ -43,7 +41,7 @@ def symptoms(examiner: Examiner, network: Tensors) -> Tensors:
     found["fits_training"] = torch.tensor(False)
     if "train" in parts and (data.samples or data.is_split):
         x, y, w = parts["train"]
-        found["fits_training"] = (objective.is_right(examiner.values(network, x), y) | (w == 0)).all()
+        found["fits_training"] = (objective.is_right(stack.run(member, x).result, y) | (w == 0)).all()
     return found
 
 
@@ -75,24 +73,6 @@ def _worst_cell(objective: Objective, z: Tensor, table: Batch) -> Tensors:
         "rival_row": rival,
         "is_tied": distance < min(TIED_WITHIN, 0.5 / len(y)),  # among many rows, some are near by chance
     }
-
-
-@contextmanager
-def _watching_units(head: nn.Module, rows: int) -> Iterator[list[Tensors]]:
-    """Hooks find the hidden layers of any head whose activations are modules."""
-    layers: list[Tensors] = []
-
-    def watch(activation: nn.Module, inputs: tuple[Tensor]) -> None:
-        if inputs[0].shape[:1] == (rows,):
-            layers.append(_states(type(activation), inputs[0].reshape(rows, -1)))
-
-    activations = (part for part in head.modules() if type(part) in (*OFF, *FLAT, nn.LeakyReLU, nn.Identity))
-    hooks = [activation.register_forward_pre_hook(watch) for activation in activations]
-    try:
-        yield layers
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
 def _states(activation: type | None, inputs: Tensor) -> Tensors:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
 from gatelab.analysis.diagnosis.evidence import FLAT, symptoms, ties, trend
-from gatelab.analysis.diagnosis.examiner import Examiner
 from gatelab.analysis.diagnosis.separability import INSEPARABLE, NO_OBSTACLE, UNDECIDED
+from gatelab.analysis.diagnosis.stack import Stack
+from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule, SigmoidMSE
 from gatelab.sampling import Batch
 from population_trainer.population import Population
@@ -24,54 +25,54 @@ HEAVY_DECAY = 5  # under less, tied rows are the better explanation
 
 def diagnose(population: Population) -> np.ndarray:
     """The `diagnosis` column."""
-    examiner, solved = Examiner(population), population.scores["solved"]
+    stack, solved = Stack(Network(population, 0)), population.scores["solved"]
     causes = np.full(len(population), "", dtype=object)
     if len(right := solved.nonzero()[:, 0]):
-        causes[right[examiner.each(ties, right)["lucky_rows"] > 0].numpy()] = Cause.TIE_RULE.value
+        causes[right[stack.each(ties, right)["lucky_rows"] > 0].numpy()] = Cause.TIE_RULE.value
     if not len(wrong := (~solved).nonzero()[:, 0]):
         return causes
-    verdicts = _obstacles(examiner, wrong)
+    verdicts = _obstacles(stack, wrong)
     causes[wrong.numpy()] = Cause.UNCLEAR.value
     causes[wrong[verdicts == INSEPARABLE].numpy()] = Cause.CANNOT_REPRESENT.value
     if len(rest := wrong[verdicts != INSEPARABLE]):
         # Where some tables proved impossible, those that were not tried may well be so too.
         is_proof_open = (verdicts[verdicts != INSEPARABLE] == UNDECIDED) & (len(rest) < len(wrong))
-        signs = _signs(examiner, rest, is_proof_open)
+        signs = _signs(stack, rest, is_proof_open)
         for cause, holds in reversed(signs):
             causes[rest[holds.expand(len(rest))].numpy()] = cause.value
     return causes
 
 
-def _obstacles(examiner: Examiner, replicas: Tensor) -> Tensor:
-    data, replica = examiner.data, int(replicas[0])
-    table = examiner.table(examiner.network(replica))
-    if not (capacity := capacity_of(examiner.population, replica, table)):
+def _obstacles(stack: Stack, replicas: Tensor) -> Tensor:
+    data, replica = stack.data, int(replicas[0])
+    table = stack.table(stack.member(replica))
+    if not (capacity := capacity_of(stack.population, replica, table)):
         return torch.full((len(replicas),), NO_OBSTACLE)
     shares_inputs = data.seed is not None or (data.listed and not data.test_rows)
     first = Batch(*(part[None] for part in table))
-    if shares_inputs and "data.number" not in examiner.population.settings:
+    if shares_inputs and "data.number" not in stack.population.settings:
         return capacity.obstacles(first).expand(len(replicas))
 
-    def own(examiner: Examiner, network: Tensors) -> Tensors:
-        table = examiner.table(network)._asdict()
+    def own(stack: Stack, member: Tensors) -> Tensors:
+        table = stack.table(member)._asdict()
         return {name: part for name, part in table.items() if name != "x" or not shares_inputs}
 
-    groups = [replicas] if shares_inputs else examiner.chunks(replicas)
-    tables = (first._replace(**examiner.each(own, group)) for group in groups)
+    groups = [replicas] if shares_inputs else stack.chunks(replicas)
+    tables = (first._replace(**stack.each(own, group)) for group in groups)
     return torch.cat([capacity.obstacles(table) for table in tables])
 
 
-def _signs(examiner: Examiner, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[Cause, Tensor]]:
-    population, data = examiner.population, examiner.data
-    head, objective = examiner.module.head, examiner.module.objective
-    seen, past = examiner.each(symptoms, replicas), trend(population, replicas)
+def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[Cause, Tensor]]:
+    population, data = stack.population, stack.data
+    head, objective = stack.network.head, stack.network.objective
+    seen, past = stack.each(symptoms, replicas), trend(population, replicas)
     loss, steps = population.scores["loss"][replicas], population.progress["steps"][replicas]
 
     def setting(key: str, default: float) -> Tensor:
         if key in population.settings:
             return population.settings[key][replicas]
         group, name = key.split(".")
-        return torch.tensor((examiner.config.get(group) or {}).get(name, default))
+        return torch.tensor((stack.network.config.get(group) or {}).get(name, default))
 
     # Every comparison with a missing curve is false.
     is_improving = loss < (1 - STALLED) * past["halfway"]
@@ -90,9 +91,9 @@ def _signs(examiner: Examiner, replicas: Tensor, is_proof_open: Tensor) -> list[
     is_crippled = (2 * dead >= units) | ((dead > 0) & (units - dead <= len(data.task.input_names)))
     # Cross-entropy cancels the flatness of an output's sigmoid; squared error does not.
     is_output_flat = (seen["worst_size"] > FLAT[nn.Sigmoid]) & isinstance(objective, SigmoidMSE)
-    is_given, scale = examiner.config.get("weights") is not None, setting("model.init_scale", 1)
+    is_given, scale = stack.network.config.get("weights") is not None, setting("model.init_scale", 1)
     # Random weights can become equal, but that is a symptom. A head with no `init` might be constant.
-    is_random = (scale != 0) & (examiner.config["model"].get("init") not in ("constant", "zeros", None))
+    is_random = (scale != 0) & (stack.network.config["model"].get("init") not in ("constant", "zeros", None))
     # Left to itself, the decay would have shrunk the weights by e to this power.
     decay = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps
     has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)

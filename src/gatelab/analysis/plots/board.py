@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from gatelab.analysis.plots.network import Network
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, OUTPUT_COLOURS, Picture, encoded
 from gatelab.analysis.plots.surface import LABELLED_ROWS, Plane
 from population_trainer.runs.board import write_events

@@ -6,10 +6,10 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery
 from gatelab.analysis.plots.hidden_plane import hidden_plane
-from gatelab.analysis.plots.network import Network
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
@@ -39,7 +39,7 @@ def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
     has_one_task = functions is None or len(functions[replicas].unique()) == 1
     if len(replicas) > 1 and has_one_task and not network.is_regression:
         yield partial(gallery, network, replicas)
-    hidden, readout = layers.inside(network, network.rows.x[:2])
+    hidden, readout = network.hidden(network.rows.x[:2])
     if any(np.isfinite(layer).any() for layer in hidden):
         if network.has_surface and readout:
             yield lambda: hidden_plane(network).still()
@@ -52,7 +52,7 @@ def through_training(network: Network) -> list[Scene]:
         return []
     if not network.has_surface:
         return [fits.fit(network), curves.loss_so_far(network)] if fits.has_fit(network) else []
-    hidden, readout = layers.inside(network, network.rows.x[:2])
+    hidden, readout = network.hidden(network.rows.x[:2])
     return [
         surface(network, frames),
         *([hidden_plane(network, frames)] if readout else []),

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from gatelab.analysis.plots.network import Network
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import (
     BLUE,
@@ -91,12 +91,12 @@ def as_shares(panel: Axes) -> None:
 
 def learning_curves(network: Network, replicas: np.ndarray) -> Picture:
     population, is_one = network.population, len(replicas) == 1
-    caption = network.caption
-    if not is_one and np.ptp(population.fingerprints()[replicas]) == 0:
+    caption, results = network.caption, population.results().iloc[replicas]
+    if not is_one and results["fingerprint"].nunique() == 1:
         caption = f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
     elif not is_one:
         caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
-        if diverged := int((~population.scores["loss"][replicas].isfinite()).sum()):
+        if diverged := (results["status"] == "diverged").sum():
             caption += f" {diverged:,} diverged, and count as the highest losses."
     figure, panels = sheet(network.title, caption, (2.7, 2.2), 2 if is_one else 3, left=0.9, gap=(0.85, 0))
     _draw_score(panels[0], network, replicas, "loss")

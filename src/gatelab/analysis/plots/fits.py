@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from gatelab.analysis.plots.network import Network, sample_of
+from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import BLUE, INK, ORANGE, PALE, Picture, rendered, sheet, shortened
 

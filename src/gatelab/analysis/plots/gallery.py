@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gatelab.analysis import causes
-from gatelab.analysis.plots.network import Network, sample_of
+from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
 from gatelab.analysis.plots.surface import Plane
 from gatelab.analysis.plots.truth_table import paint_outputs, shown_rows

@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from gatelab.analysis.plots.layers import inside
-from gatelab.analysis.plots.network import Network, as_array
+from gatelab.analysis.network import Network, as_array
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, PALE, sheet
 from gatelab.analysis.plots.surface import paint_rows
@@ -25,7 +24,7 @@ def _mesh(network: Network) -> np.ndarray:
 
 def _last_layer(network: Network, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The units' values h, and the weights and bias for which h @ weights + bias is the margin."""
-    layers, readout = inside(network, x)
+    layers, readout = network.hidden(x)
     assert readout is not None
     weights = as_array(readout.weight.detach())
     bias = np.zeros(len(weights)) if readout.bias is None else as_array(readout.bias.detach())

@@ -1,16 +1,11 @@
-"""What goes on inside a head, and the figure of each hidden unit's response."""
-
-from contextlib import ExitStack
-from typing import NamedTuple
+"""The figure of each hidden unit's response."""
 
 import numpy as np
-import torch
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from torch import Tensor, nn
 
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots.fits import has_fit, inputs_along
-from gatelab.analysis.plots.network import Network, as_array
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import colour_bar, scatter, sheet
 from gatelab.analysis.plots.surface import Plane
@@ -20,31 +15,6 @@ from gatelab.heads import Polynomial
 SHOWN_LAYERS, SHOWN_UNITS = 4, 10
 SHOWN_LINES = 32
 TILE, GUTTER = 40, 3
-
-
-class Inside(NamedTuple):
-    layers: list[np.ndarray]  # each [rows, units]
-    readout: nn.Linear | None  # that turns the last of them into the head's result
-
-
-def inside(network: Network, x: np.ndarray | Tensor) -> Inside:
-    """A hidden layer is what a later `nn.Linear` is given, so a user's head needs no method for this."""
-    head, x = network.head, torch.as_tensor(x).to(network.data.dtype)
-    if isinstance(head, Polynomial):
-        return Inside([as_array(head.factors(x).flatten(1))], None)
-    calls: list[tuple[nn.Linear, Tensor, Tensor]] = []
-
-    def note(layer: nn.Linear, given: tuple[Tensor, ...], result: Tensor) -> None:
-        calls.append((layer, given[0], result))
-
-    with ExitStack() as hooks:
-        for layer in head.modules():
-            if isinstance(layer, nn.Linear):
-                hooks.enter_context(layer.register_forward_hook(note))
-        z = head(x)
-    calls = [call for call in calls[1:] if call[1].shape[:-1] == x.shape[:1] and call[1] is not x]
-    readout = calls[-1][0] if calls and calls[-1][2] is z else None
-    return Inside([as_array(given) for _, given, _ in calls], readout)
 
 
 def _colours(layers: list[np.ndarray]) -> ScalarMappable:
@@ -65,7 +35,7 @@ def _layer_names(network: Network, count: int) -> list[str]:
 def unit_tiles(network: Network, frames: int = 1) -> Scene:
     """Every unit over the input plane. The tiles are one image, as a panel for each would be slow."""
     plane = Plane(network, frames, TILE)
-    final = inside(network, plane.points).layers
+    final = network.hidden(plane.points)[0]
     rows, columns = min(len(final), SHOWN_LAYERS), min(max(layer.shape[1] for layer in final), SHOWN_UNITS)
     inches, pitch = min(1.5, 7.5 / columns, 4 / rows), plane.side + GUTTER
     caption = f"Over the same plane as the surface; dots are the rows.{_left_out(final, SHOWN_UNITS)}"
@@ -82,7 +52,7 @@ def unit_tiles(network: Network, frames: int = 1) -> Scene:
 
     def paint() -> None:
         mosaic, dots = np.full((rows, pitch, columns, pitch), np.nan), []
-        for row, layer in enumerate(inside(network, plane.points).layers[:rows]):
+        for row, layer in enumerate(network.hidden(plane.points)[0][:rows]):
             for column, unit in enumerate(layer.T[:columns]):
                 mosaic[row, GUTTER:, column, :-GUTTER] = unit.reshape(plane.side, -1)[::-1]
                 dots.append([column + across, row + 1 - up])
@@ -96,7 +66,7 @@ def unit_tiles(network: Network, frames: int = 1) -> Scene:
 def unit_lines(network: Network) -> Scene:
     """Every unit as a line of cells: along the input of a regression, or else across the table's rows."""
     x = inputs_along(network) if has_fit(network) else network.rows.x[shown_rows(network)].numpy()
-    final = inside(network, x).layers
+    final = network.hidden(x)[0]
     shown = [layer[:, :SHOWN_LINES] for layer in final[:SHOWN_LAYERS]]
     caption = f"A line is a unit.{_left_out(final, SHOWN_LINES)}"
     figure, panels = sheet("Each hidden unit's response", caption, (4.6, 1.8), len(shown), 1, right=0.85)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from gatelab.analysis.plots.network import Network
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots.style import Picture, encoded, pixels_of, rendered
 
 FRAME_MS, LAST_FRAME_MS = 100, 2000

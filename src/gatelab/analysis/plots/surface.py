@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from gatelab.analysis.plots.network import Answers, Network, sample_of
+from gatelab.analysis.network import Answers, Network, sample_of
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import (
     BLUE,

@@ -32,8 +32,7 @@ PANEL = 4.6, 2.6
 
 def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.ndarray:
     """[2, values]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
-    steps = steps_to_solve(results).replace(np.inf, np.nan)
-    values = (steps if measure is STEPS else results["loss"]).fillna(np.inf)
+    values = steps_to_solve(results) if measure is STEPS else results["loss"].fillna(np.inf)
     groups = values.groupby(axis.places(results))
     return np.array(
         [groups.quantile(0.25, interpolation="lower"), groups.quantile(0.75, interpolation="higher")]

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from gatelab.analysis.plots.network import Network, sample_of
+from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.style import (
     BLUE,
     INK,

@@ -6,62 +6,59 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gatelab.analysis.hidden_layers import Inside, look_inside
+from gatelab.analysis.network import Network
 from gatelab.sampling import Batch
-from population_trainer.configs import keys
-from population_trainer.data.sampler import Draw
-from population_trainer.population import Population
 from population_trainer.tensors import Tensors
 
 CHUNK_VALUES = 4_000_000
 
 
-class Examiner:
-    """A `network` here is one network's settings and weights in one dictionary."""
+class Stack:
+    """All the networks of a population, for `torch.vmap`. One of them lends its module to the others.
 
-    def __init__(self, population: Population) -> None:
-        self.population = population
-        self.module = population.module(0).eval()
-        self.config = keys.with_values(population.notes["config"], population.notes.get("edits", {}))
-        self.data = copy.copy(population.data().sampler)
+    A `member` is one network's settings and weights in one dictionary.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.population = network, network.population
+        self.data = copy.copy(network.data)
         self.data.noise = 0.0  # the question is which rows were drawn
         self.data.merge_repeats = self.data.listed and (self.data.samples or 0) > self.data.train_rows
         # The table does not depend on the sample, which would be slow to draw for nothing.
         self._unsampled = copy.copy(self.data)
         self._unsampled.samples, self._unsampled.merge_repeats = 1, False
 
-    def network(self, replicas: Tensor | int) -> Tensors:
+    def member(self, replicas: Tensor | int) -> Tensors:
         return {name: t[replicas] for name, t in (self.population.settings | self.population.weights).items()}
 
-    def draw(self, network: Tensors) -> Draw:
-        return self.data.draw(network)
+    def table(self, member: Tensors) -> Batch:
+        return self._unsampled.draw(member).parts["table"]
 
-    def table(self, network: Tensors) -> Batch:
-        return self._unsampled.draw(network).parts["table"]
-
-    def values(self, network: Tensors, x: Tensor) -> Tensor:
-        head = {name.removeprefix("head."): t for name, t in network.items() if name.startswith("head.")}
-        return torch.func.functional_call(self.module.head, head, x)
+    def run(self, member: Tensors, x: Tensor) -> Inside:
+        weights = {name.removeprefix("head."): t for name, t in member.items() if name.startswith("head.")}
+        return look_inside(self.network.head, x, weights)
 
     def chunks(self, replicas: Tensor) -> tuple[Tensor, ...]:
         """As many networks as fit the budget. One at a time needs no more memory than judging did."""
         data, weights = self.data, [values[0] for values in self.population.weights.values()]
         table = data.rows if data.listed else data.val_rows + data.test_rows
         sample = data.samples or 0
-        width = len(data.task.input_names) + max((len(t) for t in weights if t.dim()), default=1)
+        width = len(data.task.input_names) + sum(len(t) for t in weights if t.dim())
         each = sum(map(torch.numel, weights)) + table * width + sample * (4 if data.merge_repeats else width)
         return replicas.split(max(1, CHUNK_VALUES // each))
 
     @torch.no_grad()
-    def each(self, measure: Callable[["Examiner", Tensors], Tensors], replicas: Tensor) -> Tensors:
+    def each(self, measure: Callable[["Stack", Tensors], Tensors], replicas: Tensor) -> Tensors:
         """`measure` of these networks, stacked."""
 
-        def one(network: Tensors) -> Tensors:
-            return measure(self, network)
+        def one(member: Tensors) -> Tensors:
+            return measure(self, member)
 
         try:
             many = torch.vmap(one, randomness="different")
-            pieces = [many(self.network(chunk)) for chunk in self.chunks(replicas)]
+            pieces = [many(self.member(chunk)) for chunk in self.chunks(replicas)]
         except RuntimeError:  # a user's head may branch on its values, or use its own autograd function
-            found = (one(self.network(replica)) for replica in replicas.tolist())
+            found = (one(self.member(replica)) for replica in replicas.tolist())
             pieces = [{name: value[None] for name, value in values.items()} for values in found]
         return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}

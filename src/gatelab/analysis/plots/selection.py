@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gatelab.analysis.plots.network import Network
+from gatelab.analysis.network import Network
 from gatelab.analysis.plots.swept import setting_name
 from gatelab.project.api import load_population
 from population_trainer import checkpoint
@@ -17,7 +17,9 @@ FEW_SETTINGS = 3
 
 
 @dataclass
-class Subject:
+class ChosenSetting:
+    """Where the networks of one setting are kept."""
+
     name: str
     folder: Path
     manifest: Manifest
@@ -34,13 +36,13 @@ class Subject:
         return Network(population, printed if printed in replicas else int(replicas[0])), replicas
 
 
-def subjects_of(collection: Collection, summary: pd.DataFrame, best: int | None) -> list[Subject]:
+def chosen_settings(collection: Collection, summary: pd.DataFrame, best: int | None) -> list[ChosenSetting]:
     """With nothing finished, the runs that have saved a checkpoint so far."""
     if not len(summary):
         folders = [collection.root / folder for folder in collection.unfinished["folder"]]
         saved = [folder for folder in folders if checkpoint.newest(folder)][: 1 if best is None else best]
         return [
-            Subject(
+            ChosenSetting(
                 "Unfinished, at its last checkpoint",
                 path,
                 Manifest.read(path / RUN),
@@ -51,7 +53,7 @@ def subjects_of(collection: Collection, summary: pd.DataFrame, best: int | None)
         ]
     if best is None:
         best = len(summary) if len(summary) <= FEW_SETTINGS else 1
-    keys, runs, subjects = collection.keys, {path.resolve(): run for path, run in collection.runs.items()}, []
+    keys, runs, chosen = collection.keys, {path.resolve(): run for path, run in collection.runs.items()}, []
     for rank, setting in enumerate(summary.head(best).to_dict("records"), 1):
         rows = collection.results
         for key in keys:
@@ -61,5 +63,7 @@ def subjects_of(collection: Collection, summary: pd.DataFrame, best: int | None)
         name = f"Rank {rank}: {setting_name(setting, keys)}" if keys else "The network"
         if len(replicas) < len(rows):
             name += f" ({len(replicas):,} of {len(rows):,} networks: those in {home})"
-        subjects.append(Subject(name, folder, runs[folder], replicas.to_numpy(copy=True), collection.classes))
-    return subjects
+        chosen.append(
+            ChosenSetting(name, folder, runs[folder], replicas.to_numpy(copy=True), collection.classes)
+        )
+    return chosen

@@ -1,16 +1,18 @@
-"""One network of a population as the figures see it: arrays for any inputs, at any recorded step."""
+"""One network of a population, as the diagnosis, the figures and the printed description see it."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatelab.module import GateModule
+from gatelab.analysis.hidden_layers import look_inside
+from gatelab.heads import Polynomial
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
+from population_trainer.configs import keys
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, set_weights
 
@@ -41,9 +43,11 @@ class Network:
         data = population.data(replica)
         self.data, self.task, self.parts = data.sampler, data.task, data.rows.parts
         self.step = self.last_step = int(population.progress["steps"][replica])
-        self.affordable_rows = int(MOST_PRODUCTS / max(1, sum(p.numel() for p in self.head.parameters())))
+        self.table: Batch = self.parts["table"]  # the rows that are judged
+        self.size = sum(parameter.numel() for parameter in self.head.parameters())
+        self.affordable_rows = int(MOST_PRODUCTS / max(1, self.size))
 
-    def _built(self, replica: int) -> GateModule:
+    def _built(self, replica: int) -> Any:
         return self.population.module(replica).eval().requires_grad_(False)
 
     @property
@@ -58,17 +62,27 @@ class Network:
     def is_regression(self) -> bool:
         return self.task.classes is None
 
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Its run's. Where the networks of the run differ, `population.settings_of` has the values."""
+        return keys.with_values(self.population.notes["config"], self.population.notes.get("edits", {}))
+
+    @property
+    def shape(self) -> str:
+        return self.head.extra_repr() or type(self.head).__name__
+
+    @property
+    def which(self) -> str:
+        return ", ".join(f"{key} {value}" for key, value in self.population.settings_of(self.replica).items())
+
     @property
     def title(self) -> str:
-        return f"{self.task.name}: {self.head.extra_repr() or type(self.head).__name__}"
+        return f"{self.task.name}: {self.shape}"
 
     @property
     def caption(self) -> str:
-        settings = self.population.settings_of(self.replica)
-        which = ", ".join(f"{key} {value}" for key, value in settings.items())
-        scores = {name: values[self.replica] for name, values in self.population.scores.items()}
-        status = "solved" if scores["solved"] else "unsolved" if scores["loss"].isfinite() else "diverged"
-        return f"With {which}: {status}, loss {scores['loss']:.3g} after {self.last_step:,} updates."
+        row = self.population.part(torch.tensor([self.replica])).results().iloc[0]
+        return f"With {self.which}: {row.status}, loss {row.loss:.3g} after {self.last_step:,} updates."
 
     @cached_property
     def rows(self) -> Batch:
@@ -97,6 +111,14 @@ class Network:
 
     def raw(self, x: np.ndarray | Tensor) -> Tensor:
         return torch.cat([self.head(part) for part in torch.as_tensor(x).to(self.data.dtype).split(2048)])
+
+    def hidden(self, x: np.ndarray | Tensor) -> tuple[list[np.ndarray], nn.Linear | None]:
+        """Each hidden layer as [rows, units], and the `nn.Linear` that turns the last into the result."""
+        x = torch.as_tensor(x).to(self.data.dtype)
+        if isinstance(self.head, Polynomial):
+            return [as_array(self.head.factors(x).flatten(1))], None
+        inside = look_inside(self.head, x)
+        return [as_array(layer) for layer in inside.layers], inside.readout
 
     def answers(self, x: np.ndarray | Tensor) -> Answers:
         z, objective = self.raw(x), self.objective
