@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_hex, to_rgba
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -19,7 +19,7 @@ from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, style,
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.surface import Plane, surface
 from population_trainer.runs import tables
-from population_trainer.runs.folders import Collection
+from population_trainer.runs.folders import Collection, Manifest
 
 NARROW = "model=narrow replicas=200 data.samples=null trainer.max_steps=3000"
 QUICK = "engine=eager trainer.max_steps=3"
@@ -279,6 +279,18 @@ def test_every_kind_of_sweep_is_drawn(axes, seeds, expected, tmp_path):
     assert names_in(tmp_path) == set(expected.split())
     tags = EventAccumulator(str(tmp_path / "events")).Reload().Tags()["images"]
     assert set(tags) == {f"figures/{name}" for name in expected.split()}
+
+
+@pytest.mark.parametrize(("metric", "best"), [("val/acc", 0.9), ("val/loss", 0.1)])
+def test_a_sweep_without_verdicts_is_mapped_with_the_best_score_in_yellow(metric, best, drawn, tmp_path):
+    scores = [0.1, 0.4, 0.6, 0.9]
+    results = pd.DataFrame({"a": [1, 1, 2, 2], "b": [1, 2, 1, 2], "status": "trained", metric: scores})
+    run = Manifest("", [], {}, {"optimized_metric": metric})
+    collection = Collection(results, ["a", "b"], {tmp_path: run}, pd.DataFrame(), tmp_path)
+    (draw,) = catalogue.of_sweep(collection, tables.summarise(results, ["a", "b"], run.config))
+    draw()
+    cells = drawn["score"].axes[0].images[0].get_array().reshape(4, 4)
+    assert to_hex(cells[scores.index(best)]) == "#fde725"
 
 
 def test_heat_map_cells_lie_at_their_settings(drawn, tmp_path):

@@ -8,6 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 QUICK = "engine=eager", "trainer.max_steps=3"
+OWN = "~data.gate", "~data.samples", "data._target_=plain_modules.Clouds"
 MARKUP = "</script><img src=x onerror=alert(1)>$^$"
 
 
@@ -135,6 +136,38 @@ def test_a_run_without_a_checkpoint_still_gets_a_page(command, tmp_path):
     page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert "trainer.enable_checkpointing=true" in page
     assert page.count('src="data:image/png') == 2  # those that the run drew
+
+
+def test_a_run_of_any_module_gets_its_scores_and_their_curves(command, tmp_path):
+    command("train", *QUICK, *OWN, "module._target_=plain_modules.Classifier", "hydra.run.dir=run")
+    assert "left out" not in command("report", "run")
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "<h1>1 network trained</h1>" in page
+    assert f"val_loss {pd.read_csv('run/results.csv')['val_loss'][0]:.4g}" in page
+    assert page.count('src="data:image/png') == 1
+
+
+def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path):
+    swept = "module._target_=plain_modules.Classifier", "+module.lr=0.0,0.5", "optimized_metric=val_acc"
+    command("train", "-m", *QUICK, *OWN, *swept, "replicas=2", "hydra.sweep.dir=sweep")
+    assert "left out" not in command("report", "sweep")
+    page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
+    assert "<h1>Best of 2 settings by val_acc: module.lr=0.5</h1>" in page and "median_val_acc" in page
+    assert page.count('src="data:image/png') == 3  # the score against module.lr, and each setting's curves
+
+
+@pytest.mark.parametrize(
+    ("overrides", "score"),
+    [
+        ((*OWN, "module._target_=plain_modules.Classifier", "+module.lr=0.0,0.5"), "val_loss"),
+        (("optimizer.lr=0.0,0.5",), "loss"),
+    ],
+)
+def test_evaluating_a_sweep_shows_its_best_setting(command, overrides, score):
+    command("train", "-m", *QUICK, *overrides, "replicas=2", "figures=false", "hydra.sweep.dir=sweep")
+    text, results = command("eval", "ckpt_path=sweep", "replica=1"), pd.read_csv("sweep/results.csv")
+    best = results[(results.iloc[:, 0] == 0.5) & (results["seed"] == 1)]
+    assert f"Rank 1: {results.columns[0]}=0.5" in text and f"{best[score].item():.4g}" in text
 
 
 @pytest.mark.parametrize(("argument", "unwanted"), [("--tables", "torch"), ("--help", "pandas")])

@@ -35,7 +35,9 @@ def draw_run(
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
     pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
     if len(summary) == 1 and (collection.results["checkpoint"] != "").all():  # only seeds, so it is a run
-        network, replicas = chosen_settings(collection, summary, 1)[0].load()
+        (setting,) = chosen_settings(collection, summary, 1)
+        population, replicas = setting.load()
+        network = Network(population, setting.shown_among(replicas))
         pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
     if events and pictures:
         board.write_pictures(events, pictures)

@@ -1,13 +1,17 @@
 """`eval.py`: what a checkpoint's network computes. It needs nothing but the checkpoint."""
 
 from contextlib import chdir
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.cli.app import friendly_errors, import_lightning, run_app
-from population_trainer.errors import InputError
-from population_trainer.terminal import starting_folder
+from population_trainer.errors import InputError, refuse
+from population_trainer.terminal import say, starting_folder
+
+if TYPE_CHECKING:
+    from population_trainer import Population
 
 
 def evaluate(cfg: DictConfig) -> None:
@@ -15,7 +19,6 @@ def evaluate(cfg: DictConfig) -> None:
         if "ckpt_path" not in cfg:
             raise InputError("ckpt_path is missing; give ckpt_path=outputs/RUN/checkpoints/last.ckpt.")
         import_lightning()
-        from gatelab.project.api import load_population
         from gatelab.project.checks import is_of_gates
         from population_trainer.configs import targets
         from population_trainer.configs.keys import leaves
@@ -26,7 +29,7 @@ def evaluate(cfg: DictConfig) -> None:
         classes = targets.targets_in(given)
         if unknown := dict(leaves(given)).keys() - {"ckpt_path", "replica", *classes}:
             raise InputError(f"{min(unknown)}: evaluation takes only ckpt_path, replica and KEY._target_.")
-        population = load_population(cfg.ckpt_path, classes)
+        population = _opened(cfg.ckpt_path, classes)
         if unknown := classes.keys() - targets.targets_in(population.notes["config"]):
             raise InputError(f"{min(unknown)}: the checkpoint has no such class; leave this out.")
         check_scores(cfg.ckpt_path, population, [cfg.replica])
@@ -38,6 +41,29 @@ def evaluate(cfg: DictConfig) -> None:
             results = population.results()
             for rows in [results.iloc[[cfg.replica]], results][: len(results)]:
                 show_scores(rows)
+
+
+def _opened(path: str, classes: dict[str, str]) -> "Population":
+    """A checkpoint's networks or, for a sweep's folder, those of its best setting."""
+    import torch
+
+    from gatelab.project.api import load_population
+    from population_trainer.runs import folders, tables
+
+    if not ((folder := Path(str(path)).resolve()) / folders.SWEEP).is_file():
+        return load_population(path, classes)
+    from gatelab.analysis.plots.selection import chosen_settings
+
+    collection = folders.collect([folder], folder)
+    collection.classes = classes
+    if not collection.runs:
+        raise refuse("ckpt_path", path, "no job of this sweep has finished; give one job's folder.")
+    summary = tables.summarise(collection.results, collection.keys, collection.config)
+    (best,) = chosen_settings(collection, summary, 1)
+    population, replicas = best.load()
+    if collection.keys:
+        say(best.name, "bold")
+    return population.part(torch.from_numpy(replicas).sort().values)
 
 
 def main() -> None:

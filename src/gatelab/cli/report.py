@@ -15,8 +15,10 @@ from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.names import run_name
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
+    from gatelab.analysis.network import Network
     from gatelab.analysis.plots.page import Section
     from gatelab.analysis.plots.selection import ChosenSetting
     from population_trainer.runs.folders import Collection
@@ -104,26 +106,38 @@ def _write_page(
 
 def _section(setting: "ChosenSetting", folder: Path) -> "Section":
     from gatelab.analysis.figures import FIGURES, draw, drawing
+    from gatelab.analysis.network import Network
     from gatelab.analysis.plots import catalogue
     from gatelab.analysis.plots.page import Section
     from gatelab.analysis.plots.style import Picture
+    from gatelab.project.checks import is_of_gates
 
     section = Section(setting.name, setting.manifest)
     with drawing(section.notes):
-        network, replicas = setting.load()
-        section.pictures += draw(catalogue.of_run(network, replicas), folder, section.notes)
-        section.pictures += draw(catalogue.in_depth(network, replicas), folder, section.notes)
-        if len(network.steps) == 1 and network.last_step:
-            section.notes.append(
-                "There is no slider, as only the first few small networks of a job keep earlier weights."
-            )
-        section.steps = network.steps
-        for scene in catalogue.through_training(network):
-            film = scene.film()
-            section.films.append(film.pictures())
-            if scene.name in catalogue.ANIMATED:
-                section.pictures += draw([film.gif], folder)
+        population, replicas = setting.load()
+        if is_of_gates(population.module(0), population.blueprint.feed.data):
+            _add_network(section, Network(population, setting.shown_among(replicas)), replicas, folder)
+        else:
+            section.pictures += draw(catalogue.of_any_module(population, replicas), folder, section.notes)
     if not section.pictures:  # the network cannot be rebuilt, but its run may have drawn it
         for path in sorted((setting.folder / FIGURES).glob("*.png")):
             section.pictures.append(Picture(path.name, path.stem, path.read_bytes()))
     return section
+
+
+def _add_network(section: "Section", network: "Network", replicas: "np.ndarray", folder: Path) -> None:
+    from gatelab.analysis.figures import draw
+    from gatelab.analysis.plots import catalogue
+
+    section.pictures += draw(catalogue.of_run(network, replicas), folder, section.notes)
+    section.pictures += draw(catalogue.in_depth(network, replicas), folder, section.notes)
+    if len(network.steps) == 1 and network.last_step:
+        section.notes.append(
+            "There is no slider, as only the first few small networks of a job keep earlier weights."
+        )
+    section.steps = network.steps
+    for scene in catalogue.through_training(network):
+        film = scene.film()
+        section.films.append(film.pictures())
+        if scene.name in catalogue.ANIMATED:
+            section.pictures += draw([film.gif], folder)

@@ -13,9 +13,19 @@ from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
-from gatelab.analysis.plots.swept import LOSS, RATE, STEPS, SweptAxis, axes_of, setting_name
+from gatelab.analysis.plots.swept import (
+    LOSS,
+    RATE,
+    STEPS,
+    Measure,
+    SweptAxis,
+    axes_of,
+    ranked_score,
+    setting_name,
+)
 from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.api import load_population
+from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
 
 Drawing = Callable[[], Picture]
@@ -31,6 +41,12 @@ def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
     elif not network.is_regression:
         yield partial(truth_table, network)
     yield partial(curves.learning_curves, network, replicas)
+
+
+def of_any_module(population: Population, replicas: np.ndarray) -> Iterator[Drawing]:
+    """What a report has of a run with no truth table."""
+    if population.history.curves:
+        yield partial(curves.score_curves, population, replicas)
 
 
 def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
@@ -65,22 +81,29 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
     if not (axes := axes_of(collection)):
         return
     is_regression = {"objective.tolerance" in run.config for run in collection.runs.values()} == {True}
-    # With one network a rate is only yes or no, which the steps show too.
-    measures = (
-        [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
-    )
+    measures = _measures(collection, summary, is_regression)
     if len(axes) == 1:
         yield from (
             partial(sweep_curves.along_axis, m, axes[0], summary, collection.results) for m in measures
         )
     elif heat_maps.suits_heat_map(axes, summary):
         yield from (partial(heat_maps.heat_map, measure, axes, summary) for measure in measures)
-    else:
+    elif "rate" in summary:
         yield partial(sweep_curves.ranking, axes, summary)
         if len(summary) > sweep_curves.MOST_RANKED:
             yield partial(sweep_curves.by_each_axis, axes, summary)
     if is_regression and (collection.results["checkpoint"] != "").all():
         yield partial(_typical_fits, collection, axes)
+
+
+def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool) -> list[Measure]:
+    if "rate" not in summary:
+        return [score] if (score := ranked_score(collection, summary)) else []
+    # With one network a rate is only yes or no, which the steps show too.
+    measures = (
+        [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
+    )
+    return [measure for measure in measures if measure.column in summary]
 
 
 def _typical_fits(collection: Collection, axes: list[SweptAxis]) -> Picture:

@@ -1,5 +1,7 @@
 """Learning curves: of one network, or the quantiles of many."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
@@ -16,8 +18,10 @@ from gatelab.analysis.plots.style import (
     plain_ticks,
     rendered,
     sheet,
+    shortened,
     spans_decades,
 )
+from population_trainer.population import Population
 
 #: The prefix of a score -> its label, colour and dashes.
 PARTS = {
@@ -26,6 +30,7 @@ PARTS = {
     "val_": ("validation", GREEN, "-."),
     "test_": ("test", PINK, ":"),
 }
+MOST_SCORES = 12
 QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 
 
@@ -36,10 +41,10 @@ def _quantiles(curve: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _steps_of(network: Network, replicas: np.ndarray) -> np.ndarray:
+def _steps_of(population: Population, replicas: np.ndarray) -> np.ndarray:
     """A mark after the last of these networks stopped holds its final scores, and moves to that step."""
-    last = int(network.population.progress["steps"][replicas].max())
-    return np.minimum(network.population.curve_steps, last)
+    last = int(population.progress["steps"][replicas].max())
+    return np.minimum(population.curve_steps, last)
 
 
 def _frame(panel: Axes, steps: np.ndarray, label: str) -> None:
@@ -55,8 +60,26 @@ def _frame(panel: Axes, steps: np.ndarray, label: str) -> None:
     panel.grid()
 
 
+def _scale(panel: Axes, score: str, values: np.ndarray) -> None:
+    if score.endswith("loss") and spans_decades(values):
+        panel.set_yscale("log")
+        plain_ticks(panel.yaxis)
+
+
+def _draw_median(panel: Axes, steps: np.ndarray, band: np.ndarray, **style: Any) -> None:
+    marker = "o" if len(steps) == 1 or steps[-1] == 0 else ""
+    panel.plot(steps, band[2], marker=marker, clip_on=not marker, **style)
+
+
+def _draw_bands(panel: Axes, steps: np.ndarray, band: np.ndarray, colour: str, shown: np.ndarray) -> None:
+    """Where the upper quantile has diverged, a band reaches the top of all that is `shown`."""
+    for low, high in (0, 4), (1, 3):
+        top = np.nan_to_num(band[high], nan=shown[np.isfinite(shown)].max(initial=0))
+        panel.fill_between(steps, band[low], top, color=colour, alpha=0.16, linewidth=0)
+
+
 def _draw_score(panel: Axes, network: Network, replicas: np.ndarray, score: str) -> None:
-    population, data, steps = network.population, network.data, _steps_of(network, replicas)
+    population, data, steps = network.population, network.data, _steps_of(network.population, replicas)
     _frame(panel, steps, score)
     prefixes = [prefix for prefix in PARTS if prefix + score in population.history.curves]
     if not data.is_split:
@@ -67,19 +90,14 @@ def _draw_score(panel: Axes, network: Network, replicas: np.ndarray, score: str)
         prefix: _quantiles(population.curve(prefix + score).numpy().take(replicas, 1)) for prefix in prefixes
     }
     everything = np.stack(list(bands.values()))
-    if score == "loss" and spans_decades(everything):
-        panel.set_yscale("log")
-        plain_ticks(panel.yaxis)
+    _scale(panel, score, everything)
     for prefix, band in bands.items():
         label, colour, dashes = PARTS[prefix]
         if not prefix and data.is_split:
             label = "judged rows" if data.listed else "held out"
-        marker = "o" if steps[-1] == 0 else ""
-        panel.plot(steps, band[2], dashes, color=colour, label=label, marker=marker, clip_on=not marker)
-        for low, high in ((0, 4), (1, 3)) if len(replicas) > 1 else ():
-            # Where the upper quantile has diverged, the band reaches the top.
-            top = np.nan_to_num(band[high], nan=everything[np.isfinite(everything)].max(initial=0))
-            panel.fill_between(steps, band[low], top, color=colour, alpha=0.16, linewidth=0)
+        _draw_median(panel, steps, band, color=colour, linestyle=dashes, label=label)
+        if len(replicas) > 1:
+            _draw_bands(panel, steps, band, colour, everything)
     if len(bands) > 1 and score == "loss":
         panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
 
@@ -89,24 +107,54 @@ def as_shares(panel: Axes) -> None:
     panel.yaxis.set_major_formatter(PercentFormatter(1))
 
 
+def _draw_share_solved(panel: Axes, population: Population, replicas: np.ndarray) -> None:
+    steps, solved = _steps_of(population, replicas), population.curve("solved").numpy().take(replicas, 1)
+    _frame(panel, steps, "networks that are solved")
+    panel.plot(steps, solved.mean(1), color=BLUE, marker="o" if steps[-1] == 0 else "", clip_on=False)
+    as_shares(panel)
+
+
+def _caption_of_many(population: Population, replicas: np.ndarray) -> str:
+    results = population.results().iloc[replicas]
+    if results["fingerprint"].nunique() == 1:
+        return f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
+    caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
+    if diverged := (results["status"] == "diverged").sum():
+        caption += f" {diverged:,} diverged, and count as the highest losses."
+    return caption
+
+
 def learning_curves(network: Network, replicas: np.ndarray) -> Picture:
-    population, is_one = network.population, len(replicas) == 1
-    caption, results = network.caption, population.results().iloc[replicas]
-    if not is_one and results["fingerprint"].nunique() == 1:
-        caption = f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
-    elif not is_one:
-        caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
-        if diverged := (results["status"] == "diverged").sum():
-            caption += f" {diverged:,} diverged, and count as the highest losses."
+    is_one = len(replicas) == 1
+    caption = network.caption if is_one else _caption_of_many(network.population, replicas)
     figure, panels = sheet(network.title, caption, (2.7, 2.2), 2 if is_one else 3, left=0.9, gap=(0.85, 0))
     _draw_score(panels[0], network, replicas, "loss")
     _draw_score(panels[1], network, replicas, "accuracy")
     as_shares(panels[1])
     if not is_one:
-        steps, solved = _steps_of(network, replicas), population.curve("solved").numpy().take(replicas, 1)
-        _frame(panels[2], steps, "networks that are solved")
-        panels[2].plot(steps, solved.mean(1), color=BLUE, marker="o" if steps[-1] == 0 else "", clip_on=False)
-        as_shares(panels[2])
+        _draw_share_solved(panels[2], network.population, replicas)
+    return rendered("curves", figure)
+
+
+def score_curves(population: Population, replicas: np.ndarray) -> Picture:
+    """A panel for each score, whatever the module measures."""
+    scores, steps = sorted(population.history.curves), _steps_of(population, replicas)
+    caption = _caption_of_many(population, replicas) if len(replicas) > 1 else "Of one network."
+    if len(scores) > MOST_SCORES:
+        caption += f" These are {MOST_SCORES} of {len(scores):,} scores."
+    scores = scores[:MOST_SCORES]
+    figure, panels = sheet("Scores", caption, (2.7, 2.2), len(scores), 3, left=0.9, gap=(0.85, 0.7))
+    for panel, score in zip(panels, scores, strict=True):
+        if score == "solved":
+            _draw_share_solved(panel, population, replicas)
+            continue
+        band = _quantiles(population.curve(score).numpy().take(replicas, 1))
+        is_measured = np.isfinite(band).any(0)  # a score of a whole epoch has no value before the first ends
+        _frame(panel, steps, shortened(score, 32))
+        _scale(panel, score, band)
+        if is_measured.any():
+            _draw_median(panel, steps[is_measured], band[:, is_measured], color=BLUE)
+            _draw_bands(panel, steps[is_measured], band[:, is_measured], BLUE, band)
     return rendered("curves", figure)
 
 

@@ -22,7 +22,7 @@ from gatelab.analysis.plots.style import (
     shortened,
     spans_decades,
 )
-from gatelab.analysis.plots.swept import LOSS, RATE, Measure, SweptAxis, label_of, networks_in_each
+from gatelab.analysis.plots.swept import RATE, Measure, SweptAxis, label_of, networks_in_each
 
 MOST_PANELS, MOST_NUMBERED_CELLS, MOST_NUMBERED_SIDE = 12, 240, 12
 
@@ -45,10 +45,10 @@ def _colours(measure: Measure, values: np.ndarray) -> ScalarMappable:
     if measure is RATE or not len(finite):
         return ScalarMappable(Normalize(0, 1), "viridis")
     # A few networks on their way to diverging would take up the whole scale.
-    high = np.quantile(finite, 0.98, method="higher") if measure is LOSS else finite.max()
+    high = np.quantile(finite, 0.98, method="higher") if measure.column.endswith("loss") else finite.max()
     is_logarithmic = spans_decades(finite[finite <= high])
     norm = LogNorm(finite[finite > 0].min(), high) if is_logarithmic else Normalize(finite.min(), high)
-    return ScalarMappable(norm, "viridis_r")
+    return ScalarMappable(norm, "viridis_r" if measure.is_lower_better else "viridis")
 
 
 def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
@@ -62,12 +62,11 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
 
     is_single = summary["networks"].max() == 1
     facets = list(itertools.product(*(range(len(axis)) for axis in rest)))
+    missing = "unsolved" if is_single else "fewer than half were solved"
     notes = {
         networks_in_each(summary): True,
         "Cells are medians.": measure is not RATE and not is_single,
-        "Grey: unsolved." if is_single else "Grey: fewer than half were solved.": (
-            is_blank & ~has_diverged
-        ).any(),
+        f"Grey: {missing if 'rate' in summary else 'no value'}.": (is_blank & ~has_diverged).any(),
         "Red: diverged." if is_single else "Red: at least half diverged.": has_diverged.any(),
         "White: no results.": len(summary) < len(facets) * len(across) * len(up),
     }
@@ -79,7 +78,7 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
     caption = " ".join(note for note, applies in notes.items() if applies)
     gap, columns = (0.3, below + 0.2 * len(rest) + 0.1), 2 if len(facets) == 4 else 3
     figure, panels = sheet(
-        measure.label.capitalize(),
+        measure.title,
         caption,
         size,
         len(facets),

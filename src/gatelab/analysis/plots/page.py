@@ -4,6 +4,7 @@ import math
 from base64 import b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import itables
 import jinja2
@@ -13,11 +14,13 @@ from markupsafe import Markup
 
 from gatelab.analysis import causes
 from gatelab.analysis.plots.style import Picture
-from gatelab.analysis.plots.swept import setting_name
+from gatelab.analysis.plots.swept import ranked_score, setting_name
 from population_trainer.runs import tables
 from population_trainer.runs.folders import RESULTS, RUN, SUMMARY, SWEEP, Collection, Manifest
+from population_trainer.runs.results import scores_in
 
 MOST_ROWS = 2000
+STEP_COLUMNS = "^(first_solved|diverged)_step$|^median_steps_to_solve$"
 
 
 @dataclass
@@ -53,6 +56,7 @@ def page(
         table_title="Settings, best first" if collection.keys else "Networks",
         table_note=f"The first {MOST_ROWS:,} of {len(table):,} rows; {file} has all."
         * (len(table) > MOST_ROWS),
+        has_steps=not table.filter(regex=STEP_COLUMNS).dropna(axis=1, how="all").empty,
         pictures=pictures,
         sections=sections,
         origins=_origins(sources),
@@ -63,6 +67,8 @@ def _verdict(collection: Collection, summary: pd.DataFrame) -> list[str]:
     """A headline and its details."""
     if not len(summary):
         return ["Nothing has finished."]
+    if "rate" not in summary:
+        return _verdict_on_scores(collection, summary)
     best, network = summary.to_dict("records")[0], next(collection.results.itertuples())
     rate = tables.describe_rate(best["solved"], best["networks"], best["identical"])
     if len(summary) > 1:
@@ -75,8 +81,36 @@ def _verdict(collection: Collection, summary: pd.DataFrame) -> list[str]:
     if best["networks"] > 1:
         return [rate]
     first = f" First right at update {network.first_solved_step:,}." if best["solved"] else ""
-    scores = f"Loss {network.loss:.4g} and accuracy {network.accuracy:.1%} after {network.steps:,} updates."
+    scores = _scores_of(best, collection)
+    if "diagnosis" in collection.results:
+        scores = (
+            f"Loss {network.loss:.4g} and accuracy {network.accuracy:.1%} after {network.steps:,} updates."
+        )
     return [str(network.status).capitalize(), scores + first]
+
+
+def _verdict_on_scores(collection: Collection, summary: pd.DataFrame) -> list[str]:
+    best, networks, diverged = (
+        summary.to_dict("records")[0],
+        len(collection.results),
+        summary["diverged"].sum(),
+    )
+    total = f"{networks:,} network{'s' * (networks > 1)} trained" + f"; {diverged:,} diverged" * bool(
+        diverged
+    )
+    if len(summary) == 1 or not (ranked := ranked_score(collection, summary)):
+        return [total, _scores_of(best, collection)]
+    name = setting_name(best, collection.keys)
+    headline = f"Best of {len(summary):,} settings by {ranked.label}: {name}"
+    return [headline, f"{_scores_of(best, collection)} Over all settings, {total}."]
+
+
+def _scores_of(setting: dict[Any, Any], collection: Collection) -> str:
+    names = [name for name in scores_in(collection.results) if name not in collection.keys]
+    if not names:
+        return "The module has no scores; log some in validation_step."
+    values = ", ".join(f"{name} {setting[f'median_{name}']:.4g}" for name in names)
+    return f"{'Medians' if setting['networks'] > 1 else 'Scores'}: {values}."
 
 
 def _sortable(table: pd.DataFrame) -> Markup:
@@ -85,7 +119,7 @@ def _sortable(table: pd.DataFrame) -> Markup:
         axis=1, how="all"
     )
     # A step that never came sorts after all others.
-    table = table.assign(**table.filter(regex="_step$|^median_steps").astype(float).fillna(math.inf))
+    table = table.assign(**table.filter(regex=STEP_COLUMNS).astype(float).fillna(math.inf))
     table = table.assign(**table.select_dtypes(exclude="number").astype(object).fillna(""))
     with pd.option_context("display.float_format", "{:.6g}".format):
         html = itables.to_html_datatable(

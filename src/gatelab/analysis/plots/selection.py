@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gatelab.analysis.network import Network
 from gatelab.analysis.plots.swept import setting_name
 from gatelab.project.api import load_population
 from population_trainer import checkpoint
 from population_trainer.errors import InputError
+from population_trainer.population import Population
 from population_trainer.runs.folders import RUN, Collection, Manifest
 
 FEW_SETTINGS = 3
@@ -26,14 +26,16 @@ class ChosenSetting:
     replicas: np.ndarray | None = None  # those of the setting in this folder; None is all
     classes: dict[str, str] = field(default_factory=dict)  # that the user names
 
-    def load(self) -> tuple[Network, np.ndarray]:
-        """The replica that its run printed, or else the setting's first. The best one would flatter."""
+    def load(self) -> tuple[Population, np.ndarray]:
         if not checkpoint.newest(self.folder):
             raise InputError("this run kept no checkpoint; rerun it with trainer.enable_checkpointing=true.")
         population = load_population(self.folder, self.classes)
-        replicas = np.arange(len(population)) if self.replicas is None else self.replicas
+        return population, np.arange(len(population)) if self.replicas is None else self.replicas
+
+    def shown_among(self, replicas: np.ndarray) -> int:
+        """The replica that its run printed, or else the setting's first. The best one would flatter."""
         printed = self.manifest.config["replica"]
-        return Network(population, printed if printed in replicas else int(replicas[0])), replicas
+        return printed if printed in replicas else int(replicas[0])
 
 
 def chosen_settings(collection: Collection, summary: pd.DataFrame, best: int | None) -> list[ChosenSetting]:

@@ -32,8 +32,9 @@ PANEL = 4.6, 2.6
 
 def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.ndarray:
     """[2, values]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
-    values = steps_to_solve(results) if measure is STEPS else results["loss"].fillna(np.inf)
-    groups = values.groupby(axis.places(results))
+    values = steps_to_solve(results) if measure is STEPS else results[measure.column.removeprefix("median_")]
+    worst = np.inf if measure.is_lower_better else -np.inf
+    groups = values.fillna(worst).groupby(axis.places(results))
     return np.array(
         [groups.quantile(0.25, interpolation="lower"), groups.quantile(0.75, interpolation="higher")]
     )
@@ -74,7 +75,7 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
         (low, high), legend = _quartiles(measure, axis, results), "Medians, with bars over the middle half."
     if measure is STEPS:
         legend += " A bar is dotted if over a quarter are unsolved, and absent if over half are."
-    title = f"{measure.label.capitalize()} against {shortened(axis.key, 40)}"
+    title = f"{measure.title} against {shortened(axis.key, 40)}"
     caption = f"{networks_in_each(summary)} {legend}"
     figure, (panel,) = sheet(title, caption, PANEL, left=0.9, bottom=0.55 if axis.is_numeric else 1)
     x, has_point = _positions(panel, axis), np.isfinite(y)

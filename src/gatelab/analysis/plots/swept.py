@@ -9,7 +9,9 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from gatelab.analysis.plots.style import short_number, shortened, spans_decades
+from population_trainer.runs import objective
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.results import scores_in
 
 MOST_TICKS = 12
 
@@ -19,11 +21,25 @@ class Measure:
     name: str  # of its file
     column: str  # of the summary
     label: str
+    is_lower_better: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.label.capitalize() if " " in self.label else self.label  # a score keeps its name
 
 
-RATE = Measure("solve_rate", "rate", "networks solved")
+RATE = Measure("solve_rate", "rate", "networks solved", is_lower_better=False)
 STEPS = Measure("steps_to_solve", "median_steps_to_solve", "updates to solve")
 LOSS = Measure("loss", "median_loss", "final loss")
+
+
+def ranked_score(collection: Collection, summary: pd.DataFrame) -> Measure | None:
+    """What settings without a solve rate are ranked by, if the module has such a score."""
+    column = objective.column_of(collection.config, scores_in(collection.results))
+    if column is None or column not in summary:
+        return None
+    is_lower_better = objective.is_lower_better(collection.config, column)
+    return Measure("score", column, column.removeprefix("median_"), is_lower_better)
 
 
 def label_of(value: Any) -> str:
