@@ -108,7 +108,7 @@ def _verdict_on_scores(collection: Collection, summary: pd.DataFrame) -> list[st
 def _scores_of(setting: dict[Any, Any], collection: Collection) -> str:
     names = [name for name in scores_in(collection.results) if name not in collection.keys]
     if not names:
-        return "The module has no scores; log some in validation_step."
+        return "" if "rate" in setting else "The module has no scores; log some in validation_step."
     values = ", ".join(f"{name} {setting[f'median_{name}']:.4g}" for name in names)
     return f"{'Medians' if setting['networks'] > 1 else 'Scores'}: {values}."
 
