@@ -1,6 +1,7 @@
 """What the owner of a fork does: edit training.py, write Hydra configs, and bring their own module."""
 
 import inspect
+import re
 from pathlib import Path
 
 import hydra
@@ -50,6 +51,12 @@ def weights_of(population, replica=0):
 
 def test_it_is_short():
     assert len(inspect.getsourcelines(training)[0]) < 80
+
+
+def test_nothing_else_imports_the_module_or_the_data_so_that_a_fork_can_replace_them():
+    package, line = Path(gatelab.__file__).parent, re.compile(r"(from|import) gatelab\.(module|data)\b")
+    importers = [file for file in package.rglob("*.py") if line.search(file.read_text(encoding="utf-8"))]
+    assert set(importers) == {package / "training.py", package / "__init__.py"}  # the latter only for mypy
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ The costs are in bytes. They were measured on whole runs, and are mostly the cop
 that tracing, judging and saving keep. docs/configuration.md lists them.
 """
 
+from typing import Any
+
 import torch
 
-from gatelab.module import GateModule
 from gatelab.sampling import TaskSampler
 from population_trainer.history import marks_up_to
 from population_trainer.runs.memory import Need
@@ -34,7 +35,7 @@ def needs_of_results(data: TaskSampler | None, networks: int, steps: int | None)
 
 
 def needs_of_run(
-    module: GateModule, data: TaskSampler, has_state: bool, networks: int, own_cells: int, steps: int
+    module: Any, data: TaskSampler, has_state: bool, networks: int, own_cells: int, steps: int
 ) -> list[Need]:
     """`has_state` says whether the optimiser keeps any, and `own_cells` is the data of each network."""
     scale = data.dtype.itemsize // torch.float32.itemsize
@@ -57,7 +58,7 @@ def needs_of_run(
     ]
 
 
-def _needs_of_rows(module: GateModule, data: TaskSampler, parameters: int, scale: int) -> list[Need]:
+def _needs_of_rows(module: Any, data: TaskSampler, parameters: int, scale: int) -> list[Need]:
     inputs, outputs = len(data.task.input_names), len(data.task.output_names)
     units = _units_of(module) + 2 * outputs * module.objective.units  # a loss takes several steps
     rows = data.part_rows()
@@ -88,7 +89,7 @@ def _needs_of_rows(module: GateModule, data: TaskSampler, parameters: int, scale
     return needs
 
 
-def _units_of(module: GateModule) -> int:
+def _units_of(module: Any) -> int:
     """One for each row of a weight. A polynomial's factor has a bias and a product besides."""
     matrices = [(name, p) for name, p in module.named_parameters() if p.dim() > 1]
     return sum(2 * p.numel() if name.endswith("bias") else p.shape[:-1].numel() for name, p in matrices)
