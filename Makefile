@@ -4,13 +4,16 @@ ARGS ?= model=deep
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .constraints.txt --editable
 
-.PHONY: train tensorboard test lint benchmark gpu
+.PHONY: train tensorboard check test lint benchmark gpu
 
 train: .venv/.base
 	$(BIN)/python scripts/train.py $(ARGS)
 
 tensorboard: .venv/.base
 	$(BIN)/tensorboard --logdir outputs --samples_per_plugin images=200
+
+check: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 tests/template
 
 test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2

@@ -3,7 +3,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-ckpt_path: ??? # a checkpoint, or a run's folder
+ckpt_path: ??? # a checkpoint, or the folder of a run or a sweep
 replica: 0
 
 hydra: # evaluating writes nothing

@@ -7,6 +7,10 @@ IMPORT = "import lightning"
 DEEP = "train.py model=deep trainer.max_steps=30000"
 SWEEP = "train.py -m model.depth=1,2,3 model.width=2,4,8,16 optimizer.lr=0.03,0.1,0.3,1,3 data.samples=null"
 SWEEP += " trainer.max_steps=10000 seed=range({})"
+RATES, SCALES, SMALL = (",".join(f"{k * step:.4g}" for k in range(1, 21)) for step in (0.04, 0.1, 0.00001))
+GRID = "train.py -m model=deep data.samples=null seed=range(50) "
+USUAL_GRID = [f"{GRID} optimizer.lr={RATES} model.init_scale={SCALES}"]
+OWN_KEY = f"module._target_=benchmarks.edited_modules.Penalised +module.penalty={SMALL}"
 JAX_SWEEPS = [f"benchmarks/jax_peer.py {layout}" for layout in (0, -1)]
 # (what, its command, what it is set against, the commands of which the fastest counts, the most it may take)
 CASES = [
@@ -37,6 +41,27 @@ CASES = [
         "`replicas=1000`",
         ["train.py replicas=1000"],
         1.3,
+    ),
+    (
+        "20 by 20 by 50 over momentum and decay",
+        f"{GRID} optimizer.momentum={RATES} optimizer.weight_decay={SMALL}",
+        "over rate and scale",
+        USUAL_GRID,
+        1.3,
+    ),
+    (
+        "20 by 20 by 50 over dropout and a penalty",
+        f"{GRID} model.dropout={RATES} {OWN_KEY}",
+        "over rate and scale",
+        USUAL_GRID,
+        1.3,
+    ),
+    (
+        "`replicas=1000`, early stopping and plateaus",
+        "train.py replicas=1000 callbacks=early_stopping schedule=plateau",
+        "`replicas=1000`",
+        ["train.py replicas=1000"],
+        2,
     ),
     ("`reproduce.py`", "reproduce.py", f"`{IMPORT}`", [IMPORT], 20),
     (

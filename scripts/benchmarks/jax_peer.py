@@ -9,6 +9,9 @@ import jax.numpy as jnp
 
 #: Networks first with matrix products, or networks last with broadcast sums. Either can be the faster.
 LAYOUTS = 0, -1
+#: What `trainer` can add to plain training, by a word of the overrides that add it to gatelab.
+EDITS = "dropout", "one_cycle", "Penalised", "NoisyGradients"
+LONG_RUN = 4_000_000  # updates; no timing reaches its end
 ACTIVATIONS = {
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
@@ -27,7 +30,9 @@ LOSSES = {
 }
 
 
-def predict(parameters: list[Any], x: Any, activation: str | None, layout: int) -> Any:
+def predict(
+    parameters: list[Any], x: Any, activation: str | None, layout: int, dropout_key: Any = None
+) -> Any:
     """`parameters` are weights and biases in turn. With no activation they are one polynomial's."""
 
     def affine(x: Any, weight: Any, bias: Any) -> Any:
@@ -41,6 +46,8 @@ def predict(parameters: list[Any], x: Any, activation: str | None, layout: int) 
         return product
     for k in range(0, len(parameters) - 2, 2):
         x = ACTIVATIONS[activation](affine(x, *parameters[k : k + 2]))
+        if dropout_key is not None:
+            x *= jax.random.bernoulli(jax.random.fold_in(dropout_key, k), 0.9, x.shape) / 0.9
     return affine(x, *parameters[-2:])
 
 
@@ -55,26 +62,50 @@ def update(optimizer: str, rate: Any, step: Any, p: Any, g: Any, slots: tuple) -
     return p - rate / (1 - 0.9 ** (step + 1)) * m / (jnp.sqrt(v / (1 - 0.999 ** (step + 1))) + 1e-8), (m, v)
 
 
+def one_cycle(rate: Any, step: Any, total: int) -> tuple[Any, Any]:
+    """The rate and the momentum, with PyTorch's defaults."""
+    peak = 0.3 * total - 1
+    is_rising = step <= peak
+    height = (
+        1 - jnp.cos(jnp.pi * jnp.where(is_rising, step / peak, (total - 1 - step) / (total - 1 - peak)))
+    ) / 2
+    low = jnp.where(is_rising, rate / 25, rate / 25e4)
+    return low + (rate - low) * height, 0.95 - 0.1 * height
+
+
 def trainer(
-    activation: str | None, objective: str, optimizer: str, layout: int, steps: int
+    activation: str | None, objective: str, optimizer: str, layout: int, steps: int, edit: str = ""
 ) -> Callable[..., Any]:
     """A function of (parameters, rates, x, y). The data is [batches, rows, columns], served in turn."""
 
     def train(parameters: list[Any], rate: Any, x: Any, y: Any) -> list[Any]:
+        own_key = jax.random.key(jax.lax.axis_index("networks"))
+
+        def loss(ps: list[Any], batch: Any, k: Any) -> Any:
+            key = jax.random.fold_in(own_key, k) if edit == "dropout" else None
+            total = LOSSES[objective](predict(ps, x[batch], activation, layout, key), y[batch]).mean()
+            if edit == "Penalised":
+                total += jnp.minimum(1, k / 1000) * sum((p * p).sum() for p in ps) * 0.001
+            return total
+
         def step(state: Any, k: Any) -> tuple[Any, None]:
-            batch = k % len(x) if len(x) > 1 else 0
-            gradients = jax.grad(
-                lambda ps: LOSSES[objective](predict(ps, x[batch], activation, layout), y[batch]).mean()
-            )([p for p, _ in state])
+            gradients = jax.grad(loss)([p for p, _ in state], k % len(x) if len(x) > 1 else 0, k)
+            if edit == "NoisyGradients":
+                keys = jax.random.split(jax.random.fold_in(own_key, k), len(state))
+                gradients = [g + 0.01 * jax.random.normal(keys[n], g.shape) for n, g in enumerate(gradients)]
+            if edit == "one_cycle":
+                now, momentum = one_cycle(rate, k, LONG_RUN)
+                speeds = [momentum * s[0] + g for (_, s), g in zip(state, gradients, strict=True)]
+                return [(p - now * v, (v,)) for (p, _), v in zip(state, speeds, strict=True)], None
             return [
                 update(optimizer, rate, k, p, g, s) for (p, s), g in zip(state, gradients, strict=True)
             ], None
 
-        slots = {"sgd": 0, "rmsprop": 1}.get(optimizer, 2)
+        slots = {"sgd": int(edit == "one_cycle"), "rmsprop": 1}.get(optimizer, 2)
         start = [(p, (jnp.zeros_like(p),) * slots) for p in parameters]
         return [p for p, _ in jax.lax.scan(step, start, jnp.arange(steps))[0]]
 
-    return jax.jit(jax.vmap(train, in_axes=(layout, 0, None, None), out_axes=layout))
+    return jax.jit(jax.vmap(train, in_axes=(layout, 0, None, None), out_axes=layout, axis_name="networks"))
 
 
 def standard_sweep(layout: int) -> None:

@@ -22,6 +22,7 @@ from population_trainer.tracing.trace import Trace
 SECONDS = 0.3  # for each timing; the best of three counts
 CHECKED_STEPS = 3
 NEVER = 2**60
+EDITED = "benchmarks.edited_modules"
 # (overrides, the target ratio to the faster peer). Unless they say otherwise: 1,024 networks, four rows, SGD.
 CASES = [
     ("model=deep", 35),
@@ -32,6 +33,9 @@ CASES = [
     *((f"model=deep model.activation={name}", 10) for name in jax_peer.ACTIVATIONS if name != "sigmoid"),
     *((f"model=deep objective={name}", 10) for name in jax_peer.LOSSES if name != "bce"),
     *((f"model=deep optimizer={name}", 10) for name in ("adam", "adamw", "rmsprop")),
+    ("model=deep model.dropout=0.1", 20),
+    (f"model=deep schedule=one_cycle trainer.max_steps={jax_peer.LONG_RUN}", 20),
+    *((f"model=deep module._target_={EDITED}.{name}", 20) for name in ("Penalised", "NoisyGradients")),
     ("model=perceptron optimizer=adam", 10),
     ("model=quadratic optimizer=adam objective=cross_entropy", 10),
     ("model.depth=8 model.width=5", 10),
@@ -74,12 +78,24 @@ def time_gatelab(
     start = time.perf_counter()
     trace = Trace(population, setup.fit)
     backend, _ = backend_for(trace, setup.job.config["engine"], [device])
-    backend.train(0, CHECKED_STEPS)
+    done = 0
+
+    def train(steps: int) -> None:
+        """A scheduler's time in Python counts."""
+        nonlocal done
+        stop, window = done + steps, trace.run_ahead.window if trace.run_ahead else NEVER
+        while done < stop:
+            if trace.run_ahead and done % window == 0:
+                backend.write(trace.tables_at(done))
+            start, done = done, min(stop, (done // window + 1) * window)
+            backend.train(start, done, trace.update_paths.between(start, done))
+
+    train(CHECKED_STEPS)
     row: dict[str, object] = {"engine": backend.name, "first call, s": f"{time.perf_counter() - start:.2f}"}
     weights = next(iter(backend.read(("weights/",)).values())).cpu()
     times = []
     for backend.interval in (NEVER, trace.interval):
-        times.append(seconds_per_step(lambda steps: lambda: backend.train(0, steps)))
+        times.append(seconds_per_step(lambda steps: lambda: train(steps)))
     return row | {"judged": times[1]}, times[0], weights
 
 
@@ -97,6 +113,7 @@ def time_jax(setup: Setup, population: Population, expected: torch.Tensor, devic
         setup.job.choices["objective"],
         setup.job.choices["optimizer"],
     )
+    edit = next((word for word in jax_peer.EDITS if word in " ".join(setup.job.overrides)), "")
     times = []
     for layout in jax_peer.LAYOUTS:
         if layout and expected.numel() * x.shape[1] * max(w.shape[1] for w in weights) > (
@@ -109,10 +126,10 @@ def time_jax(setup: Setup, population: Population, expected: torch.Tensor, devic
         )
 
         def prepare(steps: int, layout: int = layout, inputs: tuple = inputs) -> Callable[[], list]:
-            train = jax_peer.trainer(*kind, layout, steps)
+            train = jax_peer.trainer(*kind, layout, steps, edit)
             return lambda: jax.block_until_ready(train(*inputs))
 
-        if len(x) == 1:
+        if len(x) == 1 and edit not in ("dropout", "NoisyGradients"):  # whose draws differ
             errors = np.abs(np.moveaxis(prepare(CHECKED_STEPS)()[0], layout, 0) - expected.numpy())
             assert np.median(errors) < 1e-4, "JAX and gatelab are not doing the same work"
         times.append(seconds_per_step(prepare))

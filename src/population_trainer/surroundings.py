@@ -35,8 +35,10 @@ class Surroundings:
         if self.start is None or self.start.notes.get("fit", 1) != self.fits:
             return None
         saved = self.start.settings
+        # A file from ModelCheckpoint holds just one of the run's networks.
         if saved.keys() != settings.keys() or not all(
-            t.sort()[0].equal(settings[key].sort()[0]) for key, t in saved.items()
+            (t == settings[key]).any() if len(t) == 1 else t.sort()[0].equal(settings[key].sort()[0])
+            for key, t in saved.items()
         ):
             raise InputError(
                 "ckpt_path: it holds other seeds or settings than this run trains; start a new run."

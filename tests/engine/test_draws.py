@@ -84,9 +84,11 @@ class Noisy(Classifier):
     def training_step(self, batch, batch_idx):
         x, y = batch
         y = torch.where(torch.rand(len(y)) < 0.2, torch.randint_like(y, 3), y)
-        z = self(0.9 * x + 0.1 * x[torch.randperm(len(x))])
-        z.register_hook(lambda gradient: gradient + torch.empty_like(gradient).uniform_(-0.01, 0.01))
-        return F.cross_entropy(z, y)
+        return F.cross_entropy(self(0.9 * x + 0.1 * x[torch.randperm(len(x))]), y)
+
+    def on_before_optimizer_step(self, optimizer):
+        for parameter in self.parameters():
+            parameter.grad += torch.empty_like(parameter).uniform_(-0.01, 0.01)
 
     def configure_optimizers(self):
         return Langevin(self.parameters(), 0.1)

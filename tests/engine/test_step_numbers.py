@@ -82,8 +82,15 @@ def test_what_happens_only_at_a_late_step_is_seen_before_training(module, reason
 
 
 @pytest.mark.parametrize("batches", [2, 3, 5])
-def test_accumulated_gradients(batches):
-    assert_as_stock(annealed(FACTORS["arithmetic"]), max_epochs=4, accumulate_grad_batches=batches)
+def test_accumulated_gradients_and_the_hooks_that_change_them(batches):
+    class Hooked(annealed(FACTORS["arithmetic"])):
+        def on_after_backward(self):
+            self.net[0].weight.grad.mul_(0.9)
+
+        def on_before_optimizer_step(self, optimizer):
+            self.net[2].bias.grad.sign_()
+
+    assert_as_stock(Hooked, max_epochs=4, accumulate_grad_batches=batches)
 
 
 def test_accumulating_keeps_the_scores_of_an_epoch():

@@ -67,7 +67,10 @@ class OneNetwork(Callback):
         self.module = population.blueprint.build(settings)
         self.attributes = Attributes(self.module, self.extras.get("attributes", {}))
         population.load_into(self.module, replica)
-        self.logged, self.validator = LoggedNames(), Validator(population.trainable(replica), self.fit)
+        self.logged, self.validator = (
+            LoggedNames(),
+            Validator(population.trainable(replica), self.fit, self.seed),
+        )
         self.judge_names: list[str] | None = None
         self.step = self.saved_step = int(population.progress["steps"][replica])
         # A validation adds to its metrics, so a step is never scored after Lightning has validated it.
@@ -180,10 +183,7 @@ class OneNetwork(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.drawing.close()
-        self.drawing.enter_context(self._validation_draws())
-
-    def _validation_draws(self) -> draws.Draws:
-        return draws.Draws(self.key, torch.tensor(self.step), is_validation=True)
+        self.drawing.enter_context(draws.Draws(self.key, torch.tensor(self.step), is_validation=True))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.drawing.close()
@@ -249,7 +249,7 @@ class OneNetwork(Callback):
     def _validated(self) -> Tensors | None:
         if self.validator.is_usable and self.step and self.attributes.changes():
             self.validator.is_usable = False  # its twin would not have them
-        return self.validator.scores(self.module, self.step, self._validation_draws())
+        return self.validator.scores(self.module, self.step)
 
     def _note_progress(self, scores: Tensors) -> None:
         verdicts, before = self.fit.verdicts, picked(self.population.progress, self.replica)

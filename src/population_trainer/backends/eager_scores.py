@@ -12,7 +12,7 @@ from torch import Tensor
 
 from population_trainer import metrics, scoring
 from population_trainer.data.feed import Feed
-from population_trainer.draws import Draws
+from population_trainer.draws import Draws, key_of
 from population_trainer.fit import Fit
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, set_weights, weights_of
@@ -70,18 +70,18 @@ class Validator:
     It gives up on a module whose validation does more than watch, and Lightning's results then stand alone.
     """
 
-    def __init__(self, twin: LightningModule, fit: Fit) -> None:
+    def __init__(self, twin: LightningModule, fit: Fit, seed: int = 0) -> None:
         self.twin, self.fit, self.is_usable = twin, fit, True
-        self.known = fit.fixed_values
+        self.known, self.key = fit.fixed_values, key_of(torch.tensor(seed))
         self.logs = mute(twin, self.known)
         for hook in ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"):
             self.is_usable &= not (is_overridden(hook, twin) or is_overridden(hook, fit.feed.data))
 
-    def scores(self, module: LightningModule, step: int, draws: Draws) -> Tensors | None:
+    def scores(self, module: LightningModule, step: int = 0) -> Tensors | None:
         self.known.update(global_step=step, current_epoch=self.fit.cadence.epoch_of(max(0, step - 1)))
         if self.is_usable:
             with self._giving_up_on_errors(), isolate_rng(include_cuda=False):
-                return self._validated(module, draws)
+                return self._validated(module, Draws(self.key, torch.tensor(step), is_validation=True))
         return None
 
     def _validated(self, module: LightningModule, draws: Draws) -> Tensors | None:

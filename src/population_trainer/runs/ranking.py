@@ -28,7 +28,7 @@ def show_scores(results: pd.DataFrame) -> None:
     ]
     if rows:
         show_table(["score", *spread], rows, left=["score"])
-    else:
+    elif not has_verdicts(results):
         say("The module has no scores; log some in validation_step.")
 
 

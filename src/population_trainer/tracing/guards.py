@@ -46,6 +46,7 @@ WATCHING_HOOKS: dict[str, Callable[[Any, Any], tuple]] = {
 TRACED_HOOKS = {
     *("forward", "training_step", "configure_optimizers", "extra_repr", "validation_step"),
     *(f"on_validation_{when}{edge}" for when in ("", "epoch_", "batch_") for edge in ("start", "end")),
+    *("on_before_zero_grad", "on_before_backward", "on_after_backward", "on_before_optimizer_step"),
     *("load_from_checkpoint", "state_dict", "load_state_dict"),
 }
 DATA_HOOKS = {

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -49,8 +48,12 @@ class ScalarsAsTensors(TorchFunctionMode):
 
             return apply
 
-        with patch.multiple(math, **{name: extended(getattr(math, name)) for name in MATHS}):
+        originals = {name: getattr(math, name) for name in MATHS}
+        vars(math).update({name: extended(function) for name, function in originals.items()})
+        try:
             yield
+        finally:
+            vars(math).update(originals)
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__, dict(kwargs or {})

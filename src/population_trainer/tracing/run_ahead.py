@@ -81,7 +81,7 @@ class RunAhead:
 
 
 def _flattened(groups: list[dict[str, Any]]) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     for place, group in enumerate(groups):
         for key, value in group.items():
             if isinstance(value, tuple):

@@ -147,11 +147,11 @@ class Steps:
             with self.logs.of_batch(batch):
                 self.known["optimizers"] = [self.optimizer]
                 with Draws(self.tensors["keys/draws"], count):
-                    module.on_train_batch_start(batch, index)  # type: ignore[arg-type]
+                    module.on_train_batch_start(batch, index)
                     optimize(closure) if is_last else closure()
                 del self.known["optimizers"]  # Lightning's has the next rate by now
                 self._set_clock(self.step + is_last, self.step)
-                module.on_train_batch_end(self.outputs, batch, index)  # type: ignore[arg-type]
+                module.on_train_batch_end(self.outputs, batch, index)
 
     def _end_of_epoch(self, is_last: Tensor) -> Tensors:
         """Adds this batch to the epoch's totals. After the last, they become scores and start afresh."""
@@ -250,8 +250,13 @@ class Steps:
         if self.cadence.accumulated > 1:
             self.outputs["loss"] = self.outputs["loss"] / self.cadence.accumulated
         if is_first:
-            self.module.zero_grad()
+            self.module.on_before_zero_grad(self.optimizer)
+            self.optimizer.zero_grad()
+        self.module.on_before_backward(self.outputs["loss"])
         self.outputs["loss"].backward()
+        self.module.on_after_backward()
+        if is_last:
+            self.module.on_before_optimizer_step(self.optimizer)
         if is_last and (limit := self.fit.options.get("gradient_clip_val")):
             by_value = self.fit.options.get("gradient_clip_algorithm") == "value"
             clip: Any = clip_grad_value_ if by_value else clip_grad_norm_
