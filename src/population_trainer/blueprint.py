@@ -125,7 +125,8 @@ class Blueprint:
             )
 
         # A module may initialise more than `draw` does, or give its part another seed.
-        trials = (0, values["seed"]), (0, values["seed"] ^ 1), (-1, int(seeds[-1]))
+        another = int(seeds[(seeds != seeds[0]).byte().argmax()])
+        trials = (0, values["seed"]), (0, another), (-1, int(seeds[-1]))
         if parts and len(seeds) > 1 and all(is_as_built(*trial) for trial in trials):
             return {name: t.contiguous() for name, t in for_each_network(drawn, rows, "parameters").items()}
         for scale in varying.among([part.init_scale for part in parts.values()]):

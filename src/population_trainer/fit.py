@@ -107,17 +107,20 @@ class Fit:
             return max(1, (batches or self.logging_interval()) // self.cadence.accumulated)
         if epochs is not None and (batches is None or (isinstance(batches, float) and batches == 1)):
             return epochs * self.cadence.updates
+        if isinstance(batches, float):
+            batches = max(1, int(batches * self.feed.batches_per_epoch))
         if epochs == 1 and isinstance(batches, int) and self.feed.batches_per_epoch % batches == 0:
             return max(1, batches // self.cadence.accumulated)
-        raise Unsupported(f"trainer.val_check_interval={batches} needs Lightning's own loop")
+        raise Unsupported("trainer.val_check_interval does not divide an epoch evenly")
 
     @property
     def validates_between_updates(self) -> bool:
         """False if Lightning counts the batches to a validation while it accumulates their gradients."""
-        counts_batches = self.options.get("check_val_every_n_epoch", 1) is None or isinstance(
-            self.options.get("val_check_interval"), int
+        epochs, batches = (
+            self.options.get("check_val_every_n_epoch", 1),
+            self.options.get("val_check_interval"),
         )
-        return self.cadence.accumulated == 1 or not counts_batches
+        return self.cadence.accumulated == 1 or (epochs is not None and repr(batches) in ("None", "1.0"))
 
     def plateau_period(self, config: LRSchedulerConfig) -> int | None:
         """The updates between its steps, if each comes with a validation.
@@ -218,6 +221,7 @@ def quiet_lightning() -> Iterator[None]:
             ".*LeafSpec",
             "The `srun`",
             ".*does not have many workers",
+            "You have overridden .* but have passed in a `LightningDataModule`",
             "You defined a `validation_step` but have no",
         ):
             warnings.filterwarnings("ignore", message)

@@ -61,7 +61,7 @@ def test_hidden_state_steps_down_is_saved_and_resumes(clock, tmp_path, caplog):
     assert "self.clock" in caplog.text or "changes stateful_parts." in caplog.text
     assert_same_weights(whole.module(), expected)
     reset_shared_state()
-    rest = train(f"ckpt_path={tmp_path}/checkpoints/step_3.ckpt")
+    rest = train(f"ckpt_path={tmp_path}/checkpoints/step_3.ckpt", "checkpoint_every=null")
     assert_same_weights(rest.module(), expected)
     assert rest.module().clock() == whole.module().clock()
 
@@ -133,7 +133,7 @@ def test_a_changed_attribute_is_part_of_the_saved_network(tmp_path):
 def test_saving_and_resuming_leave_no_trace_in_attributes(tmp_path, more):
     overrides = *head("Warming"), more, *SHORT
     unsaved, saved = train(*overrides), train(*overrides, "checkpoint_every=3", folder=tmp_path)
-    resumed = train(f"ckpt_path={tmp_path}/checkpoints/step_3.ckpt")
+    resumed = train(f"ckpt_path={tmp_path}/checkpoints/step_3.ckpt", "checkpoint_every=null")
     for population in (saved, resumed):
         assert torch.equal(population.module()(X), unsaved.module()(X))
 

@@ -97,3 +97,13 @@ def test_accumulating_keeps_the_scores_of_an_epoch():
     options = {"max_epochs": 4, "accumulate_grad_batches": 2, "gradient_clip_val": 0.1}
     fast, eager = (fit(WithMetrics, engine=engine, **options) for engine in ("compiled", "eager"))
     torch.testing.assert_close((fast.weights, fast.scores), (eager.weights, eager.scores))
+
+
+def test_a_hook_may_change_the_weights_after_each_batch():
+    class Clamped(Classifier):
+        @torch.no_grad()
+        def on_train_batch_end(self, outputs, batch, batch_idx):
+            if self.global_step > 2:
+                self.net[0].weight.mul_(0.9).clamp_(-0.3, 0.3)
+
+    assert_as_stock(Clamped, max_epochs=4, val_check_interval=0.5)

@@ -73,15 +73,16 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
             if engine != "auto":
                 raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
     left = (fit.max_steps - whole.population.progress["steps"]).clamp(min=0).double().sum()
+    processes = eager.processes_for(start, fit, float(left))
     is_alone = len(fit.gpus) > 1 and len(fit.options["devices"]) == 1
     choice = f"eager{f' on {fit.gpus[0]} alone' if is_alone else ''} ({refusal or 'asked for by name'})"
     # A warning is shown even in a sweep, where stepping down can turn seconds into hours.
     say(
         logging.WARNING if refusal else logging.INFO,
         choice,
-        _forecast(fit, float(left), EAGER_SECONDS_PER_UPDATE),
+        _forecast(fit, float(left) / processes, EAGER_SECONDS_PER_UPDATE),
     )
-    eager.fit(Group(whole, members, start))
+    eager.fit(Group(whole, members, start), processes)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""The reference engine: an ordinary `Trainer.fit` for each network in turn."""
+"""The reference engine: an ordinary `Trainer.fit` for each network."""
 
 import copy
+import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -13,13 +14,15 @@ from torch import Tensor
 
 from population_trainer import checkpoint as checkpoints
 from population_trainer import draws, limits, metrics, scheduling, scoring
-from population_trainer.backends import best, handover
+from population_trainer.backends import best, forks, handover
 from population_trainer.backends.attributes import Attributes
 from population_trainer.backends.eager_scores import LoggedNames, Validator, on_device
 from population_trainer.backends.group import Group
 from population_trainer.backends.sharding import Shards
+from population_trainer.backends.threads import using_threads
 from population_trainer.data.feed import UNKNOWN_LENGTH
 from population_trainer.errors import InputError, Unsupported, refuse
+from population_trainer.fit import Fit
 from population_trainer.history import is_mark
 from population_trainer.population import Population, blank
 from population_trainer.state.saving import is_shared
@@ -27,12 +30,34 @@ from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, picked, weights_of
 from population_trainer.tracing import private
 
+SMALL_NETWORK = 10_000  # weights
+FEWEST_DIVIDED_UPDATES = 2000
 
-def fit(group: Group) -> None:
+
+def fit(group: Group, processes: int) -> None:
     population = group.population
     population.engine = "eager"
     _check_nothing_is_shared(group.whole.population)
-    for replica in range(len(population)):
+    with using_threads(1 if _is_small(population) else torch.get_num_threads()):
+        forks.divide(_fit_in_turn, group, processes)
+    group.hand_back()
+
+
+def _is_small(population: Population) -> bool:
+    """Then a network gets one thread, alone as in company, so its rounding is the same in both."""
+    return sum(values[0].numel() for values in population.weights.values()) <= SMALL_NETWORK
+
+
+def processes_for(population: Population, fit: Fit, updates: float) -> int:
+    """Forking is safe only on Linux and on the CPU. Numbered checkpoints need the networks in order."""
+    can_fork = sys.platform == "linux" and not fit.gpus and fit.options["devices"] == 1
+    is_worth_it = _is_small(population) and updates >= FEWEST_DIVIDED_UPDATES and not fit.checkpoint_every
+    return min(torch.get_num_threads(), len(population)) if can_fork and is_worth_it else 1
+
+
+def _fit_in_turn(group: Group, replicas: Tensor) -> None:
+    population = group.population
+    for replica in replicas.tolist():
         group.fit.feed.serve(picked(population.settings, replica))
         network = OneNetwork(group, replica)
         if group.fit.folder:
@@ -44,7 +69,6 @@ def fit(group: Group) -> None:
         # The next network must find globals and class attributes as a run of its own would.
         if group.whole.finished + replica + 1 < len(group.whole.population):
             network.attributes.built.restore()
-    group.hand_back()
 
 
 def _check_nothing_is_shared(population: Population) -> None:

@@ -90,6 +90,9 @@ class Replays(Callback):
             name for name in self.trace.recorded["update"].outputs if name.startswith("scores/")
         )
         vars(module).update(on_train_epoch_start=lambda: None, on_train_epoch_end=lambda: None)
+        # It may change the weights, so it is called before they are compared.
+        self.end_batch = module.on_train_batch_end
+        vars(module).update(on_train_batch_end=lambda *_: None)
         if self.epoch_scores:
             vars(module).update(log=log_steps_only)
 
@@ -141,8 +144,9 @@ class Replays(Callback):
         self.programs = {name: p.to(device) for name, p in trace.unmerged.items() if "update" in name}
         self.fixed = {name: t.to(device) for name, t in (trace.example() | flattened(trace.draw)).items()}
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:  # type: ignore[override]
         self.drawing.close()
+        self.end_batch(*given)
         if not self.ends_update:
             return
         step = trainer.global_step

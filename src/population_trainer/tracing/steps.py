@@ -225,8 +225,8 @@ class Steps:
 
         try:
             program = self._record(alone)
-            if any(array.startswith("weights/") for array in program.mutated):
-                raise Unsupported("it changes the weights")
+            if "batch" not in name and any(array.startswith("weights/") for array in program.mutated):
+                raise Unsupported("it changes the weights; do that in on_train_batch_end")
             # Each metric starts a recording with a count of 1.
             counts = {key: metric.update_count for key, metric in metrics.metrics_of(self.module).items()}
             if name in guards.CALLED_ONCE and (self.logs.on_epoch or max(counts.values(), default=0) > 1):

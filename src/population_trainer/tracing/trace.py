@@ -198,6 +198,8 @@ class Trace:
         in_training = self._metrics_read_by([name for name in self.recorded if "update" in name])
         in_validation = self._metrics_read_by(["judge", "report"])
         self.carried, self.validation_has_state = in_training | in_validation, bool(in_validation)
+        if in_validation and not self.fit.validates_between_updates:
+            raise Unsupported("validation keeps a metric's state, and comes while gradients accumulate")
         # Lightning validates before it ends the epoch, and the programs do so after.
         for name in in_validation:
             if name in in_training or name.split("/")[1] in self.fed_at_epoch_end:
