@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import torch
 from filelock import FileLock
 from folders import SAMPLES
@@ -76,6 +77,13 @@ def test_a_figure_of_the_users_is_kept(tmp_path, capsys):
     draw([lambda: Picture("curves.png", "", b"new")], tmp_path / "figures")
     assert is_intact()
     assert "did not write it" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", [(), ("-m", "hydra/sweeper=basic")])
+def test_a_job_name_that_cannot_name_a_log_is_refused(command, mode):
+    text = command("train", *mode, *QUICK, "hydra.job.name=a/b", status=1)
+    assert "hydra.job.name=a/b: it names the log file" in text
+    assert not Path("outputs").exists()
 
 
 def test_a_folder_takes_one_run_at_a_time(command):

@@ -92,7 +92,7 @@ def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch):
     monkeypatch.setattr(submitit, "AutoExecutor", Cluster)
     monkeypatch.setattr(submitit, "JobEnvironment", lambda: SimpleNamespace(job_id="1"))
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    monkeypatch.setattr(import_module("population_trainer.sweeps.launch"), "LARGEST_ARRAY", 4)
+    monkeypatch.setattr(import_module("population_trainer.sweeps.capacity"), "LARGEST_ARRAY", 4)
     grid = "trainer.max_steps=0", "model.width=1,2,3,4,5"
     command("train", "-m", *QUICK, *grid, "hydra/launcher=slurm", "hydra.sweep.dir=s")
     assert offered == [4, 2, 2, 1]

@@ -3,21 +3,27 @@ import shlex
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import submitit
 import torch
+from filelock import FileLock
 from folders import SUPPORT
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
 from gatelab.cli import train
 from gatelab.project import api
-from population_trainer.runs import tables
+from population_trainer.runs import memory, tables
+from population_trainer.runs.folders import LOCK
 
 QUICK = "figures=false", "trainer.max_steps=300"
 GRID = "model.width=2,5", "optimizer.lr=0.5,3", "seed=range(2)"
+UNCOMPILED = "engine=eager", "trainer.max_steps=5"  # where the engine is beside the point
 TROUBLED = "~model", "+model._target_=custom_parts.Failing", "seed=0,1"
 
 
@@ -31,6 +37,29 @@ def sweep(command):
     return lambda folder, *overrides, status=0: command(
         "train", "-m", *QUICK, *overrides, f"hydra.sweep.dir={folder}", status=status
     )
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """The overrides for a cluster of some workers. Its stand-in runs each array in this process."""
+
+    def map_array(function, *columns):
+        return [SimpleNamespace(results=lambda r=result: [r]) for result in map(function, *columns)]
+
+    cluster = SimpleNamespace(update_parameters=lambda **_: None, map_array=map_array)
+    monkeypatch.setattr(submitit, "AutoExecutor", lambda **_: cluster)
+    monkeypatch.setattr(submitit, "JobEnvironment", lambda: SimpleNamespace(job_id="1"))
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    return lambda workers: ("hydra/launcher=slurm", f"hydra.launcher.array_parallelism={workers}")
+
+
+def rows(folder):
+    """The text of results.csv without the columns that say where a network is stored."""
+    return pd.read_csv(f"{folder}/results.csv", dtype=str).drop(columns=["checkpoint", "replica", "folder"])
+
+
+def networks_by_folder(folder):
+    return pd.read_csv(f"{folder}/results.csv").groupby("folder", sort=False).size().tolist()
 
 
 def numbers(folder, keys=("model.width", "optimizer.lr", "seed")):
@@ -72,25 +101,167 @@ def test_every_sweeper_and_launcher_gives_the_same_numbers(sweep, command):
     sweep("joblib", *GRID, "hydra/launcher=cores", "hydra.launcher.n_jobs=2")
     for other in ("basic", "joblib"):
         pd.testing.assert_frame_equal(numbers(other), numbers("folded"), check_exact=True)
+    sweep("parts", *GRID, "model.width=2", "hydra/launcher=cores", "hydra.launcher.n_jobs=2")
+    assert networks_by_folder("parts") == [2, 2]
+    pd.testing.assert_frame_equal(rows("parts"), rows("folded").head(4).drop(columns="model.width"))
 
 
-def test_submitit_finishes_the_others_when_a_process_dies(process, tmp_path):
-    child = process(
-        "train",
-        "-m",
-        *QUICK,
-        *TROUBLED,
-        "+model.trouble=die,none",
-        "hydra/launcher=submitit_local",
-        "hydra.sweep.dir=s",
+@pytest.mark.parametrize(
+    ("overrides", "parts"),
+    [
+        ("optimizer.lr=0.5,3 seed=0,10 replicas=2 data.val_size=1", [2, 3, 3]),
+        ("replicas=4 engine=vmap", [1, 1, 2]),
+        ("data=function data.bits=2 data.number=1,6 stop.when_solved=true optimizer.lr=3", [1, 1]),
+        (
+            "seed=0,1 engine=eager trainer.max_steps=5 +trainer.default_root_dir=${hydra:runtime.output_dir}",
+            [1, 1],
+        ),
+    ],
+)
+def test_a_divided_job_gives_the_same_rows(sweep, slurm, overrides, parts):
+    sweep("whole", *overrides.split())
+    assert f"in 1 job, divided into {len(parts)} parts" in sweep("s", *overrides.split(), *slurm(3))
+    assert networks_by_folder("s") == parts
+    pd.testing.assert_frame_equal(rows("s"), rows("whole"))
+    assert Path("s/summary.csv").read_text() == Path("whole/summary.csv").read_text()
+
+
+def test_a_part_opens_reports_and_resumes_like_any_run(sweep, slurm, command):
+    sweep("s", "optimizer.lr=0.5,3", "seed=0,1", *slurm(2))
+    row = pd.read_csv("s/results.csv").iloc[-1]
+    alone = gatelab.train(*QUICK, "optimizer.lr=3", "seed=1").population.module()
+    swept = gatelab.load(Path("s", row["checkpoint"]), replica=int(row["replica"]))
+    torch.testing.assert_close(swept.state_dict(), alone.state_dict(), rtol=0, atol=0)
+    written = Path("s/results.csv").read_text()
+    command("report", "s", "--tables")
+    assert Path("s/results.csv").read_text() == written
+    command("train", f"ckpt_path=s/{row['folder']}", "trainer.max_steps=310", "hydra.run.dir=more")
+    more = pd.read_csv("more/results.csv")
+    assert more[["optimizer.lr", "seed", "steps"]].to_numpy().tolist() == [[3, 0, 310], [3, 1, 310]]
+
+
+def test_a_job_that_steps_down_to_eager_is_spread_over_the_workers(sweep, slurm):
+    heads = "+model._target_=custom_parts.Stack,custom_parts.Branching"
+    overrides = "~model", heads, "seed=0,1", "trainer.max_steps=5", "logger=none"
+    sweep("whole", *overrides)
+    assert "spread over 2 parts" in sweep("s", *overrides, *slurm(2))
+    assert networks_by_folder("s") == [2, 1, 1]
+    assert rows("s")["engine"].tolist() == ["compiled", "compiled", "eager", "eager"]
+    pd.testing.assert_frame_equal(rows("s"), rows("whole"))
+
+
+def test_a_seed_that_needs_eager_takes_all_parts_there(sweep, slurm):
+    """Only seed 31 flips, and the first part's own guard looks no further than seed 27."""
+    overrides = "~model", "+model._target_=stateful_parts.RarelyFlipped", "seed=24,31", "trainer.max_steps=5"
+    sweep("whole", *overrides)
+    assert "depends on the seed" in sweep("s", *overrides, *slurm(2))
+    assert rows("s")["engine"].tolist() == ["eager", "eager"]
+    assert rows("s")["fingerprint"].tolist() == rows("whole")["fingerprint"].tolist()
+
+
+def test_another_launcher_divides_only_what_has_no_saved_work(sweep, slurm, monkeypatch):
+    overrides = "seed=range(6)", *UNCOMPILED, "logger=none"
+    save, saved = torch.save, []
+
+    def save_unless_full(contents, file):
+        seeds = contents["population"]["settings"]["seed"].tolist()
+        if seeds == [4, 5]:
+            raise OSError(28, "No space left on device")
+        saved.append(seeds)
+        save(contents, file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", save_unless_full)
+        sweep("s", *overrides, *slurm(3), status=1)
+        assert pd.read_csv("s/unfinished.csv")["folder"].tolist() == ["0/networks_4-5"]
+        Path("s/0/networks_2-3/results.csv").unlink()
+        saved.clear()
+        assert "4 parts, of which 1 were done before" in sweep("s", *overrides, *slurm(6))
+        assert "4 parts, of which 4 were done before" in sweep("s", *overrides)
+    assert saved == [[2, 3], [4], [5]]
+    assert not Path("s/unfinished.csv").exists()
+    sweep("whole", *overrides)
+    pd.testing.assert_frame_equal(rows("s"), rows("whole"))
+
+
+def test_a_part_that_an_earlier_attempt_still_holds_is_not_divided(sweep, slurm, monkeypatch):
+    overrides = "seed=0,1", *UNCOMPILED
+    monkeypatch.setattr(import_module("population_trainer.sweeps.launch"), "_launch_batch", lambda *_: None)
+    sweep("s", *overrides, status=1)
+    with FileLock(Path("s/0", LOCK)):
+        assert "divided" not in sweep("s", *overrides, *slurm(2), status=1)
+    assert "divided into 2 parts" in sweep("s", *overrides, *slurm(2), status=1)
+
+
+def test_a_job_that_is_too_large_for_memory_is_divided(sweep, monkeypatch):
+    overrides = "model.width=[100,100]", "model.init_scale=0.5,1,2", "seed=0,1", "trainer.max_steps=2"
+    sweep("whole", *overrides)
+    monkeypatch.setattr(memory, "LIMIT", memory.PROGRAM + 3.7e6)  # which holds two of these networks
+    assert "divided into 3 parts" in sweep("s", *overrides)
+    pd.testing.assert_frame_equal(rows("s"), rows("whole"))
+    monkeypatch.setattr(memory, "LIMIT", memory.PROGRAM + 1e6)
+    assert "1 x 10,501 parameters" in sweep("none", *overrides, status=1)
+
+
+OWN_DATA = (
+    "~data.gate ~data.samples data._target_=plain_modules.Clouds module._target_=plain_modules.Classifier"
+)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "key", "values", "jobs"),
+    [
+        ("optimizer=adam", "optimizer.betas.0", (0.5, 0.9), 1),
+        ("optimizer=adam optimizer.weight_decay=${optimizer.betas.0}", "optimizer.betas.0", (0.5, 0.9), 2),
+        ("", "optimizer.momentum", (0.0, 0.9), 1),
+        ("schedule=exponential", "schedule.gamma", (0.9, 0.99), 1),
+        ("data=curve objective=regression", "objective.tolerance", (0.1, 0.5), 1),
+        (OWN_DATA, "+module.penalty", (0.01, 0.1), 1),
+        ("", "data.noise", (0.1, 0.3), 2),
+    ],
+)
+def test_any_float_gives_the_networks_that_it_gives_alone(sweep, fixed, key, values, jobs):
+    shared = *fixed.split(), "trainer.max_steps=20", "logger=none"
+    assert f"2 networks in {jobs} job" in sweep("s", *shared, f"{key}={values[0]},{values[1]}")
+    results = pd.read_csv("s/results.csv")
+    assert tuple(results[key.lstrip("+")]) == values
+    alone = gatelab.train(*QUICK, *shared, f"{key}={values[1]}").results
+    assert results["fingerprint"][0] != results["fingerprint"][1] == alone["fingerprint"][0]
+
+
+def test_only_the_float_that_changes_the_shape_is_unfolded(sweep, tmp_path):
+    (tmp_path / "shared_out.py").write_text(
+        "from torch import nn\n"
+        "def head(inputs, outputs, share):\n"
+        "    return nn.Sequential(nn.Linear(inputs, int(8 * share)), nn.Linear(int(8 * share), outputs))\n"
     )
-    text = child.communicate(timeout=200)[0]
-    assert child.returncode == 1, text
-    assert pd.read_csv(tmp_path / "s/unfinished.csv")["overrides"].tolist() == ["model.trouble=die"]
+    overrides = "~model", "+model._target_=shared_out.head", "+model.share=0.25,0.5", "optimizer.lr=0.1,0.2"
+    assert "4 networks in 2 jobs" in sweep("s", *overrides, "trainer.max_steps=0", "engine=eager")
+
+
+def test_a_key_that_the_data_does_not_take_as_a_list_is_unfolded(sweep, tmp_path):
+    (tmp_path / "numbered_data.py").write_text(
+        "from plain_modules import Clouds\ndef clouds(number):\n    return Clouds(seed=number)\n"
+    )
+    overrides = *OWN_DATA.split(), "data._target_=numbered_data.clouds", "+data.number=1,2"
+    assert "2 networks in 2 jobs" in sweep("s", *overrides, "trainer.max_steps=2", "engine=eager")
+    assert rows("s")["fingerprint"].nunique() == 2
+
+
+def test_submitit_finishes_the_others_when_a_process_dies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Submitit would wait 15 seconds for each dead process's result. Two cores keep the jobs undivided.
+    code = (
+        "import os, submitit; submitit.Job._results_timeout_s = 1; os.cpu_count = lambda: 2; "
+        "from gatelab.cli.train import main; main()"
+    )
+    overrides = *QUICK, *TROUBLED, "+model.trouble=die,none", "hydra/launcher=submitit_local"
+    line = [sys.executable, "-c", code, "-m", *overrides, "hydra.sweep.dir=s"]
+    child = subprocess.run(line, capture_output=True, text=True, timeout=200)
+    assert child.returncode == 1, child.stdout + child.stderr
+    assert pd.read_csv("s/unfinished.csv")["overrides"].tolist() == ["model.trouble=die"]
     alone = gatelab.train(*QUICK, *TROUBLED[:2], "replicas=2").results
-    assert pd.read_csv(tmp_path / "s/results.csv")["loss"].tolist() == pytest.approx(
-        alone["loss"].tolist(), rel=1e-6
-    )
+    assert pd.read_csv("s/results.csv")["loss"].tolist() == pytest.approx(alone["loss"].tolist(), rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["OwnRate", "ScaledByRate"])
@@ -119,7 +290,7 @@ def test_report_tells_two_tables_of_one_name_apart(command):
 
 
 def test_a_setting_without_a_split_has_no_held_out_figures(sweep):
-    sweep("s", "data=parity", "data.val_size=0,2", "logger=none")
+    sweep("s", "data=parity", "data.val_size=0,2", "logger=none", *UNCOMPILED)
     summary = pd.read_csv("s/summary.csv").sort_values("data.val_size")
     assert summary[["median_val_loss", "median_val_accuracy"]].isna().sum(axis=1).tolist() == [2, 0]
 
@@ -165,6 +336,9 @@ def test_the_grid_grammar(sweep, overrides, keys, settings):
         ("experiment=xor_deep,sweep_width", "a grid of its own"),
         ("optimizer.lr=interval(0,1)", "a grid needs"),
         ("model=perceptron model.width=2,3", "no hidden layer"),
+        ("optimizer=adam optimizer.betas.0=0.9,1.5", "Invalid beta"),
+        ("data=function data.bits=4 data.number=range(30000) model.activation=rleu", "model.activation=rleu"),
+        ("seed=0,1 hydra.job.name=a/b", "hydra.job.name=a/b"),
     ],
 )
 def test_mistakes_are_refused_before_anything_trains(sweep, overrides, message):
@@ -175,7 +349,7 @@ def test_mistakes_are_refused_before_anything_trains(sweep, overrides, message):
 
 
 def test_a_failed_job_is_reported_and_the_others_finish(sweep):
-    text = sweep("s", *TROUBLED, "+model.trouble=raise,none", status=1)
+    text = sweep("s", *TROUBLED, "+model.trouble=raise,none", *UNCOMPILED, status=1)
     assert "Failed: model.trouble=raise: RuntimeError: this head is broken" in text
     assert pd.read_csv("s/results.csv")["model.trouble"].tolist() == ["none", "none"]
     assert "this head is broken" in pd.read_csv("s/unfinished.csv")["reason"][0]
@@ -218,7 +392,7 @@ def test_after_a_full_disk_the_sweep_can_be_finished(sweep, monkeypatch):
 def test_results_from_edited_source_are_not_mixed_in(sweep, tmp_path):
     source = tmp_path / "edited_head.py"
     source.write_text("from custom_parts import Stack\nclass Head(Stack): pass\n")
-    overrides = "~model", "+model._target_=edited_head.Head", "seed=0,1"
+    overrides = "~model", "+model._target_=edited_head.Head", "seed=0,1", *UNCOMPILED
     sweep("s", *overrides)
     source.write_text(source.read_text() + "# changed\n")
     assert "before the source was edited" in sweep("s", *overrides, status=1)

@@ -23,8 +23,8 @@ def refuse_idle(first: Job, idle: list[dict[str, str]]) -> None:
             raise refuse(key, first.flat_config[key], reason)
 
 
-def check_one(setup: Setup) -> dict[str, str]:
-    """Gives the typed keys that have no effect, each with the reason."""
+def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
+    """Gives the typed keys that have no effect, each with the reason. `at_once` networks must fit."""
     job, fit, config = setup.job, setup.fit, setup.job.config
     flag("figures", config["figures"])
     whole_number("replica", config["replica"], 0, len(setup.settings["seed"]) - 1)
@@ -42,7 +42,7 @@ def check_one(setup: Setup) -> dict[str, str]:
     if processes > 1 and job.is_in_sweep:
         fix = "each process would start the whole sweep again; use one device, and a launcher for more."
         raise refuse("trainer.devices", config["trainer"]["devices"], fix)
-    idle = job.project.check(setup)
+    idle = job.project.check(setup.of(slice(at_once)))
     if config["optimized_metric"] != objective.DEFAULT or config.get("optimized_direction"):
         objective.check(config, _score_names(setup))
     return idle

@@ -22,9 +22,9 @@ from population_trainer.project import Config, Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import RESULTS, key_of
 from population_trainer.settings import settings_of
-from population_trainer.tensors import Tensors
+from population_trainer.tensors import Tensors, picked
 
-STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits"
+STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits", "span"
 
 
 class ReadOutsideNetwork(BaseException):
@@ -60,6 +60,8 @@ class Job:
     composed: DictConfig | None = None  # as Hydra gave it, with its interpolations
     is_in_sweep: bool = False
     label: str = ""  # the swept overrides that make it this job
+    span: tuple[int, int] | None = None  # the start and stop of its networks, if it is a part of a job
+    engine: str | None = None  # in place of the config's
 
     @classmethod
     def of(
@@ -80,6 +82,12 @@ class Job:
     @classmethod
     def stored_in(cls, project: Project, population: Population) -> "Job":
         return cls(project, **{name: population.notes[name] for name in STORED if name in population.notes})
+
+    def part(self, start: int, stop: int) -> "Job":
+        """Some of its networks, with a folder inside its own."""
+        part, name = copy.copy(self), f"networks_{start}-{stop - 1}"
+        part.span, part.output, part.label = (start, stop), self.folder / name, f"{self.label} {name}".strip()
+        return part
 
     @property
     def notes(self) -> Config:
@@ -151,6 +159,9 @@ class Job:
     @cached_property
     def flat_config(self) -> Config:
         flat = dict(keys.leaves(self.config)) | self.choices
+        if self.span and self.output:  # parts are of one setting, even if a key reads the output folder
+            own, whole = str(self.output), str(self.output.parent)
+            flat = {key: v.replace(own, whole) if isinstance(v, str) else v for key, v in flat.items()}
         for name, kept in self.kept.items():  # the file that it came from can change
             arrays = [part.numpy().tobytes() for part in kept.values() if isinstance(part, Tensor)]
             flat[f"data.{name}"] = provenance.digest(*arrays)
@@ -168,6 +179,9 @@ class Setup(NamedTuple):
     @property
     def first_settings(self) -> dict[str, Any]:
         return settings_of(self.settings, self.blueprint.choices, 0)
+
+    def of(self, networks: Any) -> "Setup":
+        return self._replace(settings=picked(self.settings, networks))
 
     def first_module(self) -> Any:
         return self.blueprint.build(self.first_settings)

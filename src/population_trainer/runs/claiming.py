@@ -13,6 +13,7 @@ from population_trainer import checkpoint, terminal
 from population_trainer.errors import InputError, refuse
 from population_trainer.runs.folders import LOCK, MULTIRUN, RESULTS, RUN, SWEEP
 from population_trainer.runs.ledger import LEDGER, Ledger
+from population_trainer.runs.names import check_job_name
 
 HYDRA_FILES = "config.yaml", "hydra.yaml", "overrides.yaml"
 
@@ -48,6 +49,7 @@ def hydra_files(folder: Path, hydra: DictConfig) -> list[Path]:
 @contextmanager
 def run_folder(config: DictConfig) -> Iterator[None]:
     """Holds the folder of a single run. A refused run leaves none, unless it was there before."""
+    check_job_name(config)
     folder = Path(config.hydra.run.dir).resolve()
     is_new = not folder.exists()
     with locked("hydra.run.dir", folder):
@@ -86,6 +88,7 @@ def _check_unused(folder: Path) -> None:
 @contextmanager
 def sweep_folder(config: DictConfig) -> Iterator[None]:
     """Holds the folder for a sweeper other than gatelab's, which would write over whatever is there."""
+    check_job_name(config)
     folder = Path(config.hydra.sweep.dir).resolve()
     with locked("hydra.sweep.dir", folder):
         if any(any(folder.rglob(name)) for name in (RUN, SWEEP, RESULTS, "*.ckpt")):

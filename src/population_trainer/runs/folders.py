@@ -39,8 +39,19 @@ class Manifest:
     config: dict[str, Any] = field(default_factory=dict)
     keys: list[str] = field(default_factory=list)  # that are swept: in a run, the folded ones
     jobs: dict[str, dict[str, Any]] = field(default_factory=dict)  # a sweep's, by folder
+    #: For each job that is divided, the start and stop of the networks in each of its subfolders.
+    parts: dict[str, dict[str, Any]] = field(default_factory=dict)
     seed_followers: list[str] = field(default_factory=list)  # keys that differ only because the seed does
     format_version: int = FORMAT_VERSION
+
+    def value_of(self, key: str) -> Any:
+        """`config` holds lists whole, and a key such as optimizer.betas.0 reaches into one."""
+        if key in self.config or "." not in key:
+            return self.config.get(key)
+        above, _, name = key.rpartition(".")
+        node = self.value_of(above)
+        items = dict(enumerate(node)) if isinstance(node, list) else node if isinstance(node, dict) else {}
+        return next((item for place, item in items.items() if str(place) == name), None)
 
     def write(self, path: Path) -> None:
         with replacing(path) as file:
@@ -102,7 +113,10 @@ def collect(folders: Sequence[Path], root: Path) -> Collection:
             raise InputError(f"{folder}: there is no run or sweep here; give a folder from outputs/.")
         for path in sweeps:
             sweep = Manifest.read(path)
-            planned |= {path.parent / name: job["overrides"] for name, job in sweep.jobs.items()}
+            for name, job in sweep.jobs.items():
+                planned |= {
+                    path.parent / name / part: job["overrides"] for part in sweep.parts.get(name, [""])
+                }
             swept += sweep.keys
         planned |= {path.parent: Manifest.read(path).overrides for path in runs if path.parent not in planned}
 
@@ -132,7 +146,7 @@ def failure_in(folder: Path) -> str | None:
 
 def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
     def differs(key: str, among: list[Manifest]) -> bool:
-        return len({repr(key in run.seed_followers or [run.config.get(key)]) for run in among}) > 1
+        return len({repr(key in run.seed_followers or [run.value_of(key)]) for run in among}) > 1
 
     typed = [key_of(override) for run in runs for override in run.overrides]
     keys = [*swept, *(key for run in runs for key in run.keys), *(key for key in typed if differs(key, runs))]
@@ -140,7 +154,7 @@ def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
     # Runs with the same overrides can still differ, if a config file or the code was edited between them.
     alike: dict[str, list[Manifest]] = {}
     for run in runs:
-        alike.setdefault(repr([run.config.get(key) for key in keys]), []).append(run)
+        alike.setdefault(repr([run.value_of(key) for key in keys]), []).append(run)
     for group in alike.values():
         others = dict.fromkeys(key for run in group for key in run.config)
         keys += [
@@ -153,7 +167,7 @@ def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
 
 def _rows_of(folder: Path, run: Manifest, keys: list[str], root: Path) -> pd.DataFrame:
     rows = tables.with_fingerprints(tables.read_results(folder / RESULTS), run.config)
-    shared = {key: cell_of(run.config.get(key)) for key in keys if key not in rows or key == "engine"}
+    shared = {key: cell_of(run.value_of(key)) for key in keys if key not in rows or key == "engine"}
     has_checkpoint = rows["checkpoint"].notna().all()
     checkpoint = _relative(folder / CHECKPOINT, root) if has_checkpoint else ""
     return rows.assign(**shared, checkpoint=checkpoint, folder=_relative(folder, root))

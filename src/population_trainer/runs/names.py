@@ -1,4 +1,4 @@
-"""Names for the folders of runs and sweeps."""
+"""Names for the folders and logs of runs and sweeps."""
 
 import re
 import secrets
@@ -8,7 +8,20 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from population_trainer.errors import refuse
+
 LONGEST_NAME = 60
+LONGEST_JOB_NAME = 200  # in bytes, of which a file's name has at most 255
+
+
+def check_job_name(config: DictConfig) -> None:
+    name = str(config.hydra.job.name)
+    if re.search(r"[/\\]", name) or len(name.encode()) > LONGEST_JOB_NAME:
+        fix = (
+            f"it names the log file, so use at most {LONGEST_JOB_NAME} bytes and no slash; "
+            "hydra.run.dir and hydra.sweep.dir choose the folder."
+        )
+        raise refuse("hydra.job.name", name, fix)
 
 
 def run_name(overrides: Iterable[str], kind: str = "") -> str:

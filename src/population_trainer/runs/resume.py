@@ -61,9 +61,8 @@ def resumed(job: Job) -> Job:
     trust.check_config(job.project, config, file, own)
     trust.check_targets(choices, file)
     flags = list({key_of(flag): flag for flag in [*saved.get("flags", []), *job.flags]}.values())
-    return Job(
-        job.project, config, choices, overrides, saved["folded"], flags, saved["kept"], start=population
-    )
+    stored = {name: saved[name] for name in ("folded", "kept", "span") if name in saved}
+    return Job(job.project, config, choices, overrides, flags=flags, start=population, **stored)
 
 
 def _drop_untyped_limit(config: dict[str, Any], typed: list[str]) -> list[str]:

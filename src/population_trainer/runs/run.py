@@ -13,16 +13,19 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from omegaconf import OmegaConf
 
 from population_trainer import checkpoint
+from population_trainer.blueprint import Blueprint
 from population_trainer.configs import checks, keys, targets
 from population_trainer.configs.job import Job, ReadOutsideNetwork, Setup
 from population_trainer.data.feed import under_data_seed
 from population_trainer.errors import InputError
+from population_trainer.fit import Fit
 from population_trainer.population import Population
 from population_trainer.runs import board, folders, provenance, tables
 from population_trainer.runs.claiming import is_first_process
 from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.opening import open_checkpoint
 from population_trainer.surroundings import Surroundings, surrounded_by
+from population_trainer.tensors import Tensors
 
 Progress = Callable[[float], None]
 
@@ -37,18 +40,25 @@ def _call_train(
     logger = job.config["logger"] if is_logged else None
     if logger and "save_dir" in targets.parameters_of("logger", logger):
         logger = {"save_dir": str(job.folder)} | logger
-    cfg = job.cfg(is_restored=job.start is not None, logger=logger)
+    cfg = job.cfg(is_restored=job.start is not None, logger=logger, engine=job.engine or job.config["engine"])
+    sizes = set()
 
     def as_it_stands() -> dict[str, Any]:
         return dict(keys.leaves(OmegaConf.to_container(cfg)))
 
-    def on_fit(*made: Any) -> None:
+    def on_fit(fit: Fit, blueprint: Blueprint, settings: Tensors) -> None:
+        sizes.add(len(settings["seed"]))
+        if job.span and len(sizes) > 1:
+            fix = "so its jobs cannot be divided; use the default launcher, or hydra/sweeper=basic."
+            raise InputError(f"training.py fits populations of different sizes, {fix}")
+        if job.span:  # in place, since the trainer goes on with this dictionary
+            settings |= {key: column[slice(*job.span)].clone() for key, column in settings.items()}
         job.edits = {
             key: value for key, value in as_it_stands().items() if repr(given.get(key, ...)) != repr(value)
         }
-        job.kept = job.kept if job.start else job.project.kept_of(made[1])
+        job.kept = job.kept if job.start else job.project.kept_of(blueprint)
         around.notes |= job.notes
-        on_setup(Setup(job, *made))
+        on_setup(Setup(job, fit, blueprint, settings))
 
     given = as_it_stands()
     around.grid, around.start, around.on_fit = job.grid, job.start, on_fit

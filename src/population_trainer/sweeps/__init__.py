@@ -1,5 +1,6 @@
-"""The folding sweeper: plan.py makes the jobs, earlier.py checks the folder, launch.py has Hydra's launcher
-run worker.py on each, and conclusion.py writes the tables and curves."""
+"""The folding sweeper: plan.py makes the jobs, rehearsal.py checks them, earlier.py checks the folder, and
+division.py cuts them into parts. launch.py has Hydra's launcher run worker.py on each, and conclusion.py
+writes the tables and curves."""
 
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from population_trainer.project import Project
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.claiming import locked
 from population_trainer.runs.folders import MULTIRUN
+from population_trainer.runs.names import check_job_name
 from population_trainer.sweeps.conclusion import conclude
 from population_trainer.sweeps.earlier import claim_folder
 from population_trainer.sweeps.launch import launch
@@ -18,6 +20,7 @@ from population_trainer.sweeps.plan import plan_sweep
 
 
 def sweep(project: Project, context: HydraContext, config: DictConfig, arguments: list[str]) -> None:
+    check_job_name(config)
     folder = Path(config.hydra.sweep.dir).resolve()
     config.hydra.sweep.dir = str(folder)
     plan = plan_sweep(project, context, config, arguments, folder)

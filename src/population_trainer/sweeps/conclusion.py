@@ -29,7 +29,7 @@ def conclude(plan: Plan) -> bool:
     summary = collection.write()
     project.show_sweep(collection, summary)
     if len(summary):
-        jobs = {job.folder.relative_to(plan.folder).as_posix(): job for job in plan.jobs}
+        jobs = {plan.name_of(part): part for part in plan.all_parts}
         shown = summary.iloc[_spread_ranks(len(summary))]
         settings = _rows_by_setting(collection, shown)
         terminal.say(f"To rerun the best: {_command(plan, jobs, settings[0])}")

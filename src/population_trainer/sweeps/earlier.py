@@ -24,11 +24,26 @@ def claim_folder(plan: Plan) -> None:
         for job in plan.jobs:
             if job.folder.is_file() or any(job.folder.glob("*")):
                 raise _refusal(plan, f"a job would write into {job.folder.name}, which is in use")
-    elif cause := _difference(plan, earlier, manifest) or _changed_scores(plan):
-        raise _refusal(plan, f"the sweep there {cause}")
+    else:
+        for job in plan.jobs:
+            if spans := earlier.parts.get(plan.name_of(job)):
+                plan.parts[job] = [job.part(*span) for span in spans.values()]
+        if cause := _difference(plan, earlier, manifest) or _changed_scores(plan):
+            raise _refusal(plan, f"the sweep there {cause}")
     ledger.start()
     if earlier is None or earlier.format_version == 1:
         manifest.write(path)
+
+
+def record_parts(plan: Plan) -> None:
+    """For the tables and the next attempt, so it must come before any of them is launched."""
+    manifest = Manifest.read(path := plan.folder / folders.SWEEP)
+    manifest.parts = {
+        plan.name_of(job): {part.folder.name: part.span for part in parts}
+        for job, parts in plan.parts.items()
+        if parts != [job]
+    }
+    manifest.write(path)
 
 
 def _refusal(plan: Plan, reason: str) -> InputError:
@@ -37,7 +52,7 @@ def _refusal(plan: Plan, reason: str) -> InputError:
 
 def _manifest_of(plan: Plan) -> Manifest:
     jobs = {
-        job.folder.relative_to(plan.folder).as_posix(): {
+        plan.name_of(job): {
             "overrides": job.label.split(),
             "identity": identity_of(job),
         }
@@ -80,7 +95,7 @@ def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> s
 
 def _changed_scores(plan: Plan) -> str | None:
     """No digest sees a file that the code reads, or imports by a computed name. The scores show those."""
-    saved = [job for job in plan.jobs if (job.folder / folders.CHECKPOINT).exists()]
+    saved = [job for job in plan.all_parts if (job.folder / folders.CHECKPOINT).exists()]
     for job in {job.flat_config["source"]: job for job in saved}.values():
         try:
             open_checkpoint(job.project, terminal.short(job.folder))

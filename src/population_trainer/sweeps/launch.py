@@ -1,12 +1,13 @@
 """Hands the unfinished jobs to Hydra's launcher, and watches their folders while it waits."""
 
+import copy
 import itertools
 import logging
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
@@ -19,49 +20,65 @@ from population_trainer.configs.job import Job
 from population_trainer.errors import message_of
 from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
+from population_trainer.sweeps import division
+from population_trainer.sweeps.capacity import Capacity, capacity_of
+from population_trainer.sweeps.earlier import record_parts
 from population_trainer.sweeps.plan import Plan, identity_of
-from population_trainer.sweeps.worker import PROGRESS, PROGRESS_SECONDS, Worker
-
-LARGEST_ARRAY = 1000  # Slurm refuses an array of over 1,001 jobs, unless it is configured otherwise
+from population_trainer.sweeps.worker import PROGRESS, PROGRESS_SECONDS, Assignment, Worker
 
 
 def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
-    missing = [job for job in plan.jobs if not job.is_done]
-    done = (
-        f", of which {len(plan.jobs) - len(missing):,} were done before"
-        if len(missing) < len(plan.jobs)
-        else ""
-    )
-    terminal.say(
-        f"Sweep: {plan.networks:,} networks in {len(plan.jobs):,} job{'s' * (len(plan.jobs) > 1)}{done}."
-    )
-    for job in missing:
-        (job.folder / folders.ERROR).unlink(missing_ok=True)
     for name in ("hydra", "hydra_plugins"):  # they list every job, which the progress bar replaces
         logging.getLogger(name).setLevel(logging.WARNING)
-
-    # joblib limits its workers' threads itself. Submitit does not, and locally it starts all jobs at once.
-    options = config.hydra.launcher
-    threads = (options.cpus_per_task or 1) if "cpus_per_task" in options else None
-    at_once = LARGEST_ARRAY if threads else len(plan.jobs)
-    if threads and options._target_.endswith("LocalLauncher"):
-        at_once = max(1, (os.cpu_count() or 1) // threads)
-    if options._target_.endswith("BasicLauncher"):
+    capacity = capacity_of(config.hydra.launcher)
+    if config.hydra.launcher._target_.endswith("BasicLauncher"):
         context = HydraContext(_Composed(plan), context.callbacks)  # type: ignore[arg-type]
 
-    def launcher_for(batch: list[Job]) -> Launcher:
-        """Submitit writes the worker to a file for each job, so a worker knows only its own batch."""
-        identities = {job.folder: identity_of(job) for job in batch}
-        worker = Worker(plan.jobs[0].project, plan.jobs[0].folded, identities, threads)
-        return Plugins.instance().instantiate_launcher(
-            hydra_context=context, task_function=worker, config=config
-        )
+    def launch_all(missing: list[Job], may_hand_back: bool) -> None:
+        record_parts(plan)
+        for part in missing:
+            for name in (folders.ERROR, division.DIVIDED):
+                (part.folder / name).unlink(missing_ok=True)
+        assignments = _assignments(plan, capacity, set(missing), may_hand_back)
+        is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
+        with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, missing, bar):
+            queue = iter(missing)
+            while batch := list(itertools.islice(queue, capacity.batch)):
+                # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
+                own = {part.folder: assignments[part] for part in batch}
+                worker = Worker(plan.jobs[0].project, plan.jobs[0].folded, own, capacity.threads)
+                launcher = Plugins.instance().instantiate_launcher(
+                    hydra_context=context, task_function=worker, config=config
+                )
+                _launch_batch(launcher, plan, batch)
 
-    is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
-    with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, bar):
-        queue = iter(missing)
-        while batch := list(itertools.islice(queue, at_once)):
-            _launch_batch(launcher_for(batch), plan, batch)
+    division.divide(plan, capacity)
+    missing = [part for part in plan.all_parts if not part.is_done]
+    _announce(plan, len(missing))
+    launch_all(missing, may_hand_back=True)
+    if eager := division.spread_handed_back(plan, capacity):
+        terminal.say(f"Some networks need the eager engine, so they are spread over {len(eager):,} parts.")
+        launch_all(eager, may_hand_back=False)
+
+
+def _announce(plan: Plan, missing: int) -> None:
+    networks, jobs, parts = sum(s.networks for s in plan.sizes.values()), len(plan.jobs), len(plan.all_parts)
+    divided = f", divided into {parts:,} parts" if parts > jobs else ""
+    done = f", of which {parts - missing:,} were done before" if missing < parts else ""
+    terminal.say(f"Sweep: {networks:,} networks in {jobs:,} job{'s' * (jobs > 1)}{divided}{done}.")
+
+
+def _assignments(
+    plan: Plan, capacity: Capacity, missing: set[Job], may_hand_back: bool
+) -> dict[Job, Assignment]:
+    assignments = {}
+    for number, job in enumerate(plan.jobs):
+        parts = [part for part in plan.parts[job] if part in missing]
+        engine = "eager" if parts and parts != [job] and plan.needs_eager(job) else None
+        for part in parts:
+            can_spread = may_hand_back and division.spread_of(plan, capacity, job, part) > 1
+            assignments[part] = Assignment(number, identity_of(job), part.span, engine, can_spread)
+    return assignments
 
 
 class _Composed:
@@ -69,12 +86,14 @@ class _Composed:
 
     def __init__(self, plan: Plan) -> None:
         self.configs = {
-            tuple(_overrides(plan, job)): config
-            for job, config in zip(plan.jobs, plan.hydra_configs, strict=True)
+            tuple(job.overrides): config for job, config in zip(plan.jobs, plan.hydra_configs, strict=True)
         }
 
     def load_sweep_config(self, _master: DictConfig, overrides: list[str]) -> DictConfig:
-        return self.configs[tuple(overrides)]
+        *own, _folder, subfolder = overrides
+        config = copy.deepcopy(self.configs[tuple(own)])  # the parts of a job share it
+        config.hydra.sweep.subdir = OverridesParser.create().parse_override(subfolder).value()
+        return config
 
 
 def _overrides(plan: Plan, job: Job) -> list[str]:
@@ -85,13 +104,13 @@ def _overrides(plan: Plan, job: Job) -> list[str]:
 
 
 def _has_ended(job: Job) -> bool:
-    return job.is_done or bool(folders.failure_in(job.folder))
+    return job.is_done or bool(folders.failure_in(job.folder)) or (job.folder / division.DIVIDED).exists()
 
 
 def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Job]) -> None:
     try:
         returns = launcher.launch(
-            [_overrides(plan, job) for job in batch], initial_job_idx=plan.jobs.index(batch[0])
+            [_overrides(plan, job) for job in batch], initial_job_idx=plan.all_parts.index(batch[0])
         )
         errors = [result._return_value if result.status == JobStatus.FAILED else None for result in returns]
     except Exception as error:
@@ -109,8 +128,9 @@ def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Job]) -> None:
 
 
 @contextmanager
-def _watching(plan: Plan, bar: Callable[[float], None]) -> Iterator[None]:
-    running, is_over = list(plan.jobs), threading.Event()
+def _watching(plan: Plan, launched: list[Job], bar: Callable[[float], None]) -> Iterator[None]:
+    running, is_over = list(launched), threading.Event()
+    total = len(plan.all_parts)
 
     def look() -> None:
         partial = 0.0
@@ -122,7 +142,7 @@ def _watching(plan: Plan, bar: Callable[[float], None]) -> Iterator[None]:
             else:
                 with suppress(OSError, ValueError):  # not started, or caught in the middle of writing
                     partial += float((job.folder / PROGRESS).read_text())
-        bar((len(plan.jobs) - len(running) + partial) / len(plan.jobs))
+        bar((total - len(running) + partial) / total)
 
     def watch() -> None:
         while not is_over.wait(PROGRESS_SECONDS + len(running) / 1000):

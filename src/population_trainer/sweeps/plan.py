@@ -16,17 +16,16 @@ from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from population_trainer import terminal
-from population_trainer.blueprint import DifferentShapes
-from population_trainer.configs import checks, keys
-from population_trainer.configs.job import Job, ReadOutsideNetwork, Setup
+from population_trainer.configs import keys
+from population_trainer.configs.job import Job
 from population_trainer.configs.keys import readers_of
 from population_trainer.configs.values import check_values
-from population_trainer.errors import InputError, refuse
+from population_trainer.errors import InputError, refuse, whole_number
 from population_trainer.project import Project
-from population_trainer.runs import memory, provenance, run
+from population_trainer.runs import provenance
 from population_trainer.runs.folders import key_of
-from population_trainer.tensors import MAX_NETWORKS, picked
+from population_trainer.sweeps.rehearsal import CannotFold, Size, needs_eager, rehearse
+from population_trainer.tensors import MAX_NETWORKS
 
 MAX_JOBS = 20_000
 COSMETIC = "trainer.enable_progress_bar", "figures"
@@ -47,14 +46,28 @@ class Plan:
     sweeping: list[str]  # the typed overrides of the sweeper and the launcher
     axes: list[Axis]
     jobs: list[Job]
-    networks: int
+    sizes: dict[Job, Size]
+    parts: dict[Job, list[Job]]  # what is launched for each job: its parts, or else the job itself
     hydra_configs: list[DictConfig]  # of the jobs, as Hydra composed them
     is_preset: bool  # the grid is in a config file, which may turn any run of it into a sweep
     failures: dict[Path, str] = field(default_factory=dict)  # of jobs that could not say so in their folders
+    _eager: dict[Job, bool] = field(default_factory=dict)
 
     @property
     def swept(self) -> list[str]:
         return [axis.key for axis in self.axes if len(axis.overrides) > 1]
+
+    @property
+    def all_parts(self) -> list[Job]:
+        return [part for job in self.jobs for part in self.parts[job]]
+
+    def needs_eager(self, job: Job) -> bool:
+        if job not in self._eager:
+            self._eager[job] = needs_eager(job)
+        return self._eager[job]
+
+    def name_of(self, job: Job) -> str:
+        return job.folder.relative_to(self.folder).as_posix()
 
     def command(self, *more: str) -> str:
         return provenance.command(["-m", *self.jobs[0].flags, *self.typed, *self.sweeping, *more])
@@ -75,13 +88,17 @@ def plan_sweep(
     folded = [axis for axis in axes if axis.numbers and len(axis.numbers) > 1]
     while True:
         composed = list(_compose(context, config, axes, folded))
-        unfoldable = {axis.key for axis in folded if not all(_can_fold(axis.key, cfg) for cfg, _ in composed)}
-        if not unfoldable:
+        try:
+            for index, (cfg, _) in enumerate(composed):
+                with _as_current(cfg, index, folder) as (task_config, _):
+                    _check_foldable(folded, task_config)
             jobs = [_job(project, config, each, index, folder, folded) for index, each in enumerate(composed)]
-            networks, unfoldable = _rehearse(jobs)
-        if not unfoldable:
+            _check_seeds(jobs)
+            _check_count(jobs)
+            sizes = rehearse(jobs)
             break
-        folded = [axis for axis in folded if axis.key not in unfoldable]
+        except CannotFold as refusal:
+            folded = [axis for axis in folded if axis.key not in refusal.keys]
     if len({job.folder for job in jobs} - {folder}) < len(jobs):
         raise InputError("hydra.sweep.subdir gives several jobs one folder; include ${hydra.job.num} in it.")
     lines = [_as_typed(override, axis) for override, axis in zip(latest.values(), axes, strict=True)]
@@ -96,7 +113,8 @@ def plan_sweep(
         sweeping,
         axes,
         jobs,
-        networks,
+        dict(zip(jobs, sizes, strict=True)),
+        {job: [job] for job in jobs},
         [cfg for cfg, _ in composed],
         is_preset=bool(config.hydra.sweeper.params),
     )
@@ -123,41 +141,6 @@ def _job(
         for number in (min(numbers), max(numbers), *filter(math.isnan, numbers)):
             check_values(keys.with_values(job.config, {key: number}))
     return job
-
-
-def _rehearse(jobs: list[Job]) -> tuple[int, set[str]]:
-    """Checks every job. Gives the number of networks, or a key that the user's code cannot take folded."""
-    _check_seeds(jobs)
-    networks, kept, idle = 0, 0.0, []
-    for job in jobs:
-        try:
-            setup = run.rehearse(job)
-            idle.append(checks.check_one(setup))
-            if job.grid and not _can_stack(setup):
-                return 0, set(job.grid)
-        except ReadOutsideNetwork as read:
-            return 0, {str(read)}
-        except Exception as error:
-            if "seed" not in job.folded or isinstance(error, InputError):
-                raise
-            terminal.say("training.py needs a single seed, so each seed is a job of its own.")
-            return 0, {"seed"}
-        networks += len(setup.settings["seed"])
-        kept += memory.JOB + job.project.bytes_kept_in_sweep(setup)
-        what = f"the results of the first {len(idle):,} of its {len(jobs):,} jobs"
-        memory.check_fits("sweep", [memory.Need(kept, what, "lower replicas, or split the sweep")])
-    checks.refuse_idle(jobs[0], idle)
-    return networks, set()
-
-
-def _can_stack(setup: Setup) -> bool:
-    """Whether all settings give networks of one shape."""
-    seeds = setup.settings["seed"]
-    try:
-        setup.blueprint.initial_weights(picked(setup.settings, seeds == seeds[0]))
-    except DifferentShapes:
-        return False
-    return True
 
 
 def _as_typed(override: Override, axis: Axis) -> str:
@@ -204,10 +187,24 @@ def _compose(
         yield context.config_loader.load_sweep_config(config, list(overrides)), label
 
 
-def _can_fold(key: str, cfg: DictConfig) -> bool:
+def _check_foldable(folded: list[Axis], cfg: DictConfig) -> None:
     """The keys of the run itself, such as the trainer's, serve all its networks at once."""
-    is_of_networks = key == "seed" or key.split(".")[0] not in (*keys.RUN_KEYS, "hydra")
-    return is_of_networks and not readers_of(_task_part(cfg), key)
+    reads_overrides = re.search(r"\$\{hydra:[^}]*override", str(OmegaConf.to_container(cfg)))
+
+    def can_fold(key: str) -> bool:
+        is_of_networks = key == "seed" or key.split(".")[0] not in (*keys.RUN_KEYS, "hydra")
+        return is_of_networks and not reads_overrides and not readers_of(cfg, key)
+
+    if unfoldable := [axis.key for axis in folded if not can_fold(axis.key)]:
+        raise CannotFold(*unfoldable)
+
+
+def _check_count(jobs: list[Job]) -> None:
+    """Even a part lists all the networks of its job, so their number is limited like a population's."""
+    counts = {key: len(values) for key, values in jobs[0].folded.items()}
+    replicas = max(whole_number("replicas", job.config["replicas"], 1, MAX_NETWORKS) for job in jobs)
+    if math.prod(counts.values()) * replicas > MAX_NETWORKS:
+        raise CannotFold(min(counts, key=counts.__getitem__))
 
 
 def _task_part(cfg: DictConfig) -> DictConfig:

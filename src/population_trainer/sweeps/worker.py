@@ -1,9 +1,10 @@
-"""One job of a sweep, in whichever process the launcher gives it. It reports through files in its folder."""
+"""One job or part, in whichever process the launcher gives it. It reports through files in its folder."""
 
 import logging
 import time
 import traceback
-from contextlib import chdir, suppress
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import torch
 from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
+from population_trainer import checkpoint
+from population_trainer.backends import choice
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import InputError, message_of
 from population_trainer.project import Project
 from population_trainer.runs import folders, run, tables
 from population_trainer.runs.atomic import overwriting
+from population_trainer.sweeps.division import DIVIDED
 from population_trainer.sweeps.plan import identity_of
 
 PROGRESS = ".progress"
@@ -25,10 +29,23 @@ PROGRESS_SECONDS = 0.25
 
 
 @dataclass
+class Assignment:
+    number: int  # of the job in the sweep
+    identity: str
+    span: tuple[int, int] | None
+    engine: str | None
+    may_hand_back: bool  # on the eager engine, its networks would be better spread over more workers
+
+
+class _HandedBack(BaseException):
+    pass
+
+
+@dataclass
 class Worker:
     project: Project
     folded: dict[str, list[Any]]
-    identities: dict[Path, str]  # by job folder
+    assignments: dict[Path, Assignment]  # by folder
     threads: int | None
 
     def __call__(self, cfg: DictConfig) -> None:
@@ -41,8 +58,9 @@ class Worker:
         # The paths that were typed start in the working folder, whatever hydra.job.chdir says.
         with FileLock(folder / folders.LOCK), chdir(hydra.runtime.cwd):
             try:
-                if not (folder / folders.RESULTS).exists():
-                    self._train(self._job(cfg, hydra, folder), folder)
+                if not (folder / folders.RESULTS).exists() and not (folder / DIVIDED).exists():
+                    with _handing_back_if_eager(folder, self.assignments[folder].may_hand_back):
+                        self._train(self._job(cfg, hydra, folder), folder)
             except Exception as error:
                 with suppress(OSError), overwriting(folder / folders.ERROR) as file:
                     file.write(f"{' '.join(message_of(error).split())}\n\n{traceback.format_exc()}".encode())
@@ -51,8 +69,11 @@ class Worker:
                 (folder / PROGRESS).unlink(missing_ok=True)
 
     def _job(self, cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
+        assignment = self.assignments[folder]
+        with read_write(hydra):  # the launcher counts what it was given, and a config may read this
+            hydra.job.num = assignment.number
         job = Job.of(self.project, cfg, hydra, self.folded)
-        job.output = folder
+        job.output, job.span, job.engine = folder, assignment.span, assignment.engine
         run.go_on_if_interrupted(job)
         job.kept = job.start.notes["kept"] if job.start else {}
         return job
@@ -67,7 +88,7 @@ class Worker:
                 (folder / PROGRESS).write_text(str(share))
 
         def begin(setup: Setup) -> None:
-            if identity_of(job) != self.identities[folder]:
+            if identity_of(job) != self.assignments[folder].identity:
                 raise InputError(
                     "The source, a config file or the table has changed since the sweep started."
                 )
@@ -77,3 +98,21 @@ class Worker:
         # The sweep itself writes a TensorBoard run for each setting.
         _, results = run.train(job, begin, report, is_logged=not run.logs_to_tensorboard(job))
         tables.write_csv(results, folder / folders.RESULTS)  # last, because it marks the job as done
+
+
+@contextmanager
+def _handing_back_if_eager(folder: Path, is_allowed: bool) -> Iterator[None]:
+    """Only tracing shows that `auto` must step down to eager, and the choice's one warning says so."""
+
+    def hand_back(record: logging.LogRecord) -> bool:
+        if is_allowed and record.levelno == logging.WARNING and not checkpoint.newest(folder):
+            raise _HandedBack
+        return True
+
+    choice.log.addFilter(hand_back)
+    try:
+        yield
+    except _HandedBack:
+        (folder / DIVIDED).touch()
+    finally:
+        choice.log.removeFilter(hand_back)
