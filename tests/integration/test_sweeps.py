@@ -213,6 +213,7 @@ OWN_DATA = (
     [
         ("optimizer=adam", "optimizer.betas.0", (0.5, 0.9), 1),
         ("optimizer=adam optimizer.weight_decay=${optimizer.betas.0}", "optimizer.betas.0", (0.5, 0.9), 2),
+        ("optimizer=adam data.samples=null", "optimizer.betas.1", (0.9, 0.99), 1),
         ("", "optimizer.momentum", (0.0, 0.9), 1),
         ("schedule=exponential", "schedule.gamma", (0.9, 0.99), 1),
         ("data=curve objective=regression", "objective.tolerance", (0.1, 0.5), 1),
