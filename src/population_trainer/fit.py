@@ -27,6 +27,7 @@ from population_trainer.history import LAST_STEP
 from population_trainer.interruption import Interruption
 from population_trainer.scoring import Verdicts
 from population_trainer.surroundings import Surroundings
+from population_trainer.swept import SweptOption
 from population_trainer.tracing import private
 
 LOGGED_POINTS = 100
@@ -56,6 +57,11 @@ class Fit:
         self.watchers: list[Any] = list(filter(_is_watcher, callbacks))
         self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
         options = {"accelerator": "auto", "devices": 1, "default_root_dir": surroundings.folder} | options
+        self.swept = {name: value.key for name, value in options.items() if isinstance(value, SweptOption)}
+        for name, key in self.swept.items():
+            for value in surroundings.grid[key]:
+                _check_options({name: value}, verdicts)
+        options |= dict.fromkeys(self.swept)
         _check_options(options, verdicts)
         ends_by_itself = verdicts.can_stop or options.get("max_time") or options.get("max_epochs") is not None
         if not ends_by_itself and limits.limit_of(options, "max_steps") is None:
@@ -91,6 +97,10 @@ class Fit:
         fixed |= {"accumulate_grad_batches": self.cadence.accumulated}
         fixed |= {"sanity_checking": False, "world_size": 1, "global_rank": 0, "is_global_zero": True}
         return fixed | ({"estimated_stepping_batches": self.max_steps} if self.has_limit else {})
+
+    def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Those that differ between the networks."""
+        return {name: settings[key] for name, key in self.swept.items()}
 
     def logging_interval(self, points: int = LOGGED_POINTS) -> int:
         length = self.max_steps if self.has_limit else USUAL_UPDATES

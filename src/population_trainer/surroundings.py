@@ -25,6 +25,7 @@ class Surroundings:
     on_progress: Callable[[float], None] | None = None
     #: Called before anything is trained. It may raise, to check a run without making it.
     on_fit: "Callable[[Fit, Blueprint, Tensors], None]" = lambda *_: None
+    on_step_down: Callable[[], None] = lambda: None  # to eager. It may raise, too.
     fits: int = 0
 
     def begin_fit(self, fit: "Fit", blueprint: "Blueprint", settings: "Tensors") -> "Population | None":

@@ -31,7 +31,9 @@ def assert_matches_eager(overrides, engine):
 @pytest.mark.parametrize(
     "overrides",
     [
-        *map(head, ["Residual", "Normalised", "StraightThrough", "Reinitialised"]),
+        *map(head, ["Residual", "Normalised", "StraightThrough", "Reinitialised", "Dropping"]),
+        *map(module, ["LateSwitch", "ByEpoch", "ByBatch", "Hooked", "OneCycle"]),
+        ("+trainer.accumulate_grad_batches=2", "data.batch_size=30"),
         *map(module, ["Penalised", "Unweighted", "Clamping", "TwoRates", "EpochLogging"]),
         ("objective._target_=custom_parts.Focal",),
         (*head("Normalised"), "gradients=finite_difference"),
@@ -53,9 +55,6 @@ def test_an_op_that_the_compiler_lacks_goes_to_vmap(caplog):
 
 
 TRAPS = {
-    module("LateSwitch"): "self.global_step",
-    module("ByEpoch"): "self.current_epoch",
-    module("ByBatch"): "batch_idx",
     module("Counting"): "changes self.seen",
     module("TensorCounting"): "neither a parameter nor a buffer",
     module("ShrinkingItsBatch"): "writes to its batch",
@@ -64,19 +63,15 @@ TRAPS = {
     module("Listing"): "tolist",
     module("ThroughNumpy"): "numpy",
     module("Reassigning"): ".data",
-    module("Hooked"): "on_train_batch_end",
-    module("Plateau"): "configure_optimizers",
+    module("Plateau"): "train/loss is monitored",
     module("ShrinkingValidation"): "in validation, the step changes the weights",
     module("StoppingValidation"): "in validation, the step turns a tensor into a Python value",
     module("CalibratingValidation"): "self.objective.threshold",
-    module("OneCycle"): "configure_optimizers",
     head("RandomActivation"): "self.head.activation depends on the seed",
     ("optimizer._target_=custom_parts.LateStart",): "optimizer.updates",
-    head("Dropping"): "random numbers",
     head("Branching"): "Python value",
     head("HiddenRandomFeatures"): "self.head.shift depends on the seed",
     ("+callbacks.shrink._target_=custom_parts.Shrinker",): "Shrinker",
-    ("+trainer.accumulate_grad_batches=2",): "accumulate_grad_batches",
 }
 
 
@@ -89,8 +84,8 @@ def test_what_a_trace_would_freeze_steps_down_to_eager(overrides, caplog):
 
 @pytest.mark.parametrize("engine", ["compiled", "vmap"])
 def test_an_engine_asked_for_by_name_refuses_with_the_reason(engine):
-    with pytest.raises(InputError, match=rf"engine={engine}: the module reads self\.global_step"):
-        gatelab.train(*module("LateSwitch"), f"engine={engine}")
+    with pytest.raises(InputError, match=rf"engine={engine}: custom_parts.py, line \d+: .*tolist"):
+        gatelab.train(*module("Listing"), f"engine={engine}")
 
 
 def test_state_that_no_guard_sees_is_caught_by_the_real_steps(caplog, monkeypatch):

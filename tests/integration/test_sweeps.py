@@ -213,11 +213,14 @@ OWN_DATA = (
     [
         ("optimizer=adam", "optimizer.betas.0", (0.5, 0.9), 1),
         ("optimizer=adam optimizer.weight_decay=${optimizer.betas.0}", "optimizer.betas.0", (0.5, 0.9), 2),
-        ("optimizer=adam data.samples=null", "optimizer.betas.1", (0.9, 0.99), 1),
+        ("optimizer=adam", "optimizer.betas.1", (0.9, 0.99), 1),
         ("", "optimizer.momentum", (0.0, 0.9), 1),
         ("schedule=exponential", "schedule.gamma", (0.9, 0.99), 1),
         ("data=curve objective=regression", "objective.tolerance", (0.1, 0.5), 1),
         (OWN_DATA, "+module.penalty", (0.01, 0.1), 1),
+        ("", "trainer.gradient_clip_val", (0.01, 0.02), 1),
+        ("trainer.gradient_clip_algorithm=value", "trainer.gradient_clip_val", (0.01, 0.02), 1),
+        ("engine=eager", "trainer.gradient_clip_val", (0.01, 0.02), 1),
         ("", "data.noise", (0.1, 0.3), 2),
     ],
 )

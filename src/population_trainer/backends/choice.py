@@ -72,6 +72,7 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
             refusal = f"{place_of(error)}{error}"
             if engine != "auto":
                 raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
+            fit.surroundings.on_step_down()
     left = (fit.max_steps - whole.population.progress["steps"]).clamp(min=0).double().sum()
     processes = eager.processes_for(start, fit, float(left))
     is_alone = len(fit.gpus) > 1 and len(fit.options["devices"]) == 1

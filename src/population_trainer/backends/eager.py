@@ -118,7 +118,8 @@ class OneNetwork(Callback):
     def fit_with_lightning(self) -> None:
         fit = self.fit
         is_first = self.group.has_first and self.replica == 0
-        trainer = fit.trainer([self.logged, self], is_first)
+        own = fit.own_options(self.population.settings_of(self.replica))
+        trainer = fit.trainer([self.logged, self], is_first, **own)
         savers = [callback for callback in _callbacks(trainer) if isinstance(callback, ModelCheckpoint)]
         for callback in savers if len(self.group.whole.population) > 1 else ():
             callback.dirpath = best.folder_for(callback, self.group, self.replica)

@@ -69,7 +69,7 @@ class Replays(Callback):
             [self],
             runner.group.has_first,
             with_watchers=False,
-            **in_updates,
+            **in_updates | fit.own_options(runner.population.settings_of(0)),
             max_steps=self.last,
             log_every_n_steps=logging,
             val_check_interval=validation,

@@ -22,21 +22,17 @@ from population_trainer.project import Config, Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import RESULTS, key_of
 from population_trainer.settings import settings_of
+from population_trainer.swept import OWN_OPTIONS, ReadOutsideNetwork, SweptOption
 from population_trainer.tensors import Tensors, picked
 
 STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits", "span"
 
 
-class ReadOutsideNetwork(BaseException):
-    """A key that differs between networks was read where one value has to serve them all.
-
-    It is no `Exception`, which OmegaConf would wrap.
-    """
-
-
 def _per_network(key: str, *otherwise: Any) -> Any:
     if (settings := BUILDING.get()) is not None:
         return settings[key]
+    if key in OWN_OPTIONS:
+        return SweptOption(key)
     if not otherwise:
         raise ReadOutsideNetwork(key)
     return otherwise[0]

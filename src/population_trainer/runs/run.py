@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from population_trainer import checkpoint
 from population_trainer.blueprint import Blueprint
 from population_trainer.configs import checks, keys, targets
-from population_trainer.configs.job import Job, ReadOutsideNetwork, Setup
+from population_trainer.configs.job import Job, Setup
 from population_trainer.data.feed import under_data_seed
 from population_trainer.errors import InputError
 from population_trainer.fit import Fit
@@ -25,6 +25,7 @@ from population_trainer.runs.claiming import is_first_process
 from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.opening import open_checkpoint
 from population_trainer.surroundings import Surroundings, surrounded_by
+from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tensors import Tensors
 
 Progress = Callable[[float], None]
@@ -92,9 +93,11 @@ def train(
     on_setup: Callable[[Setup], None] = checks.check,
     on_progress: Progress | None = None,
     is_logged: bool = False,
+    on_step_down: Callable[[], None] = lambda: None,
 ) -> tuple[Population, pd.DataFrame]:
+    around = Surroundings(job.output, on_progress=on_progress, on_step_down=on_step_down)
     try:
-        population = _call_train(job, on_setup, Surroundings(job.output, on_progress=on_progress), is_logged)
+        population = _call_train(job, on_setup, around, is_logged)
     except ReadOutsideNetwork as read:
         fix = "read it before the call of fit, or take it from population.results()."
         raise InputError(

@@ -25,6 +25,7 @@ from population_trainer.project import Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import key_of
 from population_trainer.sweeps.rehearsal import CannotFold, Size, needs_eager, rehearse
+from population_trainer.swept import OWN_OPTIONS
 from population_trainer.tensors import MAX_NETWORKS
 
 MAX_JOBS = 20_000
@@ -192,7 +193,7 @@ def _check_foldable(folded: list[Axis], cfg: DictConfig) -> None:
     reads_overrides = re.search(r"\$\{hydra:[^}]*override", str(OmegaConf.to_container(cfg)))
 
     def can_fold(key: str) -> bool:
-        is_of_networks = key == "seed" or key.split(".")[0] not in (*keys.RUN_KEYS, "hydra")
+        is_of_networks = key in ("seed", *OWN_OPTIONS) or key.split(".")[0] not in (*keys.RUN_KEYS, "hydra")
         return is_of_networks and not reads_overrides and not readers_of(cfg, key)
 
     if unfoldable := [axis.key for axis in folded if not can_fold(axis.key)]:

@@ -8,11 +8,12 @@ import torch
 from population_trainer import terminal
 from population_trainer.blueprint import DifferentShapes
 from population_trainer.configs import checks
-from population_trainer.configs.job import Job, ReadOutsideNetwork, Setup
+from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import InputError, Unsupported, message_of
 from population_trainer.fit import USUAL_UPDATES
 from population_trainer.population import Population
 from population_trainer.runs import memory, run
+from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tracing import sameness
 
 

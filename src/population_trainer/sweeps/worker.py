@@ -3,8 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, read_write
 
 from population_trainer import checkpoint
-from population_trainer.backends import choice
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import InputError, message_of
 from population_trainer.project import Project
@@ -59,8 +57,9 @@ class Worker:
         with FileLock(folder / folders.LOCK), chdir(hydra.runtime.cwd):
             try:
                 if not (folder / folders.RESULTS).exists() and not (folder / DIVIDED).exists():
-                    with _handing_back_if_eager(folder, self.assignments[folder].may_hand_back):
-                        self._train(self._job(cfg, hydra, folder), folder)
+                    self._train(self._job(cfg, hydra, folder), folder)
+            except _HandedBack:
+                (folder / DIVIDED).touch()
             except Exception as error:
                 with suppress(OSError), overwriting(folder / folders.ERROR) as file:
                     file.write(f"{' '.join(message_of(error).split())}\n\n{traceback.format_exc()}".encode())
@@ -95,24 +94,10 @@ class Worker:
             run.make_room_for_logs(setup)
             run.write_manifest(setup)
 
+        def hand_back() -> None:
+            if self.assignments[folder].may_hand_back and not checkpoint.newest(folder):
+                raise _HandedBack
+
         # The sweep itself writes a TensorBoard run for each setting.
-        _, results = run.train(job, begin, report, is_logged=not run.logs_to_tensorboard(job))
+        _, results = run.train(job, begin, report, not run.logs_to_tensorboard(job), hand_back)
         tables.write_csv(results, folder / folders.RESULTS)  # last, because it marks the job as done
-
-
-@contextmanager
-def _handing_back_if_eager(folder: Path, is_allowed: bool) -> Iterator[None]:
-    """Only tracing shows that `auto` must step down to eager, and the choice's one warning says so."""
-
-    def hand_back(record: logging.LogRecord) -> bool:
-        if is_allowed and record.levelno == logging.WARNING and not checkpoint.newest(folder):
-            raise _HandedBack
-        return True
-
-    choice.log.addFilter(hand_back)
-    try:
-        yield
-    except _HandedBack:
-        (folder / DIVIDED).touch()
-    finally:
-        choice.log.removeFilter(hand_back)

@@ -10,7 +10,7 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+from torch.nn.utils import get_total_norm
 
 from population_trainer import metrics, scheduling, scoring, varying
 from population_trainer.backends import handover
@@ -51,6 +51,7 @@ class Steps:
         fit: Fit,
         draw: Draw,
         tensors: Tensors,
+        options: dict[str, Any],
         make_array: ArrayMaker,
         lifted: dict[str, varying.Varying],
         has_live_metrics: bool,
@@ -60,7 +61,7 @@ class Steps:
         self.judge_names, self.lifted, self.cadence = judge_names, lifted, fit.cadence
         self.draw = private.tree_map(torch.clone, draw)
         self.tensors, self.step = tensors | flattened(self.draw), tensors["step"]
-        self.known = fit.fixed_values
+        self.options, self.known = options, fit.fixed_values
         self.logs = mute(module, self.known)
         self.numbers, self.branching = ScalarsAsTensors(), Branching(self._split_on)
         (traced_metrics.straighten if has_live_metrics else traced_metrics.silence)(module)
@@ -257,11 +258,21 @@ class Steps:
         self.module.on_after_backward()
         if is_last:
             self.module.on_before_optimizer_step(self.optimizer)
-        if is_last and (limit := self.fit.options.get("gradient_clip_val")):
-            by_value = self.fit.options.get("gradient_clip_algorithm") == "value"
-            clip: Any = clip_grad_value_ if by_value else clip_grad_norm_
-            clip([p for group in self.optimizer.param_groups for p in group["params"]], limit, foreach=False)
+            if limit := self.options.get("gradient_clip_val"):
+                self._clip(limit)
         return self.outputs["loss"]
+
+    def _clip(self, limit: Any) -> None:
+        """PyTorch's own functions would split a grid over the limit."""
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        if self.options.get("gradient_clip_algorithm") == "value":
+            for gradient in gradients:
+                gradient.clamp_(-limit, limit)
+        else:
+            factor = ((get_total_norm(gradients, foreach=False) + 1e-6).reciprocal() * limit).clamp(max=1)
+            for gradient in gradients:
+                gradient.mul_(factor)
 
     def _array(self, name: str, start: Any) -> Tensor:
         """An input that the step turns out to need."""

@@ -83,7 +83,8 @@ class Trace:
         return module
 
     def _steps(self, draw: Draw | None = None, step: int = 0) -> Steps:
-        how = self._make_array, self.lifted, self.has_live_metrics, self.judge_names
+        options = self.fit.options | self.fit.own_options(self.values)
+        how = options, self._make_array, self.lifted, self.has_live_metrics, self.judge_names
         tensors = self.example() | {"step": torch.tensor(step)}
         return Steps(self._module(), self.fit, draw or self.draw, tensors, *how)
 
@@ -125,6 +126,8 @@ class Trace:
         if scoring.has_judge(trial.module):
             self.judge_names = list(within("scores", judge.results))
         self.unmerged, self.update_paths = self._record_on(self.draw)
+        if self.lifted:  # again, so that its inputs are in the order of the merged recording's
+            self.unmerged, self.update_paths = self._record_on(self.draw)
         self.unmerged["judge"] = judge
         if "report" not in self.unmerged:
             self.unmerged["report"] = self._report(self.draw)

@@ -1,0 +1,31 @@
+"""What a config gives for a swept key when no single network is being built."""
+
+from typing import Any, NoReturn
+
+#: The Trainer's options that may differ between the networks of one fit.
+OWN_OPTIONS = ("trainer.gradient_clip_val",)
+
+
+class ReadOutsideNetwork(BaseException):
+    """A key that differs between networks was read where one value has to serve them all.
+
+    It is no `Exception`, which OmegaConf would wrap.
+    """
+
+
+class SweptOption:
+    """Stands for one of `OWN_OPTIONS` on its way to the trainer. Any other use of it unfolds the key."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise ReadOutsideNetwork(self.key)
+
+    __bool__ = __float__ = __int__ = __str__ = __format__ = __neg__ = __abs__ = __round__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    def __eq__(self, other: Any) -> bool:
+        """OmegaConf compares values with its own markers."""
+        return self._refuse() if isinstance(other, int | float) else self is other
