@@ -193,6 +193,12 @@ DIFFERENTIABLE = {
     "writes to views": assigned,
     "pad, flip, repeat": lambda a, b: F.pad(a, (1, 2, 0, 1), value=2)[1:, :5].flip(1) + b[0].repeat(4, 1),
     "gather": lambda a, b: a.gather(1, LABELS[:, None].expand(4, 2)) * b[:, :2],
+    "listed columns": lambda a, b: a[:, [0, 2, 0, -1]] * b.index_select(1, LABELS),
+    "indices far apart": lambda a, b: a.view(2, 2, 5)[[1, 1, 0], :, (b[0, :3] > 0).long()],
+    "puts": lambda a, b: a.index_put((ROWS[:4],), b, accumulate=True).index_copy(0, LABELS[1:3], b[:2]),
+    "embedding": lambda a, b: F.embedding((b > 0).long() * 2, a, padding_idx=0, scale_grad_by_freq=True),
+    "convolution": lambda a, b: F.conv2d(a.view(2, 2, 5), b[:, :4].view(4, 1, 2, 2), b[:, 4], 2, 1, groups=2),
+    "pooling": lambda a, b: F.max_pool1d(a, 3, 2, 1) * F.avg_pool1d(b, 2, ceil_mode=True),
     "softmax": lambda a, b: a.softmax(1) + b.log_softmax(0) + a.logsumexp(0),
     "cross entropy": lambda a, b: F.cross_entropy(a * b, LABELS),
     "bce": lambda a, b: F.binary_cross_entropy(a.sigmoid(), b.detach().sigmoid()),
@@ -279,11 +285,53 @@ def test_a_long_sum_does_not_drift():
     assert total.item() == pytest.approx(693_000, rel=1e-6)
 
 
-def test_a_wild_index_or_a_zero_divisor_cannot_crash_the_process():
-    table, index = torch.arange(8.0).view(2, 4), torch.tensor([[1, 1], [2**40, 0]])
-    rows, quotients = compiled(lambda table, index: (table[index], 7 // index), table, index)
-    assert rows.tolist() == [[1, 1], [7, 4]]
+def test_a_zero_divisor_cannot_crash_the_process():
+    (quotients,) = compiled(lambda divisor: 7 // divisor, torch.tensor([[1, 1], [2**40, 0]]))
     assert quotients[0].tolist() == [7, 7]
+
+
+INDEXING = {
+    "brackets": lambda table, index: table[index],
+    "assignment": lambda table, index: table.index_put((index,), table[:2]),
+    "gather": lambda table, index: table.gather(0, index),
+    "index_select": lambda table, index: table.index_select(0, index),
+    "index_add": lambda table, index: table.index_add(0, index, table[:2]),
+    "scatter": lambda table, index: table.scatter(0, index, 9),
+    "embedding": lambda table, index: F.embedding(index, table[:, None]),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+def test_an_index_is_refused_just_where_pytorch_refuses_it(name):
+    tables, lowest = torch.arange(12.0).view(3, 4), -4 if name in ("brackets", "assignment") else 0
+    check(INDEXING[name], tables, torch.tensor([[1, 2], [lowest, 3], [3, 3]]))
+    for bad in (lowest - 1, 4, 2**40):
+        indices = torch.tensor([[1, 2], [0, 3], [2, bad]])
+        with pytest.raises((IndexError, RuntimeError)):
+            INDEXING[name](tables[2], indices[2])
+        with pytest.raises(Unsupported, match="out of range"):
+            compiled(INDEXING[name], tables, indices)
+
+
+WINDOWS = {
+    "dilated": lambda x, w: F.conv2d(x, w, w[:, 0, 0, 0], (2, 1), (0, 3), (1, 2), groups=2),
+    "same": lambda x, w: F.conv1d(x[:, :2, 0], w[:, :, 0], padding="same", dilation=2),
+    "volume": lambda x, w: F.conv3d(x[:, None], w[:, None], stride=3),
+    "ties": lambda x, w: F.max_pool2d(
+        x - x.detach() + x.detach().round(), (3, 2), (2, 1), 1, (1, 2), ceil_mode=True
+    ),
+    "overhang": lambda x, w: F.avg_pool2d(x, 3, 2, 1, True) + F.avg_pool2d(x, 3, 2, 1, True, False),
+    "start in the padding": lambda x, w: F.avg_pool2d(x, 2, 3, 1, True, divisor_override=3),
+    "pooled volume": lambda x, w: F.max_pool3d(x, 2) + F.avg_pool3d(x, 2),
+    "adaptive": lambda x, w: F.adaptive_avg_pool2d(x, (3, 4)) * F.adaptive_max_pool2d(x, (3, 4)),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_sliding_windows_and_their_gradients(name):
+    generator = torch.Generator().manual_seed(0)
+    x, w = (torch.randn(2, *shape, generator=generator).double() for shape in [(2, 4, 5, 6), (6, 2, 2, 3)])
+    check(with_gradient(WINDOWS[name]), x, w, rtol=1e-12, atol=1e-13)
 
 
 @pytest.mark.parametrize(

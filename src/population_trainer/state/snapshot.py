@@ -6,6 +6,7 @@ import pickle
 import random
 import sys
 import types
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from functools import cache
@@ -116,6 +117,9 @@ class Snapshot:
             return kind.__name__
         if isinstance(thing, type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType):
             return self._look_into_code(path, thing)
+        if kind is weakref.ref:  # a recurrent layer keeps one to each of its weights
+            self._add(path, f"{path}()", None, None, thing())
+            return kind.__name__
         place.contents = contents_of(thing)
         if place.contents is not None and not isinstance(thing, CONTAINERS):
             return kind.__name__, fingerprint(place.contents)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from population_trainer.tracing import indexing, windows
 from population_trainer.tracing.private import decomposition_table
 
 aten = torch.ops.aten
@@ -50,27 +51,9 @@ def _with_position(extreme: Callable[..., Tensor]) -> Callable[..., tuple[Tensor
     return lambda x, axis, keepdim=False: (extreme(x, axis, keepdim), _position_of(extreme)(x, axis, keepdim))
 
 
-def _scatter(accumulate: bool) -> Callable[..., Tensor]:
-    """Compares each place with each index, which is cheap at the sizes that get compiled."""
-
-    def scatter(x: Tensor, axis: int, index: Tensor, source: Tensor | float) -> Any:
-        index, x = index.movedim(axis, -1), x.movedim(axis, -1)
-        is_tensor = isinstance(source, Tensor)
-        if index.shape[:-1] != x.shape[:-1] or (is_tensor and not accumulate and index.shape[-1] > 1):
-            return NotImplemented
-        hits = index.unsqueeze(-2) == torch.arange(x.shape[-1]).unsqueeze(-1)  # [..., places, indices]
-        if isinstance(source, Tensor):
-            source = source.movedim(axis, -1)[tuple(map(slice, index.shape))]
-            source = source.unsqueeze(-2).where(hits, 0).sum(-1, dtype=x.dtype)
-        return (x + source if accumulate else x.where(~hits.any(-1), source)).movedim(-1, axis).contiguous()
-
-    return scatter
-
-
-def _gather(x: Tensor, axis: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    places = list(torch.meshgrid([torch.arange(size) for size in index.shape], indexing="ij"))
-    places[axis] = index
-    return x[tuple(places)]
+def reshaped(x: Tensor, shape: Sequence[int]) -> Any:
+    """For a `view`, since a decomposition need not lay out its result as the op that it replaces did."""
+    return NotImplemented if x.is_contiguous() else x.contiguous().view(shape)
 
 
 def _pad(x: Tensor, padding: Sequence[int], value: float = 0) -> Tensor:
@@ -117,6 +100,8 @@ def _bce_with_logits(
 
 FOR_VMAP: dict[Any, Callable[..., Any]] = {
     aten.copy.default: _copy,
+    # vmap joins the networks' tables, where a word that is out of range would read a neighbour's row.
+    aten.embedding.default: indexing.embedding,
     **{
         op: decomposition_table[op]
         for op in (
@@ -149,12 +134,9 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     aten.argmin.default: _position_of(torch.amin),
     **dict.fromkeys((aten.any.default, aten.any.dim, aten.any.dims), lambda x, *rest: x.bool().amax(*rest)),
     **dict.fromkeys((aten.all.default, aten.all.dim, aten.all.dims), lambda x, *rest: x.bool().amin(*rest)),
-    aten.gather.default: _gather,
-    aten.index_select.default: lambda x, axis, index: x[(*[slice(None)] * (axis % x.dim()), index)],
+    **indexing.DECOMPOSITIONS,
+    **windows.DECOMPOSITIONS,
     aten.flip.default: _flip,
-    aten.scatter.value: _scatter(accumulate=False),
-    aten.scatter.src: _scatter(accumulate=False),
-    aten.scatter_add.default: _scatter(accumulate=True),
     aten.constant_pad_nd.default: _pad,
     aten.stack.default: lambda pieces, axis=0: torch.cat([piece.unsqueeze(axis) for piece in pieces], axis),
     aten.repeat.default: lambda x, counts: _repeat(x.view(*[1] * (len(counts) - x.dim()), *x.shape), counts),

@@ -89,3 +89,14 @@ def set_nan_handling(metric: Metric, handle: Any) -> None:
 def full_key_of(node: Any) -> str:
     """Where an OmegaConf node stands in its config."""
     return node._get_full_key(None)
+
+
+def replay_views(is_enabled: bool) -> bool:
+    """Whether autograd finds a view again by the ops that made it. Gives the earlier setting."""
+    before = torch._C._is_view_replay_enabled()
+    torch._C._set_view_replay_enabled(is_enabled)
+    return before
+
+
+#: What `nn.TransformerEncoder` asks before it packs its rows into a nested tensor.
+is_padded_at_the_end = torch._nested_tensor_from_mask_left_aligned

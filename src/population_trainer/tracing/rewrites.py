@@ -1,19 +1,24 @@
-"""Functions that look at their arguments' values in Python, written so that they do not."""
+"""Functions that look at their arguments' values in Python or pick a fused kernel, written so as not to."""
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+
+from population_trainer.errors import Unsupported
+from population_trainer.tracing.private import is_padded_at_the_end, replay_views
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
     if num_classes < 0:  # then the largest label decides the shape
         return NotImplemented
-    return (tensor.unsqueeze(-1) == torch.arange(num_classes)).long()
+    return tensor.new_zeros(*tensor.shape, num_classes).scatter(-1, tensor.unsqueeze(-1), 1)
 
 
 def _is_called_by(name: str) -> bool:
@@ -27,7 +32,7 @@ def _is_called_by(name: str) -> bool:
 def _bincount(x: Tensor, minlength: int = 0, **others: Any) -> Any:
     if others or not _is_called_by("_bincount"):  # whose values are all below `minlength`
         return NotImplemented
-    return _one_hot(x, minlength).sum(0)
+    return (x.unsqueeze(-1) == torch.arange(minlength)).sum(0)
 
 
 def _device(x: Tensor) -> Any:
@@ -42,15 +47,56 @@ def _set_item(x: Tensor, index: Any, value: Any) -> Any:
     x.masked_fill_(index.view(*index.shape, *[1] * (x.dim() - index.dim())), value)
 
 
+def plain_attention() -> AbstractContextManager[Any]:
+    """Makes PyTorch compute attention from products and a softmax, as the CPU always does with dropout."""
+    return sdpa_kernel(SDPBackend.MATH)
+
+
+def _unfused(attention: Callable[..., Any]) -> Callable[..., Any]:
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        with plain_attention():
+            return attention(*args, **kwargs)
+
+    return attend
+
+
+def _lstm(*args: Any, **kwargs: Any) -> Any:
+    """Without oneDNN, PyTorch computes it gate by gate, as it does the other recurrent layers."""
+    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        return torch.lstm(*args, **kwargs)
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
+
+
+def _refuse_nesting(*_: Any) -> None:
+    """The encoder's fast path gives zeros for the padding, and the path that is traced would not."""
+    raise Unsupported("a TransformerEncoder drops its padding; build it with enable_nested_tensor=False")
+
+
 REWRITES: dict[Any, Callable[..., Any]] = {
     functional.one_hot: _one_hot,
     torch.bincount: _bincount,
     Tensor.device.__get__: _device,
     Tensor.__setitem__: _set_item,
+    functional.scaled_dot_product_attention: _unfused(functional.scaled_dot_product_attention),
+    # A mode does not see the calls inside a function that it has been asked about.
+    functional.multi_head_attention_forward: _unfused(functional.multi_head_attention_forward),
+    is_padded_at_the_end: _refuse_nesting,
+    torch.lstm: _lstm,
 }
 
 
 class Rewritten(TorchFunctionMode):
+    def __enter__(self) -> "Rewritten":
+        # The gradient of a write to a view would otherwise use `as_strided`, which depends on the layout.
+        self.was_replaying = replay_views(True)
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        replay_views(self.was_replaying)
+
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = REWRITES[func](*args, **kwargs or {}) if func in REWRITES else NotImplemented
         return func(*args, **kwargs or {}) if result is NotImplemented else result

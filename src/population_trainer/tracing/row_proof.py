@@ -65,7 +65,7 @@ CELLWISE = {
     ),
     *("binary_cross_entropy_with_logits", "log_sigmoid_forward", "log_sigmoid_backward"),
 }
-ROW_WISE = MOVES | REDUCTIONS | PRODUCTS | SCANS | CELLWISE | {"addmm", "cat", "stack"}
+ROW_WISE = MOVES | REDUCTIONS | PRODUCTS | SCANS | CELLWISE | {"addmm", "cat", "stack", "scatter"}
 SUMS = {"sum", "mm", "bmm", "mv", "dot", "addmm", "native_layer_norm_backward"}
 #: The arguments that an op is linear in, taken together. A backward op is linear in its gradient.
 LINEAR = {
@@ -193,7 +193,10 @@ class _Proof:
         _require(name in ROW_WISE or name == "zero" or torch.Tag.pointwise in op.tags)
         _require(arguments.get("reduction", 0) == 0 and op._overloadname not in ("dtype", "out"))
         _require(len({(axis.per_row, axis.run) for axis in (self.axes[id(t)] for t in sources)}) == 1)
-        if name in SCANS:
+        if name == "scatter":  # it does not broadcast, so a short index would reach only the first rows
+            target, index = (self.axes.get(id(arguments[key].meta["value"])) for key in ("self", "index"))
+            _require(op is torch.ops.aten.scatter.value and target == index)
+        if name in SCANS or name == "scatter":
             _require(all(self.axes[id(t)].index != arguments["dim"] % t.dim() for t in sources))
 
     def _carried(self, name: str, sources: list[Tensor], result: Tensor, axis: RowAxis) -> RowAxis:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from population_trainer.backends.llvm.memory import Place, bytes_of, networks_in
 from population_trainer.backends.llvm.plan import Plan
-from population_trainer.backends.llvm.statements import Buffer
+from population_trainer.backends.llvm.statements import BAD_INDEX, Buffer
 from population_trainer.backends.sharing import CPU, count_of
+from population_trainer.errors import Unsupported
 from population_trainer.tensors import Tensors
 
 
@@ -21,6 +22,8 @@ class Blocks:
             buffer: arrays[name][0] if buffer.is_shared else arrays[name]
             for name, buffer in plan.buffers.items()
         }
+        if plan.checks_indices:
+            contents[BAD_INDEX] = torch.zeros(self.networks, dtype=torch.bool)
         self.places: dict[Buffer, Place] = {}
         sizes = {"block": 0, "shared": 0}
         for buffer in contents:
@@ -46,6 +49,12 @@ class Blocks:
         return self.blocks[:, start:stop].view(buffer.dtype).unflatten(1, (buffer.size, self.lanes)).mT
 
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+        """Nothing is given out after a bad index. Eager then raises PyTorch's own error, at the right line."""
+        if BAD_INDEX in self.cells and self.cells[BAD_INDEX].flatten()[: self.networks].any():
+            raise Unsupported("the step uses an index or a class label that is out of range")
+        return self.read_unchecked(prefixes, networks)
+
+    def read_unchecked(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
         count = self.networks if networks is None else min(networks, self.networks)
         return {
             name: self._first(self.plan.buffers[name], count).view(count, *shape)

@@ -30,6 +30,11 @@ class Plan:
             self.nests[name] = fusion.fuse(statements.statements_of(program, buffers))
 
     @property
+    def checks_indices(self) -> bool:
+        written = (nest.members[-1].targets[0].buffer for nests in self.nests.values() for nest in nests)
+        return statements.BAD_INDEX in written
+
+    @property
     def network_bytes(self) -> int:
         """The memory that one network works in."""
         scratch = max(memory.scratch_places(nests, 1)[1] for nests in self.nests.values())

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, fx
 from population_trainer.backends.llvm import ops
 from population_trainer.backends.llvm.vectors import TYPES, Vec
 from population_trainer.errors import Unsupported
-from population_trainer.tracing.decompositions import FOR_COMPILER
+from population_trainer.tracing.decompositions import FOR_COMPILER, reshaped
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.private import OpOverload, decomposition_table, is_composite
 
@@ -47,6 +48,8 @@ def _is_view(op: OpOverload) -> bool:
 def decomposer(op: OpOverload) -> Callable[..., Any] | None:
     if is_composite(op):
         return op.decompose
+    if op in (aten.view.default, aten._unsafe_view.default):
+        return reshaped
     if _is_view(op) or any(
         op in table for table in (ops.ELEMENTWISE, ops.TESTS, REDUCTIONS, SCATTERS, STRUCTURAL)
     ):
@@ -67,6 +70,10 @@ class Buffer:
     def __post_init__(self) -> None:
         if self.dtype not in TYPES:
             raise Unsupported(f"the compiler has no {self.dtype}")
+
+
+#: A kernel cannot raise an error, so it sets this once a network has used an index that is out of range.
+BAD_INDEX = Buffer(1, torch.bool, is_shared=False, name="bad index")
 
 
 @dataclass(frozen=True)
@@ -126,6 +133,8 @@ def statements_of(program: Program, buffers: dict[str, Buffer]) -> list[Statemen
         if node.op == "call_function":
             args, kwargs = fx.map_arg((node.args, node.kwargs), views.__getitem__)
             views[node] = lowering.lower(node, args, kwargs)
+    # PyTorch checked the constant indices when the program was recorded.
+    lowering.check_indices(but_for={buffers[name] for name in program.constants})
     results: Any = program.graph.output_node().args[0]
     for group in _written_together(dict(zip(program.outputs, results, strict=True))):
         pairs = [(View.whole(buffers[name], views[node].shape), views[node]) for name, node in group.items()]
@@ -159,6 +168,23 @@ def _written_together(outputs: dict[str, fx.Node]) -> list[dict[str, fx.Node]]:
 class _Lowering:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
+        self.indices: list[tuple[View, int]] = []  # each with the length of the axis that it indexes
+
+    def check_indices(self, but_for: set[Buffer]) -> None:
+        faults = [
+            self._is_out_of_range(index, size)
+            for index, size in dict.fromkeys(self.indices)
+            if index.buffer not in but_for and math.prod(index.shape)
+        ]
+        if faults:
+            flag = View.whole(BAD_INDEX, ())
+            self.statements.append(Statement([flag], [flag, *faults], lambda *c: reduce(operator.or_, c)))
+
+    def _is_out_of_range(self, index: View, size: int) -> View:
+        def note(found: Vec, cell: Vec) -> Vec:
+            return found | (cell.to(torch.int64) < -size) | (cell.to(torch.int64) >= size)
+
+        return self._add(torch.tensor(False), [index], note, over=index.shape, total_dtype=torch.bool)
 
     def lower(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         op: Any = node.target
@@ -269,12 +295,13 @@ class _Lowering:
         operands = [
             index.through(Tensor.__getitem__, after).expand(result.shape) for index in indices if index
         ]
+        self.indices += [(index, table.shape[axis]) for axis, index in enumerate(indices) if index]
 
         def offset(*cells: Vec) -> Vec:
             total = cells[0].like(0, torch.int64)
             for cell, axis in zip(cells, axes, strict=True):
                 index, size = cell.to(torch.int64), table.shape[axis]
-                # The clamp keeps a diverged network's nonsense from reading outside the table.
+                # The kernel runs on after a bad index, and must not read outside the table.
                 total += ops.clamp((index < 0).select(index + size, index), 0, size - 1) * table.strides[axis]
             return total
 

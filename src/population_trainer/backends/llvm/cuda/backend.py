@@ -58,8 +58,9 @@ class CompiledForCuda:
             else:
                 self.run(program, 0)
                 reference.run(program, 0)
-            found = self.read(STATE)
-            for name, wanted in reference.read(STATE).items():
+            # The updates ran at steps that are not theirs, so a batch may have reached past the last row.
+            found = self.memory.read_unchecked(STATE)
+            for name, wanted in reference.memory.read_unchecked(STATE).items():
                 if not torch.allclose(found[name].cpu(), wanted, rtol=0, atol=0, equal_nan=True):
                     raise Unsupported(f"the GPU's kernel and the CPU's give different values for {name}")
 
