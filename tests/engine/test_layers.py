@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from population_trainer import PopulationTrainer
 from population_trainer.errors import InputError
+from population_trainer.tracing import graphs, row_proof
+from population_trainer.tracing.rewrites import Rewritten
 
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 ROWS, LENGTH, WIDTH, WORDS = 4, 3, 4, 5
@@ -67,6 +69,10 @@ def padding_of(words):
     return (words == 0) & (torch.arange(LENGTH) > 0)
 
 
+def encoder():
+    return nn.TransformerEncoder(nn.TransformerEncoderLayer(WIDTH, 2, 6, dropout=0, batch_first=True), 1)
+
+
 LAYERS = {
     "one hot": (nn.Identity, lambda _, h, words: h * F.one_hot(words, num_classes=WORDS)[..., 1:]),
     "assignment": (nn.Identity, overwritten),
@@ -80,14 +86,14 @@ LAYERS = {
         lambda: nn.MultiheadAttention(WIDTH, 2, batch_first=True),
         lambda layer, h, words: layer(h, h, h, key_padding_mask=padding_of(words))[0],
     ),
-    "transformer": (
-        lambda: nn.TransformerEncoderLayer(WIDTH, 2, 6, dropout=0, batch_first=True),
-        lambda layer, h, words: layer(h),
+    "transformer": (encoder, lambda layer, h, words: layer(h, torch.ones(LENGTH, LENGTH).bool().triu(1))),
+    "rnn": (
+        lambda: nn.RNN(WIDTH, 2, batch_first=True, bidirectional=True),
+        lambda layer, h, words: layer(h)[0],
     ),
-    "rnn": (lambda: nn.RNN(WIDTH, 2, 2, batch_first=True), lambda layer, h, words: layer(h)[0]),
     "gru": (lambda: nn.GRU(WIDTH, 2), lambda layer, h, words: layer(h.transpose(0, 1))[1][0]),
     "lstm": (
-        lambda: nn.LSTM(WIDTH, 2, batch_first=True, bidirectional=True),
+        lambda: nn.LSTM(WIDTH, 2, batch_first=True),
         lambda layer, h, words: layer(h)[0][:, -1],
     ),
     "conv1d": (
@@ -107,6 +113,10 @@ def fit(layer, train, dtype=torch.float64, **options):
     return PopulationTrainer(**QUIET, **options).fit(lambda: Around(*layer), train, sequences(1, dtype))
 
 
+def outcome(population, replica):
+    return population.module(replica).state_dict(), population.scores["val_loss"][replica].double()
+
+
 def trained_plainly(layer, seed, train, dtype):
     torch.manual_seed(seed)
     module = Around(*layer).to(dtype)
@@ -120,8 +130,61 @@ def trained_plainly(layer, seed, train, dtype):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_layer_trains_and_validates_as_in_a_plain_loop(name):
+def test_a_replica_is_the_plain_loops_network_and_has_the_bits_of_the_single_run(name):
     population = fit(LAYERS[name], sequences(4), replicas=3, seed=5)
-    found = population.module(2).state_dict(), population.scores["val_loss"][2].double()
     expected = trained_plainly(LAYERS[name], 7, sequences(4), torch.float64)
-    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
+    torch.testing.assert_close(outcome(population, 2), expected, rtol=1e-11, atol=1e-12)
+    alone = fit(LAYERS[name], sequences(4), seed=7, limit_val_batches=0)
+    torch.testing.assert_close(population.module(2).state_dict(), alone.module().state_dict(), rtol=0, atol=0)
+
+
+def test_an_lstm_compiles_in_single_precision_where_pytorch_would_use_onednn():
+    layer, train = (
+        (lambda: nn.LSTM(WIDTH, 2), lambda lstm, h, words: lstm(h[:, :1])[0]),
+        sequences(2, torch.float32),
+    )
+    expected = trained_plainly(layer, 0, train, torch.float32)
+    torch.testing.assert_close(
+        outcome(fit(layer, train, torch.float32), 0), expected, check_dtype=False, rtol=1e-5, atol=1e-6
+    )
+    assert torch.backends.mkldnn.enabled
+
+
+def test_an_encoder_that_would_drop_its_padding_in_validation_is_refused():
+    layer = encoder, lambda layer, h, words: layer(h, src_key_padding_mask=padding_of(words))
+    with pytest.raises(InputError, match="enable_nested_tensor=False"):
+        fit(layer, sequences(1))
+
+
+@pytest.mark.parametrize(("name", "column"), [("embedding", 1), ("one hot", 1), ("one hot", 2)])
+def test_a_bad_word_or_label_is_noticed_in_a_batch_that_lightning_never_sees(name, column):
+    train = sequences(40)
+    train.dataset.tensors[column][6 * ROWS] = WORDS
+    with pytest.raises(InputError, match="out of range"):
+        fit(LAYERS[name], train, replicas=2)
+
+
+ROW_WISE = {
+    "one hot": lambda x: F.one_hot((x[:, 0] > 0).long(), 2),
+    "attention within a row": lambda x: F.scaled_dot_product_attention(*[x[..., None]] * 3)[..., 0],
+}
+ACROSS_ROWS = {
+    "scatter along the rows": lambda x: torch.zeros_like(x).scatter(0, (x > 0).long(), 1),
+    "scatter to the first row": lambda x: x.scatter(1, torch.zeros(1, 1, dtype=torch.int64), 1),
+    "listed rows": lambda x: x.index_put((torch.tensor([0]),), torch.ones(())),
+    "attention": lambda x: F.scaled_dot_product_attention(x, x, x),
+    "convolution": lambda x: F.conv1d(x.T, torch.ones(2, 2, 3), padding=1).T,
+    "pooling": lambda x: F.max_pool1d(x.T, 3, 1, 1).T,
+}
+
+
+@pytest.mark.parametrize("name", ROW_WISE | ACROSS_ROWS)
+def test_rows_are_not_merged_through_a_layer_that_mixes_them(name):
+    def recorded(rows):
+        x, w = torch.ones(rows, 2), torch.ones(rows, 1)
+        with Rewritten():
+            return graphs.record(
+                lambda: {"loss": (w * (ROW_WISE | ACROSS_ROWS)[name](x)).sum()}, {"x": x, "w": w}
+            )
+
+    assert row_proof.merging_is_exact(recorded(7), recorded(3), "w", 7, 3) is (name in ROW_WISE)

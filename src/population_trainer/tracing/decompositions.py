@@ -100,6 +100,7 @@ def _bce_with_logits(
 
 FOR_VMAP: dict[Any, Callable[..., Any]] = {
     aten.copy.default: _copy,
+    aten.fill.Tensor: _copy,
     # vmap joins the networks' tables, where a word that is out of range would read a neighbour's row.
     aten.embedding.default: indexing.embedding,
     **{
@@ -140,7 +141,6 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     aten.constant_pad_nd.default: _pad,
     aten.stack.default: lambda pieces, axis=0: torch.cat([piece.unsqueeze(axis) for piece in pieces], axis),
     aten.repeat.default: lambda x, counts: _repeat(x.view(*[1] * (len(counts) - x.dim()), *x.shape), counts),
-    aten.fill.Tensor: lambda x, value: _copy(x, value),
     aten.fill.Scalar: torch.full_like,
     aten.zero.default: torch.zeros_like,
     aten.masked_fill.Scalar: lambda x, mask, value: x.where(~mask, value),

@@ -28,7 +28,7 @@ def _checked(index: Tensor, size: int) -> Tensor:
 
 
 def _index_select(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    return x[(*[slice(None)] * (axis % x.dim()), _not_from_the_end(index, x.shape[axis]).view(-1))]
+    return aten.index(x, [*[None] * (axis % x.dim()), _not_from_the_end(index, x.shape[axis]).view(-1)])
 
 
 def _gather(x: Tensor, axis: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from population_trainer.errors import Unsupported
-from population_trainer.tracing.private import is_padded_at_the_end, replay_views
+from population_trainer.tracing.private import detect_causal_mask, is_padded_at_the_end, replay_views
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
@@ -69,6 +69,14 @@ def _lstm(*args: Any, **kwargs: Any) -> Any:
         torch.backends.mkldnn.enabled = was_enabled
 
 
+def _truth(x: Tensor) -> Any:
+    """A transformer asks whether its mask is causal only to spare reading it, so "no" is always right."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("population_trainer."):
+        frame = frame.f_back
+    return False if frame.f_code is detect_causal_mask.__code__ else NotImplemented
+
+
 def _refuse_nesting(*_: Any) -> None:
     """The encoder's fast path gives zeros for the padding, and the path that is traced would not."""
     raise Unsupported("a TransformerEncoder drops its padding; build it with enable_nested_tensor=False")
@@ -82,6 +90,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     functional.scaled_dot_product_attention: _unfused(functional.scaled_dot_product_attention),
     # A mode does not see the calls inside a function that it has been asked about.
     functional.multi_head_attention_forward: _unfused(functional.multi_head_attention_forward),
+    Tensor.__bool__: _truth,
     is_padded_at_the_end: _refuse_nesting,
     torch.lstm: _lstm,
 }

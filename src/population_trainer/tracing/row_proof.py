@@ -41,7 +41,10 @@ REDUCTIONS = {
 }
 PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
 #: These mix the values along their `dim` and keep its length.
-SCANS = {"_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data", "cumsum", "sort"}
+SCANS = {
+    *("_softmax", "_safe_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data"),
+    *("cumsum", "sort", "scatter"),
+}
 #: Ops that work cell by cell, but lack PyTorch's tag for it.
 CELLWISE = {
     *("_to_copy", "copy", "fill", "masked_fill", "where", "rsub", "floor_divide"),
@@ -65,7 +68,7 @@ CELLWISE = {
     ),
     *("binary_cross_entropy_with_logits", "log_sigmoid_forward", "log_sigmoid_backward"),
 }
-ROW_WISE = MOVES | REDUCTIONS | PRODUCTS | SCANS | CELLWISE | {"addmm", "cat", "stack", "scatter"}
+ROW_WISE = MOVES | REDUCTIONS | PRODUCTS | SCANS | CELLWISE | {"addmm", "cat", "stack"}
 SUMS = {"sum", "mm", "bmm", "mv", "dot", "addmm", "native_layer_norm_backward"}
 #: The arguments that an op is linear in, taken together. A backward op is linear in its gradient.
 LINEAR = {
@@ -196,7 +199,7 @@ class _Proof:
         if name == "scatter":  # it does not broadcast, so a short index would reach only the first rows
             target, index = (self.axes.get(id(arguments[key].meta["value"])) for key in ("self", "index"))
             _require(op is torch.ops.aten.scatter.value and target == index)
-        if name in SCANS or name == "scatter":
+        if name in SCANS:
             _require(all(self.axes[id(t)].index != arguments["dim"] % t.dim() for t in sources))
 
     def _carried(self, name: str, sources: list[Tensor], result: Tensor, axis: RowAxis) -> RowAxis:

@@ -49,7 +49,7 @@ class Blocks:
         return self.blocks[:, start:stop].view(buffer.dtype).unflatten(1, (buffer.size, self.lanes)).mT
 
     def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        """Nothing is given out after a bad index. Eager then raises PyTorch's own error, at the right line."""
+        """Nothing is given out after a bad index. Eager then raises PyTorch's own error."""
         if BAD_INDEX in self.cells and self.cells[BAD_INDEX].flatten()[: self.networks].any():
             raise Unsupported("the step uses an index or a class label that is out of range")
         return self.read_unchecked(prefixes, networks)

@@ -174,7 +174,7 @@ class _Lowering:
         faults = [
             self._is_out_of_range(index, size)
             for index, size in dict.fromkeys(self.indices)
-            if index.buffer not in but_for and math.prod(index.shape)
+            if index.buffer not in but_for and 0 not in index.shape
         ]
         if faults:
             flag = View.whole(BAD_INDEX, ())
