@@ -115,3 +115,15 @@ def set_nan_handling(metric: Metric, handle: Any) -> None:
 def full_key_of(node: Any) -> str:
     """Where an OmegaConf node stands in its config."""
     return node._get_full_key(None)
+
+
+def replay_views(is_enabled: bool) -> bool:
+    """Whether autograd finds a view again by the ops that made it. Gives the earlier setting."""
+    before = torch._C._is_view_replay_enabled()
+    torch._C._set_view_replay_enabled(is_enabled)
+    return before
+
+
+# What `nn.TransformerEncoder` asks about its masks before it takes a short cut.
+is_padded_at_the_end = torch._nested_tensor_from_mask_left_aligned
+detect_causal_mask = torch.nn.modules.transformer._detect_is_causal_mask

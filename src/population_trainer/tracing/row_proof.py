@@ -41,7 +41,10 @@ REDUCTIONS = {
 }
 PRODUCTS = {"mul", "mm", "bmm", "mv", "dot"}
 #: These mix the values along their `dim` and keep its length.
-SCANS = {"_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data", "cumsum", "sort"}
+SCANS = {
+    *("_softmax", "_safe_softmax", "_log_softmax", "_softmax_backward_data", "_log_softmax_backward_data"),
+    *("cumsum", "sort", "scatter"),
+}
 #: Ops that work cell by cell, but lack PyTorch's tag for it.
 CELLWISE = {
     *("_to_copy", "copy", "fill", "masked_fill", "where", "rsub", "floor_divide"),
@@ -193,6 +196,9 @@ class _Proof:
         _require(name in ROW_WISE or name == "zero" or torch.Tag.pointwise in op.tags)
         _require(arguments.get("reduction", 0) == 0 and op._overloadname not in ("dtype", "out"))
         _require(len({(axis.per_row, axis.run) for axis in (self.axes[id(t)] for t in sources)}) == 1)
+        if name == "scatter":  # it does not broadcast, so a short index would reach only the first rows
+            target, index = (self.axes.get(id(arguments[key].meta["value"])) for key in ("self", "index"))
+            _require(op is torch.ops.aten.scatter.value and target == index)
         if name in SCANS:
             _require(all(self.axes[id(t)].index != arguments["dim"] % t.dim() for t in sources))
 
