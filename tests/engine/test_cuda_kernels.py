@@ -168,6 +168,7 @@ TRAINED = [
     "model=cubic optimizer.momentum=0.5 +optimizer.dampening=0.5 trainer.precision=64-true",
     "data=parity data.bits=4 data.online=true data.batch_size=3 data.noise=0.1 data.val_size=3 judge_every=3",
     "model=cubic objective=mse optimizer.lr=30 judge_every=1",
+    "model.dropout=0.2 module._target_=custom_parts.LateSwitch data.samples=null",
 ]
 
 
@@ -178,9 +179,9 @@ def test_training_gives_the_bits_of_the_cpu(overrides, device):
     trace = trace_of(f"{overrides} replicas={replicas}")
     pair = [backend_for(trace, "compiled", devices)[0] for devices in ([device], [torch.device("cpu")])]
     for each in pair:
-        each.train(0, 3)
-        each.train(3, steps)
-        for program in trace.recorded.keys() - {"update"}:
+        each.train(0, 3, trace.update_paths.between(0, 3))
+        each.train(3, steps, trace.update_paths.between(3, steps))
+        for program in trace.recorded.keys() - {"update", "update/1"}:
             each.run(program, steps)
     assert isinstance(pair[0], CompiledForCuda)
     assert not any(

@@ -168,9 +168,17 @@ def test_other_implementations_of_an_optimiser_compile_and_resume(command, devic
     torch.testing.assert_close(checkpoint.read("b").weights, whole.weights, rtol=1e-3, atol=1e-4)
 
 
+EDITS = [
+    "module._target_=custom_parts.Penalised",
+    "model.dropout=0.3 schedule=one_cycle module._target_=custom_parts.LateSwitch",
+    "schedule=plateau schedule.patience=0 schedule.threshold=0.5 callbacks=early_stopping "
+    "callbacks.early_stopping.min_delta=0.5 callbacks.early_stopping.patience=5",
+]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["eager", "vmap", "compiled"])
-@pytest.mark.parametrize("overrides", [*CONFIGURATIONS, "module._target_=custom_parts.Penalised"])
+@pytest.mark.parametrize("overrides", [*CONFIGURATIONS, *EDITS])
 def test_a_gpu_agrees_with_the_cpu(engine, overrides):
     shared = *overrides.split(), "replicas=3", "trainer.max_steps=10", f"engine={engine}"
     on_gpu, on_cpu = (gatelab.train(f"trainer={name}", *shared).population for name in ("gpu", "cpu"))

@@ -26,6 +26,7 @@ from population_trainer.errors import Unsupported
 from population_trainer.fit import LOGGED_POINTS
 from population_trainer.tensors import Tensors, picked, set_weights, under, weights_of, within
 from population_trainer.tracing import private, run_ahead
+from population_trainer.tracing.rewrites import plain_attention
 from population_trainer.tracing.steps import flattened
 from population_trainer.tracing.trace import Trace
 
@@ -39,7 +40,8 @@ def fit(group: Group, trace: Trace, backend: Backend) -> None:
     if not runner.is_finished:
         replays = Replays(runner)
         is_small = trace.unmerged["update"].operations < SMALL_UPDATE
-        with using_threads(1 if is_small else runner.threads), replays.drawing:
+        # Adam would magnify the different rounding of fused attention where the true gradient is zero.
+        with using_threads(1 if is_small else runner.threads), plain_attention(), replays.drawing:
             group.fit.run_lightning(replays.trainer, replays.module, replays)
     runner.store()
     group.hand_back()
@@ -144,7 +146,7 @@ class Replays(Callback):
         self.programs = {name: p.to(device) for name, p in trace.unmerged.items() if "update" in name}
         self.fixed = {name: t.to(device) for name, t in (trace.example() | flattened(trace.draw)).items()}
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
         self.drawing.close()
         self.end_batch(*given)
         if not self.ends_update:

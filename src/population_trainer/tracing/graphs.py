@@ -75,6 +75,8 @@ class Program:
         """Roughly how much arithmetic it does."""
         products: Any = [node for node in self.graph.nodes if node.target in PRODUCTS]
         lengths = [(node.meta["value"].numel(), node.args[-1].meta["value"].shape[-2]) for node in products]
+        filters: Any = self.graph.find_nodes(op="call_function", target=aten.convolution.default)
+        lengths += [(3 * n.meta["value"].numel(), n.args[1].meta["value"][0].numel()) for n in filters]
         return self.values_made + sum(cells * inner for cells, inner in lengths)
 
     def to(self, device: torch.device) -> "Program":

@@ -13,7 +13,7 @@ from population_trainer.seeded import Seeded
 from population_trainer.state.snapshot import Snapshot, global_generators
 from population_trainer.tracing.numbers import ESCAPES
 
-OTHER_SEEDS = 3
+SAMPLED_SEEDS = 3
 CONVERSIONS = ESCAPES | {"item", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
 
 
@@ -23,9 +23,9 @@ def check_networks(population: Population, settings: dict[str, Any]) -> None:
         for path in extras.get("attributes", ()):
             raise Unsupported(f"training has changed {path}, which is not a parameter or a buffer")
     first = Snapshot(population.blueprint.build(settings))
-    seeds = [settings["seed"] ^ flip for flip in range(1, OTHER_SEEDS + 1)]
-    if _seed_may_reach_attributes(population, settings, first):
-        seeds += population.settings["seed"].unique().tolist()
+    seeds = population.settings["seed"].unique().tolist()
+    if len(seeds) > SAMPLED_SEEDS and not _seed_may_reach_attributes(population, settings, first):
+        seeds = seeds[:SAMPLED_SEEDS]
     for seed in seeds:
         other = Snapshot(population.blueprint.build(settings | {"seed": seed}))
         for path in first.differences(other):
