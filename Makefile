@@ -3,6 +3,7 @@ PYTHON ?= python3
 ARGS ?= model=deep
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 .PHONY: train tensorboard check test lint benchmark gpu
 
@@ -13,10 +14,10 @@ tensorboard: .venv/.base
 	$(BIN)/tensorboard --logdir outputs --samples_per_plugin images=200
 
 check: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 tests/template
+	$(PYTEST) tests/template
 
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import logging
 import subprocess
 import sys
@@ -14,6 +15,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of PyTorch
 
 
 @pytest.fixture

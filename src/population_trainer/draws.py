@@ -58,15 +58,23 @@ class _Cells:
         self.shape = tuple(given["size"] if "size" in given else torch.broadcast_shapes(*shapes))
         self.key = key.to(self.device)
 
-    def uniform(self, part: int = 0) -> Tensor:
-        """On the open interval (0, 1). Each `part` is independent of the others."""
-        count = math.prod(self.shape)
-        places = torch.arange(part * count, (part + 1) * count, device=self.device).view(self.shape)
-        precision = torch.float64 if self.dtype == torch.float64 else torch.float32
-        return (randomness.short_words(self.key, places, BITS).to(precision) + 0.5) * 2.0**-BITS
+    def uniform(self) -> Tensor:
+        """On the open interval (0, 1)."""
+        return self._uniform(0, math.prod(self.shape)).view(self.shape)
+
+    def _uniform(self, start: int, stop: int) -> Tensor:
+        words = randomness.short_words(self.key, torch.arange(start, stop, device=self.device), BITS)
+        return (words.to(torch.float64 if self.dtype == torch.float64 else torch.float32) + 0.5) * 2.0**-BITS
 
     def normal(self) -> Tensor:
-        return (-2 * self.uniform().log()).sqrt() * (2 * math.pi * self.uniform(1)).cos()
+        """By Box and Muller's method, which gives two independent values for each logarithm."""
+        count = math.prod(self.shape)
+        pairs = -(-count // 2)
+        radius, angle = (
+            (-2 * self._uniform(0, pairs).log()).sqrt(),
+            2 * math.pi * self._uniform(pairs, 2 * pairs),
+        )
+        return torch.cat([radius * angle.cos(), radius * angle.sin()])[:count].view(self.shape)
 
     def between(self, low: float, high: float) -> Any:
         if self.dtype in (torch.float16, torch.bfloat16):  # rounding would reach the upper end

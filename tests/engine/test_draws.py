@@ -122,6 +122,8 @@ def test_draws_survive_resuming_and_samples_get_their_own(tmp_path):
 
 @pytest.mark.parametrize(("model", "p", "reference"), [("narrow", 0.3, 0.543), ("mlp", 0.3, 0.997)])
 def test_solve_rates_with_dropout_match_an_independent_implementation(model, p, reference):
-    results = gatelab.train(f"model={model}", f"model.dropout={p}", "replicas=2000").results
+    results = gatelab.train(
+        f"model={model}", f"model.dropout={p}", "data.samples=null", "replicas=2000"
+    ).results
     error = math.sqrt(reference * (1 - reference) * (1 / 2000 + 1 / 6000))
     assert (results["status"] == "solved").mean() == pytest.approx(reference, abs=3.5 * error)

@@ -146,6 +146,12 @@ def test_each_seed_keeps_the_checkpoint_that_a_stock_trainer_would(engine, tmp_p
         torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-4)
 
 
+def test_the_advice_after_early_stopping_turns_it_off(command):
+    typed = "callbacks=early_stopping", "callbacks.early_stopping.min_delta=1", "logger=none", "figures=false"
+    assert "try adding: callbacks.early_stopping=null" in command("train", *typed).replace("Try", "try")
+    assert "stopped early" not in command("train", *typed, "callbacks.early_stopping=null")
+
+
 def test_the_best_checkpoint_of_a_run_opens_as_its_seed(tmp_path):
     saver = "+callbacks.best={_target_:lightning.pytorch.callbacks.ModelCheckpoint,monitor:val/loss}"
     whole = train_in(tmp_path, saver, "replicas=3", "trainer.max_steps=20", "logger=none", "engine=compiled")

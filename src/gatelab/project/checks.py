@@ -19,6 +19,7 @@ from gatelab.sampling import TaskSampler
 from gatelab.schedules import Schedule
 from gatelab.tasks.building import build_task, check_repeatable
 from gatelab.tasks.files import TableFile
+from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
 from population_trainer.configs import targets
 from population_trainer.configs.job import Job, Setup
@@ -84,7 +85,7 @@ def check(setup: Setup) -> dict[str, str]:
     )
     # A file is slow to read again, and a resumed run may have outlived it.
     is_kept = job.kept and (job.start or isinstance(sampler.task, TableFile))
-    if not is_kept and targets.builds(job.config["data"], Task, "data"):
+    if not is_kept and type(sampler.task) is not Gate and targets.builds(job.config["data"], Task, "data"):
         cfg = job.cfg_as_edited(is_restored=False)
         check_repeatable(sampler.task, lambda: build_task(cfg.data))
     return _idle_overrides(job, module, sampler, sampler.task)

@@ -130,10 +130,14 @@ class Replays(Callback):
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self.ends_update:  # also the last of an epoch, which Lightning does not know for one
             private.start_epoch_at(trainer, self.runner.fit.cadence.accumulated)
-        self.drawing.enter_context(Draws(self.key, torch.tensor(self.count)))
+        self._draw_at(self.count)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.drawing.enter_context(Draws(self.key, torch.tensor(trainer.global_step), is_validation=True))
+        self._draw_at(trainer.global_step, is_validation=True)
+
+    def _draw_at(self, moment: int, is_validation: bool = False) -> None:
+        if self.trace.draws:  # the mode slows each op
+            self.drawing.enter_context(Draws(self.key, torch.tensor(moment), is_validation))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.drawing.close()

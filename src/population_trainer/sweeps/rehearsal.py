@@ -95,8 +95,10 @@ def _check_folded_keys(setup: Setup, fitting: int) -> None:
         raise CannotFold(*unserved)
     if not job.grid:
         return
-    for key in job.grid:  # `_checked` built only the first network
-        for place in {int(settings[key].argmin()), int(settings[key].argmax())} - {0}:
+    # `_checked` built only the first network. These two have each key at its lowest and at its highest.
+    for extreme in (torch.amin, torch.amax):
+        is_there = torch.stack([settings[key] == extreme(settings[key]) for key in job.grid]).all(0)
+        if place := int(is_there.byte().argmax()):
             job.project.check(setup.of([place]))
 
     def first_in(*keys: str) -> torch.Tensor:

@@ -60,6 +60,10 @@ class Trace:
         self._drop_unread_metrics()
 
     @property
+    def draws(self) -> bool:
+        return any("keys/draws" in program.inputs for program in self.unmerged.values())
+
+    @property
     def is_watched(self) -> bool:
         """Whether anything acts on what validation logs."""
         return bool(self.plateau or self.fit.watchers)
@@ -183,7 +187,7 @@ class Trace:
     def _record_merged(self, sampler: Sampler) -> dict[str, Program]:
         """The same programs for merged rows if all are proved exact, and otherwise none."""
         draw = self._first_draw(sampler)
-        if any("keys/draws" in program.inputs for program in self.unmerged.values()):
+        if self.draws:
             return {}  # each sample may get draws of its own
         try:
             programs, paths = self._record_on(draw)

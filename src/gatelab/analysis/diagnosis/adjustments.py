@@ -6,6 +6,7 @@ from gatelab import objectives
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
 from gatelab.analysis.network import Network
 from gatelab.heads import MLP, Polynomial
+from population_trainer.configs.targets import targets_in
 
 USUAL_STEPS = 5000
 ADAPTIVE_RATES = {"Adam": 0.03, "AdamW": 0.03, "RMSprop": 0.01}
@@ -29,7 +30,13 @@ class Adjustments:
             "weights": network.config.get("weights"),
             "objective": None,
         }
-        self.config |= network.population.settings_of(network.replica)
+        callbacks = targets_in(network.config.get("callbacks"), "callbacks.")
+        self.stopping_callbacks = {
+            key.removesuffix("._target_"): name
+            for key, name in callbacks.items()
+            if name.endswith("EarlyStopping")
+        }
+        self.config |= self.stopping_callbacks | network.population.settings_of(network.replica)
         self.rate, self.scale = self.config.get("optimizer.lr", 0), self.config.get("model.init_scale", 1)
         self.is_constant = self.config.get("model.init") in ("constant", "zeros")
 

@@ -38,7 +38,7 @@ def _remedy(adjust: Adjustments, cause: Cause) -> Changes:
         case Cause.UNTRAINED:
             return adjust.longer()
         case Cause.STOPPED_EARLY:
-            return {"stop.loss": None}
+            return dict.fromkeys(["stop.loss", *adjust.stopping_callbacks])
         case Cause.MISSING_ROWS | Cause.NOT_GENERALISING:
             return adjust.better_fed()
         case Cause.IDENTICAL_UNITS | Cause.TINY_INITIALISATION:
