@@ -24,11 +24,22 @@ def key_of(seed: Tensor) -> Tensor:
 
 
 class Draws(TorchDispatchMode):
-    """An op that is given a generator, or that is not in `RULES`, is left to PyTorch."""
+    """An op is left to PyTorch if it is not in `RULES`, has a generator, or follows a `manual_seed`."""
 
     def __init__(self, key: Tensor, moment: Tensor, is_validation: bool = False) -> None:
         super().__init__()
         self.key, self.moment, self.is_validation, self.calls = key, moment, is_validation, 0
+
+    def __enter__(self) -> Any:
+        # No user's seed is this large, so any call of `manual_seed` shows.
+        generator = torch.default_generator
+        self.earlier, self.mark = generator.get_state(), (3 * generator.initial_seed() + 1) % 2**62 + 2**62
+        generator.manual_seed(self.mark)
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        torch.default_generator.set_state(self.earlier)
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -37,7 +48,7 @@ class Draws(TorchDispatchMode):
         formal = schema_of(op).arguments
         given = {a.name: None if a.name == "dtype" else a.default_value for a in formal}
         given |= dict(zip(given, args, strict=False)) | kwargs
-        if given.get("generator") is None and "out" not in given:
+        if given.get("generator") is None and "out" not in given and torch.initial_seed() == self.mark:
             like = next((value for value in given.values() if isinstance(value, Tensor)), None)
             key = randomness.stream(self.key, ~self.moment if self.is_validation else self.moment)
             cells = _Cells(randomness.stream(key, torch.tensor(self.calls)), given, like)

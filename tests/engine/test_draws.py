@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 from building import train_in
-from fitting import fit
+from fitting import assert_as_stock, fit
 from plain_modules import Classifier
 from torch import nn
 from torch.nn import functional as F
@@ -59,6 +59,16 @@ def test_an_op_has_its_moments_and_is_independent_across_seeds_steps_calls_and_c
 def test_one_cell_is_uniform_over_seeds():
     values = torch.stack([drawn(lambda: torch.rand(2), seed) for seed in range(1500)]).sort(0).values
     assert (values - torch.linspace(0, 1, 1500)[:, None]).abs().max() < 1.95 / math.sqrt(1500)
+
+
+def test_a_step_that_seeds_its_own_noise_gets_that_noise():
+    class Fixed(Classifier):
+        def forward(self, x):
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                return self.net(x + torch.randn_like(x))
+
+    assert assert_as_stock(Fixed, "auto", max_epochs=2).engine == "eager"
 
 
 class Langevin(torch.optim.SGD):

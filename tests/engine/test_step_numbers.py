@@ -16,6 +16,7 @@ FACTORS = {
     "math": lambda self, _: math.cos(math.pi * self.global_step / self.trainer.estimated_stepping_batches),
     "if": lambda self, index: 2.0 if index % 2 == 0 and self.trainer.current_epoch >= 2 else 0.5,
     "a list": lambda self, _: [0.1, 1.0, 3.0][self.current_epoch // 2],
+    "a dictionary": lambda self, _: {1: 3.0}.get(self.current_epoch // 2, 0.1),
     "the rate": lambda self, _: self.optimizers().param_groups[0]["lr"] * 5,
 }
 

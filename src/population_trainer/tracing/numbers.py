@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -36,8 +37,13 @@ class ScalarsAsTensors(TorchFunctionMode):
         self.never_zero: set[int] = set()
 
     @contextmanager
-    def in_maths(self) -> Iterator[None]:
-        """The functions of `math` take such numbers too, and a `Varying`."""
+    def in_python(self) -> Iterator[None]:
+        """The functions of `math` take such numbers and a `Varying`. Sets and dictionaries go by value."""
+
+        def hash_of(tensor: Tensor) -> int:
+            if id(tensor) not in self.numbers:
+                return id(tensor)
+            return hash(float(tensor) if tensor.is_floating_point() else int(tensor))
 
         def extended(function: Callable[..., Any]) -> Callable[..., Any]:
             def apply(*arguments: Any) -> Any:
@@ -51,7 +57,8 @@ class ScalarsAsTensors(TorchFunctionMode):
         originals = {name: getattr(math, name) for name in MATHS}
         vars(math).update({name: extended(function) for name, function in originals.items()})
         try:
-            yield
+            with patch.object(Tensor, "__hash__", hash_of):
+                yield
         finally:
             vars(math).update(originals)
 

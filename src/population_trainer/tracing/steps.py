@@ -301,7 +301,7 @@ class Steps:
             # Closest to the module is the mode that is entered last.
             modes = self.branching, self.numbers, Rewritten(), Lifting(self._input_for)
             with ExitStack() as stack:
-                for context in (*modes, self.numbers.in_maths(), redirect_stdout(io.StringIO())):
+                for context in (*modes, self.numbers.in_python(), redirect_stdout(io.StringIO())):
                     stack.enter_context(context)
                 defaults = metrics.states_of(self.module)
                 metrics.set_states(
