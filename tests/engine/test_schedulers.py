@@ -147,7 +147,8 @@ def test_each_seed_keeps_the_checkpoint_that_a_stock_trainer_would(engine, tmp_p
 
 
 def test_the_advice_after_early_stopping_turns_it_off(command):
-    typed = "callbacks=early_stopping", "callbacks.early_stopping.min_delta=1", "logger=none", "figures=false"
+    typed = "callbacks=early_stopping", "callbacks.early_stopping.min_delta=1", "figures=false"
+    typed += "callbacks.early_stopping.patience=1", "logger=none"
     assert "try adding: callbacks.early_stopping=null" in command("train", *typed).replace("Try", "try")
     assert "stopped early" not in command("train", *typed, "callbacks.early_stopping=null")
 

@@ -60,6 +60,12 @@ class Shrinking(Classifier):
             self.net[0].weight.data.mul_(0.5)
 
 
+class Freezing(Classifier):
+    def on_train_epoch_end(self):
+        if self.current_epoch == 2:
+            self.net[0].requires_grad_(False)
+
+
 class WarmingByHand(Classifier):
     def training_step(self, batch, batch_idx):
         if self.global_step == 7:
@@ -72,6 +78,7 @@ class WarmingByHand(Classifier):
     [
         (Thawing, "net.0.(weight|bias) has a gradient at some steps only"),
         (Shrinking, "in the hook on_train_epoch_end"),
+        (Freezing, "in the hook on_train_epoch_end"),
         (WarmingByHand, "sets the optimiser's lr"),
         (annealed(lambda self, _: int(self.global_step)), "more than 8 paths"),
         (annealed(lambda self, _: bool(self.net[0].bias[0] > 0)), r"test_step_numbers.py, line \d+: .*`if`"),

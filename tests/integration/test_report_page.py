@@ -98,6 +98,7 @@ def test_users_text_stays_text(command, tmp_path, visit):
         overrides = (
             "data=table",
             f"data.path='{name}.csv'",
+            "data.inputs=[p,q,r]",
             f"data.outputs=['{MARKUP}']" if name == "a" else "seed=0",
         )
         command("train", *QUICK, *overrides, "figures=false", f"hydra.run.dir='runs/{name}'")
