@@ -153,6 +153,10 @@ class Population:
         last = int(self.progress["steps"].max())
         return [*(step for step in self.history.marks if step < last), last]
 
+    @property
+    def snapshot_steps(self) -> list[int]:
+        return self.curve_steps
+
     def curve(self, name: str) -> Tensor:
         """A score at each of `curve_steps` [steps, networks]. A network that stopped keeps its last score."""
         final = self.scores.get(name, torch.full((len(self),), torch.nan))

@@ -3,9 +3,8 @@
 import pandas as pd
 import torch
 
-from gatelab.analysis.causes import commonest_failure, described
-from gatelab.analysis.diagnosis import explain, overrides_for
 from gatelab.analysis.network import Network
+from gatelab.analysis.remarks import remarks_on
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
 from population_trainer import scoring
@@ -71,39 +70,41 @@ def _show_workings(network: Network) -> None:
         show_table([_names(network.task.input_names), name], rows, left=[name])
 
 
-def show_verdict(population: Population, results: pd.DataFrame) -> None:
+def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
+    """A headline and its details, for the networks of one setting."""
     data = population.data().sampler
     name = "Every function" if results.get("data.number", pd.Series()).nunique() > 1 else data.task.name
     counts = results["status"].value_counts()
     if len(results) > 1:
         diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
         rate = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
-        say(f"{name}: {rate}{diverged}.", "bold")
+        lines = [f"{name}: {rate}{diverged}."]
     else:
         row = next(results.itertuples())
         scores = f"loss {row.loss:.4g}, accuracy {row.accuracy:.1%} after {row.steps:,} updates"
         first = f"; first right at update {row.first_solved_step:,}" if row.status == "solved" else ""
-        say(f"{name} {row.status}: {scores}{first}.", "bold green" if row.status == "solved" else "bold red")
+        lines = [f"{name} {row.status}: {scores}{first}."]
     if parts := [part for part in ("train", "val", "test") if f"{part}_accuracy" in results]:
         figures = ", ".join(f"{part} {results[f'{part}_accuracy'].median():.1%}" for part in parts)
-        say(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
+        lines.append(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
     if not data.listed:
-        say(f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows.")
+        lines.append(f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows.")
     elif data.test_rows:
-        say(f"The {data.test_rows:,} test rows have no part in the verdict.")
-    _show_diagnosis(population, results)
+        lines.append(f"The {data.test_rows:,} test rows have no part in the verdict.")
+    return lines
 
 
-def _show_diagnosis(population: Population, results: pd.DataFrame) -> None:
-    if len(results) > 1:
-        if causes := described(results):
-            say(causes)
-    elif cause := results["diagnosis"].iloc[0]:
-        say("\n".join(explain(Network(population, 0), cause)))
-    if (results["status"] != "solved").any():
-        cause, replica = commonest_failure(results)
-        lead = f'For "{cause}", try adding' if len(results) > 1 else "Try adding"
-        say(f"{lead}: {' '.join(overrides_for(Network(population, replica), cause))}", "bold")
+def show_verdict(population: Population, results: pd.DataFrame) -> None:
+    headline, *details = verdict_lines(population, results)
+    colour = "" if len(results) > 1 else " green" if results["status"].iloc[0] == "solved" else " red"
+    say(headline, f"bold{colour}")
+    for line in details:
+        say(line)
+    remarks = remarks_on(population, results)
+    for line in remarks.explanation:
+        say(line)
+    for line in remarks.advice:
+        say(line, "bold")
 
 
 def show_run(population: Population, results: pd.DataFrame, replica: int) -> None:

@@ -138,7 +138,7 @@ class Network:
     def steps(self) -> list[int]:
         """Where the weights were kept. Large networks and later replicas have only their last step."""
         is_recorded = self.replica < self.population.history.snapshot_networks
-        earlier = [step for step in self.population.curve_steps if is_recorded and step < self.last_step]
+        earlier = [step for step in self.population.snapshot_steps if is_recorded and step < self.last_step]
         return [*earlier, self.last_step]
 
     def replay(self) -> Iterator[int]:
