@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 
 from gatelab.analysis.network import Network
-from gatelab.analysis.remarks import remarks_on
+from gatelab.analysis.remarks import Remarks, remarks_on
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
 from population_trainer import scoring
@@ -94,7 +94,7 @@ def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
     return lines
 
 
-def show_verdict(population: Population, results: pd.DataFrame) -> None:
+def show_verdict(population: Population, results: pd.DataFrame) -> Remarks:
     headline, *details = verdict_lines(population, results)
     colour = "" if len(results) > 1 else " green" if results["status"].iloc[0] == "solved" else " red"
     say(headline, f"bold{colour}")
@@ -105,11 +105,12 @@ def show_verdict(population: Population, results: pd.DataFrame) -> None:
         say(line)
     for line in remarks.advice:
         say(line, "bold")
+    return remarks
 
 
-def show_run(population: Population, results: pd.DataFrame, replica: int) -> None:
+def show_run(population: Population, results: pd.DataFrame, replica: int) -> Remarks:
     _show_answers(Network(population, replica))
-    show_verdict(population, results)
+    return show_verdict(population, results)
 
 
 def show_evaluation(population: Population, replica: int) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +11,11 @@ import pandas as pd
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots import board, catalogue
 from gatelab.analysis.plots.selection import chosen_settings
-from gatelab.analysis.plots.style import Picture, styled
+from gatelab.analysis.plots.style import Picture, for_phone, styled
+from gatelab.analysis.replay import recover_training
 from population_trainer import terminal
 from population_trainer.backends.threads import using_threads
+from population_trainer.configs import targets
 from population_trainer.errors import message_of
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
@@ -29,18 +32,32 @@ def draw_run(
         board.write_pictures(events, pictures, network.last_step)
         if any(picture.name == "surface.png" for picture in pictures):
             with drawing():
+                _say(recover_training(network))
                 board.write_surfaces(events, network)
 
 
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
     pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
-    if len(summary) == 1 and (collection.results["checkpoint"] != "").all():  # only seeds, so it is a run
-        (setting,) = chosen_settings(collection, summary, 1)
-        population, replicas = setting.load()
-        network = Network(population, setting.shown_among(replicas))
-        pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
+    is_run = len(summary) == 1  # it sweeps only seeds
+    if (is_run or events) and (collection.results["checkpoint"] != "").all():
+        with drawing():
+            (best,) = chosen_settings(collection, summary, 1)
+            # This process was given the classes itself, so it need not be wary of them.
+            best.classes = targets.targets_in(best.manifest.config)
+            population, replicas = best.load()
+            network = Network(population, best.shown_among(replicas))
+            if is_run:
+                pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
+            if events and network.has_surface:
+                _say(recover_training(network))
+                board.write_surfaces(events, network, "surface.figures")  # a relaunch replaces *.figures
     if events and pictures:
         board.write_pictures(events, pictures)
+
+
+def _say(note: str) -> None:
+    if note:
+        terminal.say(note)
 
 
 def draw(
@@ -51,6 +68,18 @@ def draw(
         with drawing(notes):
             pictures.append(make())
             pictures[-1].save(folder)
+    return pictures
+
+
+def draw_for_page(drawings: Iterable[catalogue.Drawing], folder: Path, notes: list[str]) -> list[Picture]:
+    """A picture that is too wide for a phone is drawn a second time, with its panels stacked."""
+    pictures = []
+    for make in drawings:
+        for picture in draw([make], folder, notes):
+            pictures.append(picture)
+            if not picture.fits_phone:
+                with drawing(notes), for_phone():
+                    pictures[-1] = replace(picture, for_phone=make())
     return pictures
 
 

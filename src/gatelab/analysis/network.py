@@ -14,7 +14,7 @@ from gatelab.objectives import Objective
 from gatelab.sampling import Batch
 from population_trainer.configs import keys
 from population_trainer.population import Population
-from population_trainer.tensors import Tensors, set_weights
+from population_trainer.tensors import Tensors, picked, set_weights
 
 MOST_ROWS = 4096
 MOST_PRODUCTS = 2e9  # weights times inputs tried, for one figure
@@ -33,6 +33,14 @@ def sample_of(count: int, most: int) -> np.ndarray:
 def as_array(values: Tensor) -> np.ndarray:
     """What is not finite becomes NaN, which Matplotlib leaves out."""
     return values.double().where(values.isfinite(), torch.nan).numpy()
+
+
+def earlier_weights(population: Population, replica: int) -> dict[int, Tensors]:
+    """By step. Only the first few small networks of a population have any."""
+    if replica >= population.history.snapshot_networks:
+        return {}
+    snapshots, last = population.snapshots(replica), int(population.progress["steps"][replica])
+    return {step: picked(snapshots, k) for k, step in enumerate(population.snapshot_steps) if step < last}
 
 
 class Network:
@@ -121,7 +129,10 @@ class Network:
         return [as_array(layer) for layer in inside.layers], inside.readout
 
     def answers(self, x: np.ndarray | Tensor) -> Answers:
-        z, objective = self.raw(x), self.objective
+        return self.answers_from(self.raw(x))
+
+    def answers_from(self, z: Tensor) -> Answers:
+        objective = self.objective
         outputs, decisions = objective.output(z).where(z.isfinite(), torch.nan), objective.decide(z)
         if objective.units == 2:
             outputs, distances = outputs[:, 1::2], z[:, 1::2] - z[:, ::2]
@@ -135,23 +146,24 @@ class Network:
         return (~self.objective.is_right(self.raw(x), y) & (w > 0)).numpy()
 
     @cached_property
+    def earlier_weights(self) -> dict[int, Tensors]:
+        """By step. replay.py recovers them for a network that kept none."""
+        return earlier_weights(self.population, self.replica)
+
+    @property
     def steps(self) -> list[int]:
-        """Where the weights were kept. Large networks and later replicas have only their last step."""
-        is_recorded = self.replica < self.population.history.snapshot_networks
-        earlier = [step for step in self.population.snapshot_steps if is_recorded and step < self.last_step]
-        return [*earlier, self.last_step]
+        return [*self.earlier_weights, self.last_step]
 
     def replay(self) -> Iterator[int]:
         """Takes the network through `steps`, and leaves it as it ended."""
-        snapshots = self.population.snapshots(self.replica) if len(self.steps) > 1 else {}
         try:
-            for moment, step in enumerate(self.steps[:-1]):
+            for step, weights in self.earlier_weights.items():
                 self.step = step
-                self._load(snapshots, moment)
-                yield step
+                set_weights(self.module, weights)
+                yield self.step
         finally:
             self.step = self.last_step
-            self._load(self.population.weights, self.replica)
+            set_weights(self.module, picked(self.population.weights, self.replica))
         yield self.step
 
     def as_each(self, replicas: np.ndarray) -> Iterator[int]:
@@ -163,6 +175,3 @@ class Network:
                 yield replica
         finally:
             self.module = own
-
-    def _load(self, stacked: Tensors, index: int) -> None:
-        set_weights(self.module, {name: values[index] for name, values in stacked.items()})

@@ -5,7 +5,6 @@ Imports are inside the functions, so that `--help` is quick and `--tables` does 
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gatelab.cli.app import friendly_errors, import_lightning
 from gatelab.cli.streams import forgiving_streams
@@ -13,15 +12,6 @@ from population_trainer.errors import refuse, whole_number
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.names import run_name
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-
-    from gatelab.analysis.network import Network
-    from gatelab.analysis.plots.page import Section
-    from gatelab.analysis.plots.selection import ChosenSetting
-    from population_trainer.runs.folders import Collection
 
 PAGE = "report.html"
 
@@ -42,6 +32,13 @@ def main() -> None:
         metavar="N",
         help="look closely at the N best settings; by default 1, or all of up to 3",
     )
+    parser.add_argument("--rank", type=int, metavar="R", help="also look closely at the setting of this rank")
+    parser.add_argument(
+        "--replica",
+        type=int,
+        metavar="K",
+        help="the network to look at, counted from 0 within the best setting or that of --rank",
+    )
     parser.add_argument(
         "--class",
         dest="classes",
@@ -56,12 +53,24 @@ def main() -> None:
         for key in (key for key, name in classes.items() if not name):
             raise refuse("--class", key, "give a key and a name, as in model._target_=my_parts.Head.")
         best = None if arguments.best is None else whole_number("--best", arguments.best, 0)
+        choice = {"best": best, "rank": arguments.rank, "replica": arguments.replica}
+        for name, least in (("rank", 1), ("replica", 0)):
+            if choice[name] is not None:
+                whole_number(f"--{name}", choice[name], least)
+                if arguments.tables:
+                    raise refuse(
+                        f"--{name}", choice[name], "--tables draws nothing; leave out one of the two."
+                    )
         sources = [folder.resolve() for folder in arguments.folders]
-        report(sources, arguments.out, arguments.tables, best, classes)
+        report(sources, arguments.out, arguments.tables, choice, classes)
 
 
 def report(
-    sources: list[Path], out: Path | None, only_tables: bool, best: int | None, classes: dict[str, str]
+    sources: list[Path],
+    out: Path | None,
+    only_tables: bool,
+    choice: dict[str, int | None],
+    classes: dict[str, str],
 ) -> None:
     from gatelab.analysis import causes
     from population_trainer import terminal
@@ -77,67 +86,13 @@ def report(
     summary = collection.write()
     ranking.show(collection, summary, causes.described(collection.results))
     terminal.say(f"Results: {terminal.short(root)}")
-    if not only_tables:
-        _write_page(sources, collection, summary, best)
-        terminal.say(f"Report: {terminal.short(root / PAGE)}")
-
-
-def _write_page(
-    sources: list[Path], collection: "Collection", summary: "pd.DataFrame", best: int | None
-) -> None:
+    if only_tables:
+        return
     import_lightning()
-    from gatelab.analysis.figures import FIGURES, draw
-    from gatelab.analysis.plots import catalogue
-    from gatelab.analysis.plots.page import page
+    from gatelab.analysis.page.document import page
     from gatelab.analysis.plots.selection import chosen_settings
 
-    folder = collection.root / FIGURES
-    Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
-    pictures = draw(catalogue.of_sweep(collection, summary), folder) if len(summary) else []
-    settings = chosen_settings(collection, summary, best)
-    is_one_run = not collection.keys and len(settings) == 1
-    sections = [
-        _section(setting, folder if is_one_run else folder / f"rank_{rank}")
-        for rank, setting in enumerate(settings, 1)
-    ]
-    with replacing(collection.root / PAGE) as file:
-        file.write(page(sources, collection, summary, pictures, sections).encode())
-
-
-def _section(setting: "ChosenSetting", folder: Path) -> "Section":
-    from gatelab.analysis.figures import FIGURES, draw, drawing
-    from gatelab.analysis.network import Network
-    from gatelab.analysis.plots import catalogue
-    from gatelab.analysis.plots.page import Section
-    from gatelab.analysis.plots.style import Picture
-    from gatelab.project.checks import is_of_gates
-
-    section = Section(setting.name, setting.manifest)
-    with drawing(section.notes):
-        population, replicas = setting.load()
-        if is_of_gates(population.module(0), population.blueprint.feed.data):
-            _add_network(section, Network(population, setting.shown_among(replicas)), replicas, folder)
-        else:
-            section.pictures += draw(catalogue.of_any_module(population, replicas), folder, section.notes)
-    if not section.pictures:  # the network cannot be rebuilt, but its run may have drawn it
-        for path in sorted((setting.folder / FIGURES).glob("*.png")):
-            section.pictures.append(Picture(path.name, path.stem, path.read_bytes()))
-    return section
-
-
-def _add_network(section: "Section", network: "Network", replicas: "np.ndarray", folder: Path) -> None:
-    from gatelab.analysis.figures import draw
-    from gatelab.analysis.plots import catalogue
-
-    section.pictures += draw(catalogue.of_run(network, replicas), folder, section.notes)
-    section.pictures += draw(catalogue.in_depth(network, replicas), folder, section.notes)
-    if len(network.steps) == 1 and network.last_step:
-        section.notes.append(
-            "There is no slider, as only the first few small networks of a job keep earlier weights."
-        )
-    section.steps = network.steps
-    for scene in catalogue.through_training(network):
-        film = scene.film()
-        section.films.append(film.pictures())
-        if scene.name in catalogue.ANIMATED:
-            section.pictures += draw([film.gif], folder)
+    text = page(sources, collection, summary, chosen_settings(collection, summary, **choice))
+    with replacing(root / PAGE) as file:
+        file.write(text.encode())
+    terminal.say(f"Report: {terminal.short(root / PAGE)}")

@@ -27,17 +27,17 @@ def run_single(cfg: DictConfig) -> float:
         job = _job_in(cfg, hydra, folder)
         population, results = _train(job, folder)
     if is_first_process():
-        _show(population, results, job.config["replica"])
+        _show(population, results, job.config["replica"], folder)
         terminal.say(f"Results: {terminal.short(folder)}")
     return tables.metric_of(results, job.config)
 
 
-def _show(population: Population, results: pd.DataFrame, replica: int) -> None:
+def _show(population: Population, results: pd.DataFrame, replica: int, folder: Path) -> None:
     if "diagnosis" not in results:
         return ranking.show_scores(results)
-    from gatelab.analysis.description import show_run  # only here, since it needs the stock parts
+    from gatelab.analysis import description, kept_remarks  # only here, since they need the stock parts
 
-    show_run(population, results, replica)
+    kept_remarks.keep(description.show_run(population, results, replica), results, folder)
 
 
 def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:

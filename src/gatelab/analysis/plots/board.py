@@ -27,10 +27,10 @@ def write_pictures(folder: Path, pictures: list[Picture], step: int = 0) -> None
     write_events(folder, "figures", summaries)
 
 
-def write_surfaces(folder: Path, network: Network) -> None:
+def write_surfaces(folder: Path, network: Network, file: str = "surface") -> None:
     """One tag with an image for each step, which TensorBoard shows with a slider."""
     plane = Plane(network, len(network.steps), GRID)
-    write_events(folder, "surface", [(step, _summary("surface", _frame(plane))) for step in network.replay()])
+    write_events(folder, file, [(step, _summary("surface", _frame(plane))) for step in network.replay()])
 
 
 def _frame(plane: Plane) -> bytes:

@@ -8,13 +8,15 @@ import pandas as pd
 
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
-from gatelab.analysis.plots.gallery import gallery
+from gatelab.analysis.plots.gallery import gallery_of
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
 from gatelab.analysis.plots.swept import (
+    HELD_OUT,
     LOSS,
+    MOST_TICKS,
     RATE,
     STEPS,
     Measure,
@@ -30,6 +32,7 @@ from population_trainer.runs.folders import Collection
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
+MOST_ALONG_AXIS = 100  # settings; the bars of more would merge
 ANIMATED = "surface", "hidden_plane", "fit"  # the scenes that are also saved as GIFs
 
 
@@ -54,7 +57,7 @@ def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
     functions = network.population.settings.get("data.number")
     has_one_task = functions is None or len(functions[replicas].unique()) == 1
     if len(replicas) > 1 and has_one_task and not network.is_regression:
-        yield partial(gallery, network, replicas)
+        yield gallery_of(network, replicas)
     hidden, readout = network.hidden(network.rows.x[:2])
     if any(np.isfinite(layer).any() for layer in hidden):
         if network.has_surface and readout:
@@ -62,12 +65,16 @@ def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
         yield lambda: (layers.unit_tiles if network.has_surface else layers.unit_lines)(network).still()
 
 
+def has_slider(network: Network) -> bool:
+    return network.has_surface or fits.has_fit(network)
+
+
 def through_training(network: Network) -> list[Scene]:
     """The scenes that a report's slider moves together."""
-    if (frames := len(network.steps)) == 1:
+    if (frames := len(network.steps)) == 1 or not has_slider(network):
         return []
     if not network.has_surface:
-        return [fits.fit(network), curves.loss_so_far(network)] if fits.has_fit(network) else []
+        return [fits.fit(network), curves.loss_so_far(network)]
     hidden, readout = network.hidden(network.rows.x[:2])
     return [
         surface(network, frames),
@@ -82,16 +89,17 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
         return
     is_regression = {"objective.tolerance" in run.config for run in collection.runs.values()} == {True}
     measures = _measures(collection, summary, is_regression)
-    if len(axes) == 1:
+    if len(axes) == 1 and not (axes[0].is_numeric and len(summary) > MOST_ALONG_AXIS):
         yield from (
             partial(sweep_curves.along_axis, m, axes[0], summary, collection.results) for m in measures
         )
-    elif heat_maps.suits_heat_map(axes, summary):
+    elif len(axes) > 1 and heat_maps.suits_heat_map(axes, summary):
         yield from (partial(heat_maps.heat_map, measure, axes, summary) for measure in measures)
-    elif "rate" in summary:
-        yield partial(sweep_curves.ranking, axes, summary)
-        if len(summary) > sweep_curves.MOST_RANKED:
-            yield partial(sweep_curves.by_each_axis, axes, summary)
+    else:
+        if "rate" in summary:
+            yield partial(sweep_curves.ranking, axes, summary)
+        if "rate" not in summary or len(summary) > MOST_TICKS:  # the ranking says all about a few
+            yield from (partial(sweep_curves.by_each_axis, measure, axes, summary) for measure in measures)
     if is_regression and (collection.results["checkpoint"] != "").all():
         yield partial(_typical_fits, collection, axes)
 
@@ -103,6 +111,7 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
     measures = (
         [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
     )
+    measures += [HELD_OUT] * (not is_regression)
     return [measure for measure in measures if measure.column in summary]
 
 

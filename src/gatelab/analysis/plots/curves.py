@@ -15,6 +15,7 @@ from gatelab.analysis.plots.style import (
     ORANGE,
     PINK,
     Picture,
+    keep_apart,
     plain_ticks,
     rendered,
     sheet,
@@ -57,6 +58,7 @@ def _frame(panel: Axes, steps: np.ndarray, label: str) -> None:
         ylabel=label,
     )
     plain_ticks(panel.xaxis)
+    keep_apart(panel.get_xticklabels())
     panel.grid()
 
 
@@ -78,23 +80,27 @@ def _draw_bands(panel: Axes, steps: np.ndarray, band: np.ndarray, colour: str, s
         panel.fill_between(steps, band[low], top, color=colour, alpha=0.16, linewidth=0)
 
 
-def _draw_score(panel: Axes, network: Network, replicas: np.ndarray, score: str) -> None:
-    population, data, steps = network.population, network.data, _steps_of(network.population, replicas)
-    _frame(panel, steps, score)
-    prefixes = [prefix for prefix in PARTS if prefix + score in population.history.curves]
+def parts_of(network: Network, score: str) -> dict[str, tuple[str, str, str]]:
+    """The curves that show a score, by name, each with its label, colour and dashes."""
+    data = network.data
+    prefixes = [prefix for prefix in PARTS if prefix + score in network.population.history.curves]
     if not data.is_split:
-        prefixes = [""]
-    elif "val_" in prefixes:  # the table is then only a blend of the two sides
+        return {score: PARTS[""]}
+    if "val_" in prefixes:  # the table is then only a blend of the two sides
         prefixes.remove("")
-    bands = {
-        prefix: _quantiles(population.curve(prefix + score).numpy().take(replicas, 1)) for prefix in prefixes
-    }
+    styles = PARTS | {"": ("judged rows" if data.listed else "held out", *PARTS[""][1:])}
+    return {prefix + score: styles[prefix] for prefix in prefixes}
+
+
+def _draw_score(panel: Axes, network: Network, replicas: np.ndarray, score: str) -> None:
+    population, steps = network.population, _steps_of(network.population, replicas)
+    _frame(panel, steps, score)
+    parts = parts_of(network, score)
+    bands = {name: _quantiles(population.curve(name).numpy().take(replicas, 1)) for name in parts}
     everything = np.stack(list(bands.values()))
     _scale(panel, score, everything)
-    for prefix, band in bands.items():
-        label, colour, dashes = PARTS[prefix]
-        if not prefix and data.is_split:
-            label = "judged rows" if data.listed else "held out"
+    for name, band in bands.items():
+        label, colour, dashes = parts[name]
         _draw_median(panel, steps, band, color=colour, linestyle=dashes, label=label)
         if len(replicas) > 1:
             _draw_bands(panel, steps, band, colour, everything)

@@ -1,9 +1,14 @@
 """The distinct ways in which the networks of one setting ended, and how common each is."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 import pandas as pd
+import torch
 
 from gatelab.analysis import causes
+from gatelab.analysis.many_networks import measured
 from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
 from gatelab.analysis.plots.surface import Plane
@@ -23,26 +28,32 @@ def outcomes_of(network: Network, replicas: np.ndarray) -> pd.DataFrame:
     """
     results = PROJECT.results_of(network.population).iloc[replicas]
     x, is_specified = network.rows.x, network.rows.w.numpy() > 0
-    low, high = network.output_range
+    x, (low, high) = torch.cat([x, x.mean(0, keepdim=True)]), network.output_range
+    chunks = measured(network, replicas, lambda stack, member: {"z": stack.run(member, x).result}, len(x))
+    answers = (network.answers_from(z) for chunk in chunks for z in chunk["z"])
     marks = []
-    for _, status in zip(network.as_each(replicas), results["status"], strict=True):
+    for (outputs, margins), status in zip(answers, results["status"], strict=True):
         mark = np.array([])
         if status == "unsolved":
-            levels = np.digitize((network.answers(x).outputs - low) / (high - low), UNDECIDED)
+            levels = np.digitize((outputs[:-1] - low) / (high - low), UNDECIDED)
             mark = levels.reshape(*is_specified.shape, -1)[is_specified]
         elif status == "solved" and network.has_surface:
-            mark = network.answers(x.mean(0, keepdim=True)).margins > 0
+            mark = margins[-1] > 0
         marks.append(mark.tobytes())
     groups = results.assign(mark=marks).sort_values("loss", kind="stable").groupby(["status", "mark"])
     typical = [alike.iloc[[len(alike) // 2]].assign(networks=len(alike)) for _, alike in groups]
     return pd.concat(typical).sort_values("networks", ascending=False, kind="stable")
 
 
-def gallery(network: Network, replicas: np.ndarray) -> Picture:
-    sample = replicas[
-        sample_of(len(replicas), max(100, min(MOST_NETWORKS, network.affordable_rows // len(network.rows.x))))
-    ]
-    outcomes = outcomes_of(network, sample)
+def gallery_of(network: Network, replicas: np.ndarray) -> Callable[[], Picture]:
+    """A report draws it in two layouts, and the outcomes are found only once."""
+    most = max(100, min(MOST_NETWORKS, network.affordable_rows // len(network.rows.x)))
+    sample = replicas[sample_of(len(replicas), most)]
+    outcomes = cache(lambda: outcomes_of(network, sample))
+    return lambda: _gallery(network, replicas, sample, outcomes())
+
+
+def _gallery(network: Network, replicas: np.ndarray, sample: np.ndarray, outcomes: pd.DataFrame) -> Picture:
     shown, rest = outcomes.iloc[:MOST_OUTCOMES], outcomes.iloc[MOST_OUTCOMES:]
     solved = int(network.population.scores["solved"][replicas].sum())
     title = f"{network.title}. {solved:,} of {len(replicas):,} seeds solve it"

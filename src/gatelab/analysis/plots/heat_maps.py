@@ -88,7 +88,9 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
         below + 0.1,
         gap,
         len(rest) or 1,
+        narrowest=0.42 * len(across) if is_numbered else 2.2,
     )
+    columns = len({panel.get_position().x0 for panel in panels})  # fewer on a phone
 
     xs, ys = across.places(summary), up.places(summary)
     facet_of = np.array([axis.places(summary) for axis in rest], int).reshape(len(rest), len(summary)).T
@@ -99,9 +101,9 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
         panel.imshow(image, aspect="auto")
         names = [f"{axis.key}={label_of(axis.values[k])}" for axis, k in zip(rest, facet, strict=True)]
         panel.set(title="\n".join(shortened(name, 36) for name in names), frame_on=False, yticks=[])
-        across.mark(panel.xaxis, size[0])
+        across.mark(panel.xaxis)
         if number % columns == 0:
-            up.mark(panel.yaxis, size[1])
+            up.mark(panel.yaxis)
         if is_numbered:
             _number_cells(panel, measure, xs[chosen], ys[chosen], values[chosen], shades[chosen])
     if not is_blank.all():
@@ -109,7 +111,7 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
         bar = colour_bar(
             panels[:columns][-1], colours, measure.label, extend="max" if is_clipped else "neither"
         )
-        if measure is RATE:
+        if measure.is_share:
             bar.ax.yaxis.set_major_formatter(PercentFormatter(1))
     return rendered(measure.name, figure)
 
@@ -117,7 +119,7 @@ def heat_map(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> 
 def _number_cells(panel: Axes, measure: Measure, *columns: np.ndarray) -> None:
     for x, y, value, shade in zip(*columns, strict=True):
         blank = "div." if tuple(shade) == to_rgba(RED) else "-"  # not everyone can tell the red from green
-        text = share_text(value) if measure is RATE else short_number(value) if np.isfinite(value) else blank
+        text = (share_text if measure.is_share else short_number)(value) if np.isfinite(value) else blank
         is_light = shade[:3] @ [0.3, 0.59, 0.11] > 0.5
         panel.text(x, y, text, ha="center", va="center", size=7.5, color=INK if is_light else "white")
 

@@ -5,14 +5,18 @@ import itertools
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
 
 from gatelab.analysis.network import Network, as_array
 from gatelab.analysis.plots.scenes import Scene
-from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, PALE, sheet
-from gatelab.analysis.plots.surface import paint_rows
+from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, PALE, keep_apart, sheet
+from gatelab.analysis.plots.surface import LABELLED_ROWS, paint_rows
 
 LINES, POINTS = 11, 41
 FAR = 1e6  # a network that is diverging is off the picture long before this
+FAR_OUTSIDE = 100  # widths of the picture
+ROW_DOTS = 36  # the room that a row's marker and its cross take
 
 
 def _mesh(network: Network) -> np.ndarray:
@@ -92,6 +96,27 @@ def _draw_cube(panel: Axes, box: np.ndarray, camera: np.ndarray) -> None:
     panel.set_axis_off()
 
 
+def _set_apart(panel: Axes, places: np.ndarray) -> np.ndarray:
+    """Rows that would hide each other move to a ring, each with a line to a dot where it really lies."""
+    dots = panel.transData.transform(places)
+    moved = dots.copy()
+    count, crowds = connected_components(np.linalg.norm(dots[:, None] - dots, axis=2) < 0.75 * ROW_DOTS)
+    for members in (np.flatnonzero(crowds == crowd) for crowd in range(count)):
+        if len(members) > 1:
+            radius = max(0.7, 0.5 / np.sin(np.pi / len(members))) * ROW_DOTS
+            room = panel.bbox.padded(-radius - ROW_DOTS / 3)
+            centre = dots[members].mean(0).clip(room.min, room.max)
+            turns = 2 * np.pi * (np.arange(len(members)) / len(members) + 3 / 8)
+            ring = centre + radius * np.stack([np.cos(turns), np.sin(turns)], axis=1)
+            distances = np.linalg.norm(dots[members, None] - ring, axis=2)
+            moved[members] = ring[linear_sum_assignment(distances**2)[1]]  # so that the lines do not cross
+    is_moved, shown = (np.abs(moved - dots) > 0).any(1), panel.transData.inverted().transform(moved)
+    if is_moved.any():
+        lines = np.stack([places, shown, np.full_like(shown, np.nan)], axis=1)[is_moved].reshape(-1, 2)
+        panel.plot(*lines.T, ".-", color=INK, linewidth=0.8, markersize=5, markevery=3, zorder=2.8)
+    return np.where(is_moved[:, None], shown, places)
+
+
 def hidden_plane(network: Network, frames: int = 1) -> Scene:
     mesh = _mesh(network)
     x = np.concatenate([mesh, network.rows.x.numpy()])
@@ -112,6 +137,8 @@ def hidden_plane(network: Network, frames: int = 1) -> Scene:
         else f"in the last hidden layer, projected from {units:,} units"
     )
     caption = f"{network.caption} A grid over the inputs as it lies {view}, with the output's flat boundary."
+    if len(network.rows.x) <= LABELLED_ROWS:
+        caption += " A row that would be hidden is moved, with a line to its place."
     figure, (panel,) = sheet(f"{network.title}, hidden layer", caption, (3.3, 3), left=0.85)
     if units == 3:
         _draw_cube(panel, box, camera)
@@ -119,18 +146,26 @@ def hidden_plane(network: Network, frames: int = 1) -> Scene:
     labels = ("unit 1", "unit 2") if is_direct else ("what the output reads", "widest other direction")
     panel.set(xlim=limits[:, 0], ylim=limits[:, 1], xlabel=labels[0], ylabel=labels[1])
     panel.locator_params(nbins=5)
+    panel.ticklabel_format(scilimits=(-3, 4))
+    keep_apart(panel.get_xticklabels())
 
     def paint() -> None:
         places = coordinates() @ camera
+        # Matplotlib fails on text that lies very far outside the picture.
+        places[~(np.abs(places - limits.mean(0)) < FAR_OUTSIDE * np.ptp(limits, axis=0)).all(1)] = np.nan
         lines = places[: len(mesh)].reshape(-1, POINTS, 2)
-        pieces = np.stack([lines[:, :-1], lines[:, 1:]], axis=2).reshape(-1, 2, 2)
-        is_one = network.answers(mesh).margins.reshape(-1, POINTS)[:, 1:].ravel() > 0
-        shades = [ORANGE if one else BLUE for one in is_one]
-        panel.add_collection(LineCollection(list(pieces), colors=shades, linewidths=0.9), autolim=False)
+        is_one = network.answers(mesh).margins.reshape(-1, POINTS)[:, 1:] > 0
+        # One broken line for each colour is much quicker than a collection of pieces.
+        pieces = np.stack([lines[:, :-1], lines[:, 1:], np.full_like(lines[:, 1:], np.nan)], axis=2)
+        for colour, chosen in ((ORANGE, is_one), (BLUE, ~is_one)):
+            panel.plot(*pieces[chosen].reshape(-1, 2).T, color=colour, linewidth=0.9, solid_capstyle="butt")
         weights, bias = _last_layer(network, x[:1])[1:] if is_direct else (np.array([1, 0]), 0.0)
         if len(cut := _cut(box, weights, bias) @ camera):
             around = np.arctan2(*(cut - cut.mean(0)).T).argsort()
             panel.fill(*cut[around].T, facecolor=(INK, 0.08), edgecolor=INK, linewidth=1.3, zorder=2.5)
-        paint_rows(panel, network, places[len(mesh) :], 170)
+        rows = places[len(mesh) :]
+        if not np.isfinite(rows).any():
+            panel.text(0.5, 0.5, "the hidden values have overflowed", ha="center", transform=panel.transAxes)
+        paint_rows(panel, network, _set_apart(panel, rows) if len(rows) <= LABELLED_ROWS else rows, 170)
 
     return Scene("hidden_plane", network, figure, paint)

@@ -10,8 +10,9 @@ from PIL import Image
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots.style import Picture, encoded, pixels_of, rendered
 
-FRAME_MS, LAST_FRAME_MS = 100, 2000
+FRAME_MS = 100
 NEARLY_WHITE = 248
+STEP_LABEL_DOTS = 20
 
 
 @dataclass
@@ -19,11 +20,19 @@ class Film:
     name: str
     description: str
     frames: list[Image.Image]
+    moving: tuple[int, int, int, int]  # the left, top, right and bottom of the part that changes
 
-    def pictures(self) -> list[Picture]:
-        """As WebP, since hundreds of them go into a page."""
-        contents = (encoded(frame, "webp", quality=80, method=0) for frame in self.frames)
-        return [Picture(f"{self.name}.webp", self.description, content) for content in contents]
+    def backdrop(self) -> Picture:
+        return self._webp(self.frames[-1], 90)
+
+    def moving_parts(self) -> list[Picture]:
+        """To lay over the backdrop, since hundreds of whole frames would make a page large."""
+        return [self._webp(frame.crop(self.moving), 70) for frame in self.frames]
+
+    def _webp(self, image: Image.Image, quality: int) -> Picture:
+        return Picture(
+            f"{self.name}.webp", self.description, encoded(image, "webp", quality=quality, method=0)
+        )
 
     def gif(self) -> Picture:
         # One palette for all frames keeps the text from flickering, and lets a frame store only its changes.
@@ -33,8 +42,8 @@ class Film:
         colours[colours.min(1) >= NEARLY_WHITE] = 255  # or the background could come out tinted
         palette.putpalette(colours.ravel().tolist())
         first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in self.frames)
-        durations = [FRAME_MS] * len(rest) + [LAST_FRAME_MS]
-        content = encoded(first, "gif", save_all=True, append_images=rest, duration=durations, loop=0)
+        # It plays once, since most viewers cannot pause a GIF.
+        content = encoded(first, "gif", save_all=True, append_images=rest, duration=FRAME_MS)
         return Picture(f"{self.name}.gif", self.description, content)
 
 
@@ -64,4 +73,6 @@ class Scene:
                 panel.draw_artist(artist)
                 artist.remove()
             frames.append(pixels_of(self.figure))
-        return Film(self.name, f"{self.figure.get_label()} Through training.", frames)
+        (left, bottom), (right, top) = panel.bbox.padded(3).get_points().round().astype(int).tolist()
+        moving = left, frames[0].height - top - STEP_LABEL_DOTS, right, frames[0].height - bottom
+        return Film(self.name, f"{self.figure.get_label()} Through training.", frames, moving)

@@ -3,8 +3,9 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import NullLocator
 from PIL import Image
 
@@ -29,9 +31,10 @@ INK, GREY, PALE = "#222222", "#666666", "#dddddd"
 OUTPUT_COLOURS = LinearSegmentedColormap.from_list("output", ["#4a9fd4", "#f7f7f7", "#f0ae35"]).with_extremes(
     bad=PALE
 )
+DOTS_PER_INCH = 110
 STYLE = {
     "text.parse_math": False,  # a $ in a user's column name is text
-    "figure.dpi": 110,
+    "figure.dpi": DOTS_PER_INCH,
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -44,6 +47,8 @@ STYLE = {
     "image.interpolation": "nearest",
 }
 TITLE_LETTERS, CAPTION_LETTERS, LINE = 10.5, 15, 0.17  # letters in an inch, and inches in a line
+PHONE_INCHES = 4.6  # the widest figure whose text can still be read on a phone
+_IS_FOR_PHONE = ContextVar("is_for_phone", default=False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,15 @@ class Picture:
     name: str  # of its file
     description: str
     content: bytes
+    for_phone: "Picture | None" = None  # the same with its panels stacked, if it is too wide for one
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return Image.open(io.BytesIO(self.content)).size
+
+    @property
+    def fits_phone(self) -> bool:
+        return self.size[0] <= PHONE_INCHES * DOTS_PER_INCH
 
     def save(self, folder: Path) -> None:
         with replacing(folder / self.name) as file:
@@ -65,6 +79,16 @@ def styled() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def for_phone() -> Iterator[None]:
+    """Inside this, `sheet` stacks and narrows its panels. The text keeps its size."""
+    token = _IS_FOR_PHONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_FOR_PHONE.reset(token)
+
+
 def sheet(
     title: str,
     caption: str,
@@ -76,13 +100,20 @@ def sheet(
     bottom: float = 0.55,
     gap: tuple[float, float] = (0.75, 0.8),
     heading_lines: int = 1,
+    narrowest: float = 2.2,
 ) -> tuple[Figure, list[Axes]]:
     """A figure of equal panels. Sizes are in inches and fixed, as a layout engine would draw it all twice."""
     columns = min(columns, count)
+    if _IS_FOR_PHONE.get():
+        if columns > 1 and not gap[1]:  # one row until now, so the gaps held each panel's colour bar
+            gap, right = (gap[0], bottom + 0.35), max(right, gap[0] / 2.5)
+        room = PHONE_INCHES - left - right
+        columns = min(columns, max(1, int((room + gap[0]) / (panel[0] + gap[0]))))
+        panel = min(panel[0], max(room, narrowest)), panel[1]
     rows = -(-count // columns)
     width = max(4.0, left + columns * (panel[0] + gap[0]) - gap[0] + right)
     titles = textwrap.wrap(title, int((width - 0.3) * TITLE_LETTERS), max_lines=3)
-    captions = textwrap.wrap(caption, int((width - 0.3) * CAPTION_LETTERS), max_lines=5)
+    captions = textwrap.wrap(caption, int((width - 0.3) * CAPTION_LETTERS), max_lines=8)
     caption_top = 0.16 + 1.2 * LINE * len(titles)
     top = caption_top + LINE * (len(captions) + heading_lines) + 0.19
     height = top + rows * (panel[1] + gap[1]) - gap[1] + bottom
@@ -131,6 +162,18 @@ def spans_decades(values: np.ndarray) -> bool:
     """Whether a logarithmic scale suits. A zero is simply below its lower end."""
     positive = values[np.isfinite(values) & (values > 0)]
     return len(positive) > 0 and not (values < 0).any() and positive.max() / 30 > positive.min()
+
+
+def keep_apart(labels: Iterable[Text]) -> None:
+    """Hides each label that would touch an earlier one."""
+    taken: list[Any] = []
+    for label in labels:
+        if label.get_text() and not label.get_rotation():  # a slanted label's box is mostly empty
+            box = label.get_window_extent().expanded(1, 0.8).padded(2, 0)
+            if box.count_overlaps(taken):
+                label.set_visible(False)
+            else:
+                taken.append(box)
 
 
 def pixels_of(figure: Figure) -> Image.Image:

@@ -8,7 +8,9 @@ from gatelab.analysis.plots.curves import as_shares
 from gatelab.analysis.plots.style import (
     BLUE,
     GREY,
+    INK,
     Picture,
+    keep_apart,
     plain_ticks,
     rendered,
     sheet,
@@ -50,17 +52,27 @@ def _intervals(summary: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
 def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
     """Numbers lie to scale, so that the curve's shape means something."""
     if not axis.is_numeric:
-        axis.mark(panel.xaxis, PANEL[0])
+        axis.mark(panel.xaxis)
         panel.set_xlim(-0.5, len(axis) - 0.5)
         return np.arange(len(axis))
     x = np.array(axis.values, float)
-    if x[0] > 0 and x[-1] > 10 * x[0] and np.median(x) < x[-1] / 3:
+    if x[0] > 0 and x[-1] > 10 * x[0] and (np.median(x) < x[-1] / 3 or x[-1] >= 1000 * x[0]):
         panel.set_xscale("log")
     plain_ticks(panel.xaxis)
     if len(axis) <= MOST_TICKS:
         panel.set_xticks(x, map(label_of, axis.values))
+    else:
+        panel.locator_params(axis="x", **{"numticks" if panel.get_xscale() == "log" else "nbins": 6})
     panel.set_xlabel(shortened(axis.key, 40))
     return x
+
+
+def _scale(panel: Axes, measure: Measure, values: np.ndarray) -> None:
+    if measure.is_share:
+        return as_shares(panel)
+    if spans_decades(values):
+        panel.set_yscale("log")
+    plain_ticks(panel.yaxis)
 
 
 def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results: pd.DataFrame) -> Picture:
@@ -81,15 +93,9 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
     x, has_point = _positions(panel, axis), np.isfinite(y)
     panel.margins(0.1)
     panel.update_datalim([(x[0], 1), (x[-1], 1)], updatey=False)
-    if measure is RATE:
-        as_shares(panel)
-    else:
-        if spans_decades(np.concatenate([low[has_point], y, high])):
-            panel.set_yscale("log")
-        plain_ticks(panel.yaxis)
-    panel.plot(
-        x, np.where(has_point, y, np.nan), "o-" if axis.is_numeric else "o", color=BLUE, markersize=4.5
-    )
+    _scale(panel, measure, np.concatenate([low[has_point], y, high]))
+    style = "o-" if axis.is_numeric else "o"
+    panel.plot(x, np.where(has_point, y, np.nan), style, color=BLUE, markersize=4.5)
     is_closed, is_open = has_point & np.isfinite(high), has_point & ~np.isfinite(high)
     panel.vlines(x[is_closed], low[is_closed], high[is_closed], color=BLUE)
     panel.vlines(x[is_open], low[is_open], y[is_open], color=BLUE)
@@ -104,13 +110,21 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
             note.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 1})
     panel.set_ylabel(measure.label)
     panel.grid()
+    if axis.is_numeric:
+        keep_apart(panel.get_xticklabels())
+    keep_apart(panel.texts)
     return rendered(measure.name, figure)
+
+
+def _short_label(value: object) -> str:
+    """A random search gives many digits, and the tables have them all."""
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
     shown = summary.head(MOST_RANKED)
     rows = shown[[axis.key for axis in axes]].astype(object).to_numpy()
-    labels = [shortened(", ".join(map(label_of, row)), 60) for row in rows]
+    labels = [shortened(", ".join(map(_short_label, row)), 60) for row in rows]
     title = "Networks solved" + f": the best {len(shown)} of {len(summary):,} settings" * (
         len(shown) < len(summary)
     )
@@ -118,7 +132,7 @@ def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
     low, high, legend = _intervals(shown)
     caption = f"{networks_in_each(summary)} {legend} Labels give {keys}."
     left = 0.3 + 0.075 * max(map(len, labels))
-    figure, (panel,) = sheet(title, caption, (4, 0.4 + 0.2 * len(shown)), left=left)
+    figure, (panel,) = sheet(title, caption, (4, 0.4 + 0.2 * len(shown)), left=left, narrowest=1.8)
     panel.hlines(range(len(shown)), 100 * low, 100 * high, color=BLUE)
     panel.plot(100 * shown["rate"], range(len(shown)), "o", color=BLUE, markersize=4.5)
     panel.set_yticks(range(len(shown)), labels)
@@ -127,15 +141,34 @@ def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
     return rendered("ranking", figure)
 
 
-def by_each_axis(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
+def by_each_axis(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
     """Nothing is pooled: a mean over the other axes would describe no setting that was trained."""
-    caption = f"{networks_in_each(summary)} A dot is a setting, and is in every panel."
+    y = summary[measure.column].astype(float).to_numpy()
+    has_value = np.isfinite(y)
+    caption = f"{networks_in_each(summary)} A dot is a setting, and is in every panel. The best is ringed."
+    if not has_value.all():
+        reason = "where fewer than half were solved" if measure is STEPS else "with no finite value"
+        caption += f" Ticks along the top are the {(~has_value).sum():,} settings {reason}."
+    title, bottom = f"{measure.title}, by each key", 0.55 if all(axis.is_numeric for axis in axes) else 1
     figure, panels = sheet(
-        "Networks solved, by each key", caption, (2.2, 1.9), len(axes), bottom=1, gap=(0.6, 1.1)
+        title, caption, (2.7, 2), len(axes), 3, 0.9, bottom=bottom, gap=(0.9, bottom + 0.15)
     )
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(summary))
     for panel, axis in zip(panels, axes, strict=True):
-        panel.plot(axis.places(summary) + jitter, summary["rate"], ".", color=BLUE, alpha=0.5, markersize=4)
-        axis.mark(panel.xaxis, 2.2)
-        as_shares(panel)
-    return rendered("solve_rate", figure)
+        places = axis.places(summary)
+        if axis.is_numeric and len(axis) > MOST_TICKS:
+            x = _positions(panel, axis)[places]
+        else:  # many settings share each value, and would hide each other
+            x = places + jitter
+            axis.mark(panel.xaxis)
+        _scale(panel, measure, y)
+        shown = np.where(has_value, y, np.nan)
+        panel.plot(x, shown, ".", color=BLUE, alpha=0.55, markersize=5)
+        panel.plot(x[:1], shown[:1], "o", color=INK, markerfacecolor="none", markersize=8)
+        top = panel.get_xaxis_transform()
+        panel.plot(x[~has_value], np.ones((~has_value).sum()), "|", color=GREY, transform=top, clip_on=False)
+        panel.set_ylabel(measure.label)
+        panel.grid()
+        if axis.is_numeric:
+            keep_apart(panel.get_xticklabels())
+    return rendered(measure.name, figure)

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from gatelab.analysis.plots.style import short_number, shortened, spans_decades
+from gatelab.analysis.plots.style import DOTS_PER_INCH, keep_apart, short_number, shortened, spans_decades
 from population_trainer.runs import objective
 from population_trainer.runs.folders import Collection
 from population_trainer.runs.results import scores_in
@@ -27,10 +27,20 @@ class Measure:
     def title(self) -> str:
         return self.label.capitalize() if " " in self.label else self.label  # a score keeps its name
 
+    @property
+    def is_share(self) -> bool:
+        return is_share(self.column)
+
+
+def is_share(column: str) -> bool:
+    """Whether a column of the tables is shown as a percentage."""
+    return column in ("rate", "rate_low", "rate_high") or column.endswith("accuracy")
+
 
 RATE = Measure("solve_rate", "rate", "networks solved", is_lower_better=False)
 STEPS = Measure("steps_to_solve", "median_steps_to_solve", "updates to solve")
 LOSS = Measure("loss", "median_loss", "final loss")
+HELD_OUT = Measure("val_accuracy", "median_val_accuracy", "validation accuracy", is_lower_better=False)
 
 
 def ranked_score(collection: Collection, summary: pd.DataFrame) -> Measure | None:
@@ -65,15 +75,19 @@ class SweptAxis:
     def places(self, table: pd.DataFrame) -> np.ndarray:
         return pd.Index(self.values, dtype=object).get_indexer(table[self.key].astype(object))
 
-    def mark(self, axis: Axis, inches: float) -> None:
+    def mark(self, axis: Axis) -> None:
         """Labels an axis on which the values lie at 0, 1, 2 and so on."""
         places: Any = np.arange(0, len(self), -(-len(self) // (3 * MOST_TICKS)))
         labels = [shortened(label_of(self.values[place]), 18) for place in places]
         if self.is_numeric and len(self) > MOST_TICKS:
             places, labels = self._round_ticks()
+        inches = axis.axes.bbox.width / DOTS_PER_INCH
         is_crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 11 * inches  # type: ignore[attr-defined]
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
         axis.set_ticks(places, labels, **slant)
+        if self.is_numeric:  # the values between two labels can be guessed, and text cannot
+            axis.set_view_interval(-0.5, len(self) - 0.5)
+            keep_apart(axis.get_ticklabels())
         axis.set_label_text(shortened(self.key, 40))
 
     def _round_ticks(self) -> tuple[np.ndarray, list[str]]:

@@ -1,0 +1,135 @@
+"""Puts the report together. page.html is its template."""
+
+import gzip
+import json
+from base64 import b64encode
+from pathlib import Path
+from typing import Any
+
+import itables
+import jinja2
+import numpy as np
+import pandas as pd
+
+from gatelab.analysis import causes
+from gatelab.analysis.figures import FIGURES, draw_for_page, drawing
+from gatelab.analysis.page import listing, portraits
+from gatelab.analysis.page.opening import opening_of
+from gatelab.analysis.page.sections import Section, section_of
+from gatelab.analysis.plots import catalogue, style
+from gatelab.analysis.plots.selection import ChosenSetting
+from gatelab.project.api import load_population
+from population_trainer import terminal
+from population_trainer.runs import provenance
+from population_trainer.runs.folders import RUN, SWEEP, Collection, Manifest
+from population_trainer.runs.ledger import Ledger
+
+
+def page(
+    sources: list[Path], collection: Collection, summary: pd.DataFrame, settings: list[ChosenSetting]
+) -> str:
+    """The figures are also saved, in the collection's folder."""
+    folder = collection.root / FIGURES
+    Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
+    notes: list[str] = []
+    pictures = draw_for_page(catalogue.of_sweep(collection, summary), folder, notes) if len(summary) else []
+    is_one_run = not collection.keys and len(settings) == 1
+    sections = [section_of(each, folder if is_one_run else folder / f"rank_{each.rank}") for each in settings]
+    best = next((section for section in sections if section.setting.rank == 1), None)
+    opening = opening_of(collection, summary, best)
+    data = _data(sources, collection, summary, sections) if len(summary) else None
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"address": _address, "packed": _packed}
+    library = Path(itables.options.dt_bundle)
+    return environment.get_template("page.html").render(
+        title=", ".join(source.name for source in sources),
+        opening=opening,
+        unfinished=collection.unfinished.to_dict("records"),
+        pictures=pictures,
+        notes=notes,
+        data=data and _as_json_and_bytes(data),
+        library=[library.read_bytes(), library.with_suffix(".css").read_bytes()],
+        settings=len(summary) if collection.keys else 0,
+        networks=len(collection.results),
+        most_rows=listing.MOST_ROWS,
+        sections=sections,
+        origins=_origins(sources),
+    )
+
+
+def _data(
+    sources: list[Path], collection: Collection, summary: pd.DataFrame, sections: list[Section]
+) -> dict[str, Any]:
+    """All that the scripts need. The lists beside `networks` have an entry for each of its rows."""
+    results = listing.ranked(collection, summary)
+    listed, settings = listing.listed_among(results), listing.settings_of(collection, results)
+    ranks, replicas = (listed.index.get_level_values(level).tolist() for level in (0, 1))
+    shown = summary.head(listing.MOST_ROWS)
+    shown.insert(0, "rank", range(1, len(shown) + 1), allow_duplicates=True)
+    if any(setting["causes"] for setting in settings):
+        shown["commonest_cause"] = [next((cause for cause, _ in each["causes"]), None) for each in settings]
+    folders = listed.groupby("folder", sort=False)
+    detail = portraits.detail_for(len(listed))
+    arguments = [*map(terminal.short, sources), *(f"--class={k}={v}" for k, v in collection.classes.items())]
+    if sources != [collection.root]:
+        arguments += ["--out", terminal.short(collection.root)]
+    return {
+        "settingsTable": listing.table_of(shown, collection.keys) if collection.keys else None,
+        "settings": settings,
+        "networksTable": listing.table_of(listed.assign(replica=replicas), collection.keys),
+        "ranks": ranks,
+        "folders": folders.ngroup().tolist(),
+        "places": folders.cumcount().tolist(),  # among the portraits of its folder
+        "portraits": [_portraits(collection, rows, detail, sections) for _, rows in folders],
+        "report": provenance.command(arguments, "report"),
+        "meanings": causes.MEANINGS,
+        "colours": {name.lower(): getattr(style, name) for name in ("BLUE", "ORANGE", "INK", "GREY", "PALE")},
+        "shades": style.OUTPUT_COLOURS(np.linspace(0, 1, portraits.TOP + 1), bytes=True)[:, :3].tolist(),
+    }
+
+
+def _portraits(
+    collection: Collection, rows: pd.DataFrame, detail: int, sections: list[Section]
+) -> dict[str, Any]:
+    """Of the networks of one folder, or else the reason why they have none."""
+    if not (rows["checkpoint"] != "").all():
+        return {"problem": "Its run kept no checkpoint, so there is nothing to draw."}
+    folder, notes = (collection.root / rows["folder"].iloc[0]).resolve(), [""]
+    opened = [each.network.population for each in sections if each.network and each.setting.folder == folder]
+    with drawing(notes):
+        population = opened[0] if opened else load_population(folder, collection.classes)
+        return portraits.portraits_of(population, rows["replica"].to_numpy(copy=True), detail)
+    return {"problem": notes[-1]}
+
+
+def _as_json_and_bytes(data: dict[str, Any]) -> list[bytes]:
+    """Arrays go into one block of bytes, and the JSON says where each lies."""
+    block = bytearray()
+
+    def placed(array: np.ndarray) -> dict[str, Any]:
+        block.extend(bytes(-len(block) % array.itemsize))
+        place = {"array": array.dtype.name, "start": len(block), "each": array[0].size}
+        block.extend(array.tobytes())
+        return place
+
+    return [json.dumps(data, default=placed, separators=(",", ":"), allow_nan=False).encode(), bytes(block)]
+
+
+def _origins(sources: list[Path]) -> list[Manifest]:
+    """What was typed: each sweep, and each run that is not a job of one of them."""
+    sweeps = sorted({path for source in sources for path in source.rglob(SWEEP)})
+    runs = sorted({path for source in sources for path in source.rglob(RUN)})
+    alone = [run for run in runs if not any(run.is_relative_to(sweep.parent) for sweep in sweeps)]
+    return [Manifest.read(path) for path in sweeps + alone]
+
+
+def _packed(content: bytes) -> str:
+    """As base64, users' text cannot end the element that holds it."""
+    return b64encode(gzip.compress(content, 6, mtime=0)).decode()
+
+
+def _address(picture: style.Picture) -> str:
+    return f"data:image/{Path(picture.name).suffix[1:]};base64,{b64encode(picture.content).decode()}"

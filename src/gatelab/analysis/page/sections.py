@@ -1,0 +1,66 @@
+"""A close look at one setting: its figures, and the slider through the training of one of its networks."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gatelab.analysis.figures import FIGURES, draw, draw_for_page, drawing
+from gatelab.analysis.network import Network
+from gatelab.analysis.page import commands
+from gatelab.analysis.plots import catalogue
+from gatelab.analysis.plots.scenes import Film
+from gatelab.analysis.plots.selection import ChosenSetting
+from gatelab.analysis.plots.style import Picture
+from gatelab.analysis.replay import recover_training
+from gatelab.project.checks import is_of_gates
+from population_trainer import checkpoint, terminal
+
+
+@dataclass
+class Section:
+    setting: ChosenSetting
+    config: dict[str, Any]
+    command: str
+    network: Network | None = None  # if it has a truth table, and could be rebuilt
+    pictures: list[Picture] = field(default_factory=list)
+    films: list[Film] = field(default_factory=list)  # each has a frame for every step of the network
+    notes: list[str] = field(default_factory=list)
+
+
+def section_of(setting: ChosenSetting, folder: Path) -> Section:
+    """Its figures are also saved in `folder`."""
+    run = setting.manifest
+    section = Section(setting, run.config, run.command)
+    if len(setting.results):
+        (row,), seeds = setting.results.head(1).to_dict("records"), setting.results["seed"].tolist()
+        section.config = commands.config_of(run, row, seeds)
+        section.command = commands.with_seeds(commands.without_seeds(run, row), run, seeds)
+    with drawing(section.notes):
+        population, replicas = setting.load()
+        if is_of_gates(population.module(0), population.blueprint.feed.data):
+            section.network = Network(population, setting.shown_among(replicas))
+            _add_network(section, section.network, replicas, folder)
+        else:
+            drawings = catalogue.of_any_module(population, replicas)
+            section.pictures = draw_for_page(drawings, folder, section.notes)
+    if not section.pictures:  # the network cannot be rebuilt, but its run may have drawn it
+        for path in sorted((setting.folder / FIGURES).glob("*.png")):
+            section.pictures.append(Picture(path.name, path.stem, path.read_bytes()))
+    return section
+
+
+def _add_network(section: Section, network: Network, replicas: np.ndarray, folder: Path) -> None:
+    for drawings in (catalogue.of_run, catalogue.in_depth):
+        section.pictures += draw_for_page(drawings(network, replicas), folder, section.notes)
+    if not catalogue.has_slider(network):
+        return
+    file = checkpoint.find(section.setting.folder)
+    if note := recover_training(network, file, section.setting.classes.values()):
+        terminal.say(note)
+        section.notes.append(note)
+    for scene in catalogue.through_training(network):
+        section.films.append(film := scene.film())
+        if scene.name in catalogue.ANIMATED:
+            draw([film.gif], folder, section.notes)

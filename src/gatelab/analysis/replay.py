@@ -1,0 +1,94 @@
+"""Gets the earlier weights of a network that kept none, by training it again on its own.
+
+A replica is the single run with its seed, bit for bit, so this shows what really happened. The final weights
+are compared all the same, since the code, the machine or the libraries may have changed.
+"""
+
+import copy
+import logging
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import torch
+from lightning.pytorch.callbacks import Checkpoint
+
+from gatelab.analysis.network import Network, earlier_weights
+from gatelab.project.gatelab_project import PROJECT
+from population_trainer.backends import choice
+from population_trainer.configs import trust
+from population_trainer.configs.job import Job, Setup
+from population_trainer.errors import message_of
+from population_trainer.population import Population
+from population_trainer.runs import run
+from population_trainer.runs.opening import NOT_BUILT
+from population_trainer.tensors import picked
+
+#: Trainer options that would write files, start processes or look at the clock.
+LEFT_OUT = "profiler", "default_root_dir", "strategy", "num_nodes", "max_time"
+
+
+def recover_training(network: Network, checkpoint: Path | None = None, named: Collection[str] = ()) -> str:
+    """Fills in `network.earlier_weights`, or else gives the reason why there is no slider.
+
+    A network that came from a `checkpoint` may call only the callbacks that are trusted or `named`.
+    """
+    if network.earlier_weights or not network.last_step:
+        return ""
+    if not network.population.history.snapshot_networks:
+        return "There is no slider, since this network is too large to keep its earlier weights."
+    lead = f"There is no slider for the network with {network.which}"
+    try:
+        if checkpoint:
+            built_now = {key: network.population.notes["config"][key] for key in NOT_BUILT if key != "logger"}
+            trust.check_config(PROJECT, built_now, checkpoint, named)
+        again = _trained_again(network)
+    except Exception as error:  # the user's own code runs here, and the other figures do not need it
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        return f"{lead}, since it could not be trained again: {message_of(error)}"
+    if not _ends_alike(network, again):
+        return (
+            f"{lead}: trained again on its own, it did not end in the stored weights. "
+            "The code, the machine or a library may have changed, or its settings did when it was resumed."
+        )
+    network.earlier_weights = earlier_weights(again, 0)
+    return ""
+
+
+def _trained_again(network: Network) -> Population:
+    population, replica = network.population, [network.replica]
+    setup = _setup_of(population)
+    if setup.fit.max_steps != network.last_step and not population.progress["stopped"][network.replica]:
+        setup = _setup_of(population, max_steps=network.last_step)  # it was interrupted, or ran out of time
+    fit = setup.fit
+    fit.logger = None
+    for callbacks in (fit.callbacks, fit.watchers):  # or they would replace the files of the real run
+        callbacks[:] = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
+    settings, given = picked(population.settings, replica), picked(population.given_weights, replica)
+    start = Population.untrained(setup.blueprint, settings, given)
+    start.notes = population.notes
+    logging.disable(logging.WARNING)  # the run has already said which engine it uses
+    try:
+        return choice.train(start, fit, population.engine if population.engine in choice.ENGINES else "auto")
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _setup_of(population: Population, **limits: int) -> Setup:
+    """The user's `train` is stopped at its `fit`, so whatever it does with the results is not repeated."""
+    job = Job.stored_in(PROJECT, population)
+    job.start = population  # so that a table comes from the checkpoint, and not from its file
+    job.config = copy.deepcopy(job.config) | {"checkpoint_every": None}
+    options = {name: value for name, value in job.config["trainer"].items() if name not in LEFT_OUT}
+    device = {} if torch.cuda.is_available() else {"accelerator": "cpu"}
+    job.config["trainer"] = options | device | {"devices": 1, "enable_progress_bar": False} | limits
+    return run.rehearse(job)
+
+
+def _ends_alike(network: Network, again: Population) -> bool:
+    stored = picked(network.population.weights, [network.replica])
+    return int(again.progress["steps"][0]) == network.last_step and all(
+        torch.allclose(again.weights[name], values, rtol=0, atol=0, equal_nan=True)
+        for name, values in stored.items()
+    )
