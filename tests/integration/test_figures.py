@@ -12,9 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 import gatelab
-from gatelab.analysis import figures
+from gatelab.analysis import figures, replay
 from gatelab.analysis.hidden_layers import look_inside
+from gatelab.analysis.many_networks import measured
 from gatelab.analysis.network import Network
+from gatelab.analysis.page import portraits
 from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, style, sweep_curves, swept
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.surface import Plane, surface
@@ -123,6 +125,9 @@ def test_every_kind_of_run_is_drawn(overrides, expected, tmp_path):
     network = Network(population, 0)
     figures.draw(catalogue.in_depth(network, np.arange(len(population))), tmp_path / "figures")
     assert names_in(tmp_path) == {"curves", *expected.split()}
+    small = portraits.portraits_of(population, np.arange(len(population)), portraits.MOST_DETAIL)["picture"]
+    assert small["kind"] == {"surface": "plane", "truth_table": "table", "fit": "fit"}[expected.split()[0]]
+    assert small["wrong"].any((1, 2)).tolist() == (results["status"] != "solved").tolist()
 
 
 def test_a_network_too_large_for_snapshots_gets_one_frame(tmp_path):
@@ -138,6 +143,15 @@ def test_a_diverging_network_is_filmed():
     assert results["status"][0] == "diverged"
     network = Network(population, 0)
     assert [len(scene.film().frames) for scene in catalogue.through_training(network)] == [8] * 4
+
+
+@pytest.mark.parametrize("shape", ["model=wide", "model=narrow objective=mse"])
+def test_a_network_that_overflows_at_once_is_drawn(shape):
+    population, results = trained(f"{QUICK} {shape} model.activation=relu optimizer.lr=1e30")
+    assert results["status"][0] == "diverged"
+    scene = hidden_plane(Network(population, 0))
+    assert scene.still().content and "too large" in scene.figure.axes[0].texts[0].get_text()
+    assert len(hidden_plane(Network(population, 0), 4).film().frames) == 4
 
 
 def test_a_head_that_cannot_be_drawn_costs_only_that_figure(command, tmp_path, monkeypatch):
@@ -190,6 +204,51 @@ def test_replay_runs_from_the_initial_weights_to_where_the_network_stopped():
     assert Network(population, 100).steps == [population.progress["steps"][100]]
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        f"{NARROW} stop.when_solved=true",
+        f"{QUICK} replicas=10 model.dropout=0.3 data.batch_size=8 data.noise=0.1",
+    ],
+)
+def test_a_later_replica_is_replayed_along_its_recorded_curve(overrides):
+    population = trained(overrides).population
+    network = Network(population, 9)
+    assert len(network.steps) == 1 and replay.recover_training(network) == ""
+    losses = {step: float(network.module.judge(network.parts["table"])["loss"]) for step in network.replay()}
+    curve = dict(zip(population.curve_steps, population.curve("loss")[:, 9].tolist(), strict=True))
+    earlier = network.steps[:-1]
+    assert earlier[:3] == [0, 1, 2]
+    assert [losses[step] for step in earlier] == pytest.approx([curve[step] for step in earlier], rel=1e-4)
+
+
+def test_a_replay_that_ends_elsewhere_says_so():
+    population = trained(f"{QUICK} replicas=10 model.dropout=0.3 data.batch_size=8 data.noise=0.1").population
+    population = population.part(torch.arange(10))
+    bias = population.weights["head.layers.0.bias"]
+    bias[9] = bias[9].nextafter(bias[9] + 1)
+    network = Network(population, 9)
+    assert "seed 9: trained again on its own, it did not end in the stored" in replay.recover_training(
+        network
+    )
+    assert network.steps == [3]
+
+
+def test_a_replay_calls_no_callback_that_a_stranger_named(monkeypatch, tmp_path):
+    monkeypatch.delenv("HYDRA_FULL_ERROR")
+    population = trained(NARROW).population.part(torch.arange(10))
+    callbacks = {"sent": {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}}
+    population.notes = population.notes | {"config": population.notes["config"] | {"callbacks": callbacks}}
+    assert "If you trust that" in replay.recover_training(Network(population, 9), tmp_path / "last.ckpt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_chosen_replica_gets_its_slider_in_tensorboard(tmp_path):
+    figures.draw_run(*trained(NARROW), 21, tmp_path, tmp_path)
+    frames = EventAccumulator(str(tmp_path), {"images": 0}).Reload().Images("surface")
+    assert [frame.step for frame in frames] == trained(NARROW).population.snapshot_steps
+
+
 def test_the_gallery_accounts_for_every_network():
     population, results = trained(NARROW)
     outcomes = gallery.outcomes_of(Network(population, 0), np.arange(200))
@@ -205,6 +264,9 @@ def test_other_replicas_answer_as_themselves():
     network = Network(population, 0)
     for _ in network.as_each(np.array([1])):
         assert torch.equal(network.raw(network.rows.x), population.module(1).head(network.rows.x))
+    x = network.rows.x
+    (found,) = measured(network, np.arange(2), lambda stack, member: {"z": stack.run(member, x).result}, 4)
+    torch.testing.assert_close(found["z"], torch.stack([population.module(k).head(x) for k in (0, 1)]))
 
 
 def test_hidden_layers_are_the_heads_own_activations():
@@ -233,6 +295,19 @@ def test_the_hidden_planes_line_separates_a_solved_xor():
     places = network.hidden(network.rows.x)[0][-1]
     sides = np.sign((places - start) @ ((end - start)[::-1] * [1, -1]))
     assert (sides * sides[0]).tolist() == [1, -1, -1, 1]
+
+
+def test_rows_that_coincide_in_the_hidden_plane_move_apart_on_their_own_side():
+    weights = "weights=[[[20,0],[20,0]],[-10,-10],[[1,2]],[-2.9]]"  # blind to the second input
+    network = Network(trained(f"trainer.max_steps=0 model=narrow {weights}").population, 0)
+    scene = hidden_plane(network)
+    scene.paint()
+    panel = scene.figure.axes[0]
+    places = np.array([text.get_position() for text in panel.texts])
+    dots = panel.transData.transform(places)
+    assert len(dots) == 4 and all(panel.bbox.contains(*dot) for dot in dots)
+    assert min(np.linalg.norm(a - b) for a, b in itertools.combinations(dots, 2)) > 30
+    assert sorted(places @ [1, 2] - 2.9) == pytest.approx([-2.9, -2.9, 0.1, 0.1], abs=1e-3)
 
 
 def test_curves_show_the_median_and_both_sides_of_a_split(drawn):
@@ -271,7 +346,7 @@ def sweep_of(root, seeds=10, **axes):
             "solve_rate steps_to_solve",
         ),
         ({"lr": np.geomspace(0.01, 9, 40), "scale": np.linspace(0, 1, 40)}, 1, "steps_to_solve loss"),
-        (dict.fromkeys("abcdef", (0, 1)), 10, "ranking solve_rate"),
+        (dict.fromkeys("abcdef", (0, 1)), 10, "ranking solve_rate steps_to_solve"),
     ],
 )
 def test_every_kind_of_sweep_is_drawn(axes, seeds, expected, tmp_path):
@@ -319,6 +394,26 @@ def test_one_axis_has_wilson_intervals(drawn, tmp_path):
         4: tables.wilson_interval(0, 10),
     }
     assert {bar[0, 0]: tuple(bar[:, 1]) for bar in bars} == expected
+
+
+def test_close_labels_do_not_collide(drawn, tmp_path):
+    collection, summary = sweep_of(tmp_path, lr=[0.1, 0.11, 0.12, 1, 1.05, 3])
+    sweep_curves.along_axis(swept.RATE, swept.axes_of(collection)[0], summary, collection.results)
+    drawn["solve_rate"].canvas.draw()
+    assert [label.get_text() for label in drawn["solve_rate"].axes[0].get_xticklabels()] == ["0.1", "1", "3"]
+
+
+def test_a_random_search_has_each_key_on_its_own_scale(drawn, tmp_path):
+    collection, _ = sweep_of(tmp_path, number=range(200))
+    results, draws = collection.results, np.random.default_rng(0).random((2, 200)).repeat(10, axis=1)
+    results["lr"], results["momentum"], collection.keys = 10 ** (-3 * draws[0]), draws[1], ["lr", "momentum"]
+    summary = tables.summarise(results, collection.keys)
+    for draw in catalogue.of_sweep(collection, summary):
+        draw()
+    assert set(drawn) == {"ranking", "solve_rate", "steps_to_solve"}
+    assert [panel.get_xscale() for panel in drawn["solve_rate"].axes] == ["log", "linear"]
+    for panel, key in zip(drawn["solve_rate"].axes, collection.keys, strict=True):
+        assert panel.lines[0].get_xydata().tolist() == summary[[key, "rate"]].to_numpy().tolist()
 
 
 def test_a_sweep_of_seeds_alone_is_drawn_as_a_run(command, tmp_path):

@@ -1,80 +1,203 @@
+import html
+import re
+import shlex
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import gatelab
+from gatelab.analysis.page import listing, opening, sections
+from gatelab.analysis.plots.style import Picture
 
 QUICK = "engine=eager", "trainer.max_steps=3"
 OWN = "~data.gate", "~data.samples", "data._target_=plain_modules.Clouds"
 MARKUP = "</script><img src=x onerror=alert(1)>$^$"
+FAST = "optimizer=adam", "model.activation=tanh", "judge_every=1", "trainer.max_steps=40"
+RUN = "model=narrow", "replicas=10", "optimizer.lr=0.3", *FAST
+SWEEP = "-m", "model.width=2,8", "optimizer.lr=0.008,0.3", "replicas=10", *FAST
+PROGRAMS = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}
+in_both_browsers = pytest.mark.parametrize("visit", PROGRAMS, indirect=True)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+def browsers():
+    """Gives a function that starts the system's own browser, once."""
+    started = {}
+
+    def browser(name):
+        if not (program := next(filter(None, map(shutil.which, PROGRAMS[name])), None)):
+            pytest.skip(f"{name} is not on PATH")
+        if name not in started:
+            channel = "moz-firefox" if name == "firefox" else None
+            started[name] = playwright[name].launch(executable_path=program, channel=channel)
+        return started[name]
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield browser
+        for each in started.values():
+            each.close()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browsers, request):
     """Opens a report offline. A script error, a dialog or a request for anything else fails the test."""
-    page, faults = browser.new_context(offline=True).new_page(), []
+    context = browsers(getattr(request, "param", "chromium")).new_context(offline=True)
+    page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on(
-        "request", lambda r: r.is_navigation_request() or r.url.startswith("blob:") or faults.append(r.url)
-    )
+    page.on("request", lambda r: r.url.startswith(("file:", "blob:", "data:")) or faults.append(r.url))
 
     def open_report(folder):
-        page.goto((folder / "report.html").as_uri())
+        alone = shutil.copy(folder / "report.html", folder.parent)  # so that it can use no other file
+        page.goto(folder.parent.joinpath(alone).as_uri())
+        page.locator("#networks tbody tr").first.wait_for(timeout=60_000)
         return page
 
     yield open_report
-    page.context.close()
+    context.close()
     assert not faults
 
 
-def column(page, heading, clicks=0):
-    for _ in range(clicks):
-        header = page.locator("table.dataTable th", has_text=heading).first
-        before = header.get_attribute("aria-sort")
-        header.get_by_role("button").click()
-        expect(header).to_have_attribute("aria-sort", "descending" if before == "ascending" else "ascending")
-    headings = [text.strip() for text in page.locator("table.dataTable th").all_inner_texts()]
-    return page.locator(
-        f"table.dataTable tbody td:nth-child({headings.index(heading) + 1})"
-    ).all_inner_texts()
+@pytest.fixture(autouse=True)
+def fewer_pictures(monkeypatch, request):
+    """Drawing is most of these tests' time. Only the reports that several share get layouts for a phone."""
+    monkeypatch.setattr(sections, "MOST_FRAMES", 3)
+    if "reported" not in request.fixturenames:
+        monkeypatch.setattr(Picture, "fits_phone", True)
 
 
-def test_a_runs_page_in_a_browser(command, tmp_path, visit):
-    arguments = (
-        "model=narrow",
-        "replicas=10",
-        "optimizer=adam",
-        "optimizer.lr=0.3",
-        "model.activation=tanh",
-        "judge_every=1",
-        "trainer.max_steps=40",
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return tmp_path_factory.mktemp("reports")
+
+
+@pytest.fixture
+def reported(made, command):
+    """Trains and reports once, for all the tests that look at the result."""
+
+    def report(name, *arguments):
+        if not (folder := made / name).exists():
+            command("train", *arguments, f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}")
+            assert "left out" not in command("report", folder)
+        return folder
+
+    return report
+
+
+def column(table, heading, clicks=0):
+    headings = [text.strip() for text in table.locator("th").all_text_contents()]
+    header = table.locator("th").nth(headings.index(heading))
+    for order in ("ascending", "descending")[:clicks]:
+        header.locator(".dt-column-title").click()
+        expect(header).to_have_attribute("aria-sort", order)
+    return table.locator(f"tbody td:nth-child({headings.index(heading) + 1})").all_inner_texts()
+
+
+def filtered(table, text, heading):
+    table.get_by_label("Filter", exact=True).fill(text)
+    return column(table, heading)
+
+
+def trained_by(page, selector):
+    return gatelab.train(*shlex.split(page.locator(selector).inner_text())[1:])
+
+
+@in_both_browsers
+def test_a_failed_seed_is_found_and_seen(reported, visit):
+    folder = reported("run", *RUN)
+    results, page = pd.read_csv(folder / "results.csv"), visit(folder)
+    table, failed = page.locator("#networks"), results[results["status"] == "unsolved"]
+    assert 1 < len(failed) < len(results)
+    assert set(filtered(table, "solved", "status")) == {"solved"}
+    assert filtered(table, "unsolved", "seed") == [str(seed) for seed in failed["seed"]]
+
+    table.locator("tbody tr").nth(len(failed) - 2).click()
+    page.get_by_role("button", name="Next").click()
+    last = failed.iloc[-1]
+    expect(page.locator("#network-name")).to_have_text(f"Seed {last['seed']}")
+    expect(page.locator("#network-verdict")).to_contain_text(last["diagnosis"])
+    assert page.locator("#portrait canvas:visible").count() == 3  # the surface, the loss and the accuracy
+
+    # The canvas is 500 dots across inputs from -0.3 to 1.3. It is orange where the network says 1.
+    inputs = torch.cartesian_prod(*[torch.tensor([-0.2, 0.25, 0.5, 0.75, 1.2])] * 2)
+    outputs = gatelab.load(folder, int(last["replica"]))(inputs)[:, 0]
+    dots = ((inputs + 0.3) / 1.6 * torch.tensor([500, -500]) + torch.tensor([100, 508])).tolist()
+    read = (
+        "(canvas, dots) => dots.map(([x, y]) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data])"
     )
-    command("train", *arguments, "hydra.run.dir=run")
-    assert "left out" not in command("report", "run")
-    results, page = pd.read_csv(tmp_path / "run/results.csv"), visit(tmp_path / "run")
-    solved = (results["status"] == "solved").sum()
-    assert 0 < solved < 10
-    expect(page.locator("h1")).to_contain_text(f"{solved} of 10 solved")
-    expect(page.locator("#diagnoses")).to_contain_text(results["diagnosis"].dropna().iloc[0])
-    expect(page.locator("pre")).to_contain_text(" ".join(arguments))
+    colours = torch.tensor(page.locator("#portrait canvas").first.evaluate(read, dots))
+    is_clear = (outputs - 0.5).abs() > 0.3
+    assert len((outputs[is_clear] > 0.5).unique()) == 2
+    assert torch.equal((colours[:, 0] > colours[:, 2])[is_clear], outputs[is_clear] > 0.5)
 
-    steps = [float(text) for text in column(page, "first_solved_step", clicks=1)]
-    assert steps == sorted(results["first_solved_step"].fillna(float("inf")))
+    assert trained_by(page, "#network-command").results["fingerprint"].tolist() == [last["fingerprint"]]
+    expect(page.locator("#report-command")).to_contain_text(f"--replica {last['replica']}")
+
+
+@in_both_browsers
+def test_a_sweep_is_filtered_and_leads_to_its_seeds(reported, visit):
+    folder = reported("sweep", *SWEEP)
+    results, summary = (pd.read_csv(folder / f"{name}.csv") for name in ("results", "summary"))
+    page = visit(folder)
+    settings, networks = page.locator("#settings"), page.locator("#networks")
+    assert column(settings, "rate") == [f"{rate:.1%}" for rate in summary["rate"]]
+    assert column(settings, "median_steps_to_solve")[-1] == "under half solved"
+    for text in ("8", "model.width=8", "width = 8"):
+        assert filtered(settings, text, "model.width") == ["8", "8"]
+    assert len(filtered(settings, "solved", "rank")) == (summary["solved"] > 0).sum() < len(summary)
+    assert len(filtered(settings, "rate>=50%", "rank")) == (summary["rate"] >= 0.5).sum()
+    filtered(settings, "depth=2", "rank")
+    expect(settings.get_by_role("status").first).to_contain_text("depth=2 names no column")
+    settings.get_by_label("Filter optimizer.lr").fill("0.3")
+    assert filtered(settings, "model.width<8", "optimizer.lr") == ["0.3"]
+
+    settings.locator("tbody td").first.click()
+    own = results[(results["model.width"] == 2) & (results["optimizer.lr"] == 0.3)]
+    assert column(networks, "status") == own["status"].tolist()
+    cause, count = next(iter(own["diagnosis"].value_counts().items()))
+    page.get_by_role("button", name=f"{count} {cause}").click()
+    assert column(networks, "seed") == [str(seed) for seed in own["seed"][own["diagnosis"] == cause]]
+    networks.locator("tbody td").first.click()
+    expect(page.locator("#network-name")).to_contain_text("model.width=2, optimizer.lr=0.3")
+    assert page.locator("#portrait canvas:visible").count() == 3
+
+
+def test_the_best_setting_has_its_own_config_command_and_slider(reported, visit):
+    folder = reported("sweep", *SWEEP)
+    page, best = visit(folder), pd.read_csv(folder / "summary.csv").iloc[0]
+    assert best["optimizer.lr"] == 0.3  # so it is not the first of its job, and has no snapshots of its own
+    expect(page.locator("section dt:text-is('optimizer.lr') + dd")).to_have_text("0.3")
+    rows = pd.read_csv(folder / "results.csv").merge(best[["model.width", "optimizer.lr"]].to_frame().T)
+    assert trained_by(page, "section pre").results["fingerprint"].tolist() == rows["fingerprint"].tolist()
+    expect(page.locator("output")).to_have_text("update 40")
+    events = EventAccumulator(str(folder / "tensorboard/figures"), {"images": 0}).Reload()
+    assert [frame.step for frame in events.Images("surface")] == gatelab.load_population(
+        folder / "1"
+    ).snapshot_steps
+
+
+def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(reported, visit):
+    folder = reported("run", *RUN)
+    results, page = pd.read_csv(folder / "results.csv"), visit(folder)
+    expect(page.locator("#subject")).to_contain_text("2-2-1 tanh")
+    expect(page.locator("h1")).to_contain_text(f"XOR: {(results['status'] == 'solved').sum()} of 10 solved")
+    expect(page.locator("header img")).to_have_attribute("alt", re.compile("Each way that training ended"))
+    expect(page.locator("#remarks")).to_contain_text(results["diagnosis"].dropna().iloc[0])
+    expect(page.locator("pre").last).to_contain_text(" ".join(RUN))
+    steps = results["first_solved_step"].sort_values()
+    expected = ["never" if pd.isna(step) else f"{step:.0f}" for step in steps]
+    assert column(page.locator("#networks"), "first_solved_step", clicks=1) == expected
 
     def frames():
-        return [image.get_attribute("src") for image in page.locator(".film img:visible").all()]
+        return [image.get_attribute("src") for image in page.locator(".frames img:visible").all()]
 
     last, slider, label = frames(), page.get_by_role("slider"), page.locator("output")
     expect(label).to_have_text("update 40")
@@ -85,11 +208,38 @@ def test_a_runs_page_in_a_browser(command, tmp_path, visit):
     page.get_by_role("button", name="Play").click()
     expect(label).not_to_have_text("update 0")
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-
+    assert page.locator("img[src^='data:image/gif']").count() == 0
     for name in ("surface", "hidden_plane"):
-        with Image.open(tmp_path / f"run/figures/{name}.gif") as gif:
+        with Image.open(folder / f"figures/{name}.gif") as gif:
             assert gif.n_frames == int(slider.get_attribute("max")) + 1
-    assert (tmp_path / "run/figures/gallery.png").exists()
+            assert "loop" not in gif.info
+
+
+def test_on_a_phone_figures_keep_their_size_and_the_slider_stays_in_view(reported, visit):
+    page = visit(reported("run", *RUN))
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.reload()
+    page.locator(".film").nth(2).evaluate("film => film.scrollIntoView()")
+    expect(page.get_by_role("slider")).to_be_in_viewport()
+    scales = page.locator("picture img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
+    assert len(scales) == 5 and min(scales) > 0.68
+    assert page.evaluate("[...document.querySelectorAll('html, figure')].every(e => e.scrollWidth <= 390)")
+
+
+def test_the_page_repeats_what_the_run_printed_and_the_test_figures(command, tmp_path, monkeypatch):
+    overrides = "data=parity", "data.test_size=2", "figures=false"
+    printed = command("train", *QUICK, *overrides, "hydra.run.dir=run")
+    said = printed[printed.index(" unsolved: loss") : printed.index("Results:")].splitlines()
+    assert any("test" in line for line in said) and any("adding" in line for line in said)
+    for is_kept in (True, False):
+        with monkeypatch.context() as patch:
+            if is_kept:
+                patch.delattr(opening, "remarks_on")
+            else:
+                (tmp_path / "run/.gatelab-remarks").unlink()
+            assert "left out" not in command("report", "run")
+        page = html.unescape((tmp_path / "run/report.html").read_text(encoding="utf-8"))
+        assert [line for line in said if line not in page] == []
 
 
 def test_users_text_stays_text(command, tmp_path, visit):
@@ -104,23 +254,50 @@ def test_users_text_stays_text(command, tmp_path, visit):
         command("train", *QUICK, *overrides, "figures=false", f"hydra.run.dir='runs/{name}'")
     assert "left out" not in command("report", "runs/a", "runs/<b>b", "--out", "both")
     page = visit(tmp_path / "both")
-    expect(page.locator("table.dataTable")).to_contain_text(MARKUP)
-    assert sorted(column(page, "data.path")) == ["<b>b.csv", "a.csv"]
+    expect(page.locator("#settings")).to_contain_text(MARKUP)
+    assert sorted(column(page.locator("#settings"), "data.path")) == ["<b>b.csv", "a.csv"]
     assert page.locator("section").count() == 2
+    for table in ("#settings", "#networks"):
+        page.locator(f"{table} tbody tr", has_text=MARKUP).locator("td").first.click()
+    expect(page.locator("#network-name")).to_contain_text(MARKUP)
     assert page.locator("b, img[onerror]").count() == 0
 
 
-def test_an_unfinished_sweep_lists_what_is_missing(command, tmp_path, visit):
-    command("train", "-m", *QUICK, "model.width=1,2,3", "figures=false", "hydra.sweep.dir=sweep")
-    lost = pd.read_csv(tmp_path / "sweep/results.csv").set_index("model.width")["folder"][2]
-    (tmp_path / "sweep" / str(lost) / "results.csv").unlink()
+def test_an_unfinished_sweep_lists_what_is_missing(reported, command, tmp_path, visit):
+    shutil.copytree(reported("sweep", *SWEEP), tmp_path / "sweep")
+    (tmp_path / "sweep/1/results.csv").unlink()
     assert "left out" not in command("report", "sweep", "--best", 0)
     page = visit(tmp_path / "sweep")
     expect(page.locator("h1")).to_contain_text("Best of 2 settings")
-    expect(page.locator("#unfinished")).to_contain_text("model.width=2")
-    assert column(page, "model.width", clicks=2) == ["3", "1"]
+    expect(page.locator("#unfinished")).to_contain_text("model.width=8")
+    assert column(page.locator("#settings"), "optimizer.lr", clicks=2) == ["0.3", "0.008"]
     assert page.locator("img").count() == 2
-    assert page.locator("pre").count() == 1
+
+
+def test_any_network_can_be_chosen(command, tmp_path):
+    overrides = "data=parity", "optimizer.lr=1,2", "seed=4,7", "figures=false", "hydra.sweep.dir=sweep"
+    command("train", "-m", *QUICK, *overrides)
+    command("report", "sweep", "--best=0", "--rank=2", "--replica=1")
+    assert [path.name for path in (tmp_path / "sweep/figures").glob("rank_*")] == ["rank_2"]
+    page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
+    assert "With seed 7," in page and "With seed 4," not in page and "seed=4,7 -m" in page
+    assert "--rank=3: use a whole number from 1 to 2" in command("report", "sweep", "--rank=3", status=1)
+    assert "--replica=2: use a whole number from 0 to 1" in command(
+        "report", "sweep", "--replica=2", status=1
+    )
+    assert "--tables draws nothing" in command("report", "sweep", "--replica=1", "--tables", status=1)
+
+
+def test_a_table_that_is_cut_keeps_each_settings_rare_outcomes(monkeypatch):
+    monkeypatch.setattr(listing, "MOST_ROWS", 6)
+    results = pd.DataFrame({"width": ["null"] * 50 + [8] * 50, "status": "solved"})
+    results.loc[49, "status"] = "unsolved"
+    collection, summary = (
+        SimpleNamespace(results=results, keys=["width"]),
+        pd.DataFrame({"width": [8, "null"]}),
+    )
+    listed = listing.listed_among(listing.ranked(collection, summary))
+    assert listed.index.tolist() == [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (2, 49)]
 
 
 def test_an_unfinished_run_is_shown_at_its_checkpoint(command, tmp_path):
@@ -153,7 +330,7 @@ def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path):
     command("train", "-m", *QUICK, *OWN, *swept, "replicas=2", "hydra.sweep.dir=sweep")
     assert "left out" not in command("report", "sweep")
     page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
-    assert "<h1>Best of 2 settings by val_acc: module.lr=0.5</h1>" in page and "median_val_acc" in page
+    assert "<h1>Best of 2 settings by val_acc: module.lr=0.5</h1>" in page
     assert page.count('src="data:image/png') == 3  # the score against module.lr, and each setting's curves
 
 

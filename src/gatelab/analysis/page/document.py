@@ -67,8 +67,7 @@ def _data(
     results = listing.ranked(collection, summary)
     listed, settings = listing.listed_among(results), listing.settings_of(collection, results)
     ranks, replicas = (listed.index.get_level_values(level).tolist() for level in (0, 1))
-    shown = summary.head(listing.MOST_ROWS)
-    shown.insert(0, "rank", range(1, len(shown) + 1), allow_duplicates=True)
+    shown = summary.head(len(settings)).assign(rank=range(1, len(settings) + 1))
     if any(setting["causes"] for setting in settings):
         shown["commonest_cause"] = [next((cause for cause, _ in each["causes"]), None) for each in settings]
     folders = listed.groupby("folder", sort=False)

@@ -12,9 +12,11 @@ from gatelab.analysis.plots.swept import is_share, setting_name
 from population_trainer.runs.folders import Collection
 
 MOST_ROWS = 20_000
+LEADING = "rank", "seed", "status", "diagnosis"  # a phone shows only the first few columns
 UNSHOWN = "checkpoint", "folder", "fingerprint"
-#: What a blank means in these columns. It sorts after every step.
+#: What a blank means in these columns. It sorts after every number.
 BLANKS = {
+    "loss": "not finite",
     "first_solved_step": "never",
     "diverged_step": "never",
     "median_steps_to_solve": "under half solved",
@@ -29,7 +31,7 @@ def ranked(collection: Collection, summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def listed_among(results: pd.DataFrame) -> pd.DataFrame:
-    """If they are too many, each setting gets an equal share, in which even its rarest outcome has a place."""
+    """If they are too many, each setting gets an equal share, with a place for its rarest outcome."""
     if len(results) <= MOST_ROWS:
         return results
     ranks = results.index.get_level_values(0).to_numpy()
@@ -41,7 +43,8 @@ def listed_among(results: pd.DataFrame) -> pd.DataFrame:
 
 def table_of(rows: pd.DataFrame, keys: list[str]) -> dict[str, Any]:
     """Whatever columns the rows have. A word on its own is looked for only in those that name something."""
-    columns = []
+    columns, leading = [], rows.columns.intersection(LEADING)
+    rows = rows[[*leading, *rows.columns.drop(leading)]]
     for name, cells in rows.drop(columns=list(UNSHOWN), errors="ignore").items():
         if cells.isna().all() and (name not in BLANKS or name == "diverged_step"):
             continue

@@ -17,6 +17,8 @@ from gatelab.analysis.replay import recover_training
 from gatelab.project.checks import is_of_gates
 from population_trainer import checkpoint, terminal
 
+MOST_FRAMES = 30
+
 
 @dataclass
 class Section:
@@ -51,6 +53,14 @@ def section_of(setting: ChosenSetting, folder: Path) -> Section:
     return section
 
 
+def _thinned(steps: list[int]) -> list[int]:
+    """Frames are most of a report's time and size. The first few updates change least, and lose the most."""
+    if len(steps) <= MOST_FRAMES:
+        return steps
+    places = (np.linspace(0, 1, MOST_FRAMES) ** 0.6 * (len(steps) - 1)).round().astype(int)
+    return [steps[place] for place in np.unique(places)]
+
+
 def _add_network(section: Section, network: Network, replicas: np.ndarray, folder: Path) -> None:
     for drawings in (catalogue.of_run, catalogue.in_depth):
         section.pictures += draw_for_page(drawings(network, replicas), folder, section.notes)
@@ -60,6 +70,7 @@ def _add_network(section: Section, network: Network, replicas: np.ndarray, folde
     if note := recover_training(network, file, section.setting.classes.values()):
         terminal.say(note)
         section.notes.append(note)
+    network.earlier_weights = {step: network.earlier_weights[step] for step in _thinned(network.steps)[:-1]}
     for scene in catalogue.through_training(network):
         section.films.append(film := scene.film())
         if scene.name in catalogue.ANIMATED:

@@ -31,10 +31,12 @@ function matcher(column, typed) {
   if (!wanted) return () => true;
   const numberIn = (text) => (text.trim() ? Number(text.replace(/%$|,(?=\d{3})/g, "")) : NaN);
   const number = numberIn(wanted);
+  const isWhole = column.cells.some((cell) => String(cell).toLowerCase() === wanted); // so adam is not adamw
+  const hasWords = (text) => (isWhole ? text === wanted : ` ${text}`.includes(` ${wanted}`));
   return (row) => {
     const text = cellText(column, row).toLowerCase();
     const value = numberIn(text.replace("infinite", "Infinity"));
-    const isEqual = Number.isNaN(number) ? ` ${text}`.includes(` ${wanted}`) : value === number;
+    const isEqual = Number.isNaN(number) ? hasWords(text) : value === number;
     const answers = { ">": value > number, "<": value < number, ">=": value >= number, "<=": value <= number };
     return { "=": isEqual, "!=": !isEqual, ...answers }[relation];
   };
@@ -60,7 +62,7 @@ function startTable(DataTable, holder, { columns, length }, opener, open) {
   const problem = element("p", { className: "note", role: "status" });
   const boxes = columns.map(({ name }) => element("input", { type: "search", size: 1, ariaLabel: `Filter ${name}`, placeholder: "filter" }));
   const head = element("thead", {},
-    element("tr", {}, ...columns.map(({ name }) => element("th", {}, name))),
+    element("tr", {}, ...columns.map(({ name }) => element("th", {}, ...name.split(/(?<=[._])/).flatMap((part) => [part, element("wbr")])))),
     element("tr", {}, ...boxes.map((box) => element("td", {}, box))));
   head.lastChild.dataset.dtOrder = "disable";
   const table = element("table", { className: "compact hover stripe" }, head);

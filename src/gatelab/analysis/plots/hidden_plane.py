@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 
 from gatelab.analysis.network import Network, as_array
@@ -16,7 +15,7 @@ from gatelab.analysis.plots.surface import LABELLED_ROWS, paint_rows
 LINES, POINTS = 11, 41
 FAR = 1e6  # a network that is diverging is off the picture long before this
 FAR_OUTSIDE = 100  # widths of the picture
-ROW_DOTS = 36  # the room that a row's marker and its cross take
+ROW_DOTS = 40  # the room that a row's marker and its cross take
 
 
 def _mesh(network: Network) -> np.ndarray:
@@ -96,20 +95,27 @@ def _draw_cube(panel: Axes, box: np.ndarray, camera: np.ndarray) -> None:
     panel.set_axis_off()
 
 
-def _set_apart(panel: Axes, places: np.ndarray) -> np.ndarray:
-    """Rows that would hide each other move to a ring, each with a line to a dot where it really lies."""
-    dots = panel.transData.transform(places)
-    moved = dots.copy()
-    count, crowds = connected_components(np.linalg.norm(dots[:, None] - dots, axis=2) < 0.75 * ROW_DOTS)
+def _set_apart(panel: Axes, places: np.ndarray, boundary: np.ndarray) -> np.ndarray:
+    """Rows that would hide each other move apart, each with a line to a dot where it really lies.
+
+    They move parallel to the boundary, and so stay on their own side of it.
+    """
+    dots, corners = panel.transData.transform(places), panel.transData.transform(boundary)
+    direction = np.linalg.svd(corners - corners.mean(0))[2][0] if len(corners) > 1 else np.array([1.0, 0])
+    moved, room = dots.copy(), panel.bbox.padded(-ROW_DOTS / 3)
+    count, crowds = connected_components(np.linalg.norm(dots[:, None] - dots, axis=2) < 0.6 * ROW_DOTS)
     for members in (np.flatnonzero(crowds == crowd) for crowd in range(count)):
-        if len(members) > 1:
-            radius = max(0.7, 0.5 / np.sin(np.pi / len(members))) * ROW_DOTS
-            room = panel.bbox.padded(-radius - ROW_DOTS / 3)
-            centre = dots[members].mean(0).clip(room.min, room.max)
-            turns = 2 * np.pi * (np.arange(len(members)) / len(members) + 3 / 8)
-            ring = centre + radius * np.stack([np.cos(turns), np.sin(turns)], axis=1)
-            distances = np.linalg.norm(dots[members, None] - ring, axis=2)
-            moved[members] = ring[linear_sum_assignment(distances**2)[1]]  # so that the lines do not cross
+        if len(members) == 1:
+            continue
+        along = dots[members] @ direction
+        slots = (along.argsort().argsort() - (len(members) - 1) / 2) * min(
+            ROW_DOTS, room.width / len(members)
+        )
+        # Of the ways to slide the whole line, this takes the shortest that keeps it in the picture.
+        slides = np.linspace(-1, 1, 41)[:, None] * (np.ptp(slots) + ROW_DOTS)
+        lines = dots[members] + (slots + along.mean() - along + slides)[..., None] * direction
+        outside = np.abs(lines - lines.clip(room.min, room.max)).sum((1, 2))
+        moved[members] = lines[(100 * outside + np.abs(slides[:, 0])).argmin()]
     is_moved, shown = (np.abs(moved - dots) > 0).any(1), panel.transData.inverted().transform(moved)
     if is_moved.any():
         lines = np.stack([places, shown, np.full_like(shown, np.nan)], axis=1)[is_moved].reshape(-1, 2)
@@ -153,6 +159,9 @@ def hidden_plane(network: Network, frames: int = 1) -> Scene:
         places = coordinates() @ camera
         # Matplotlib fails on text that lies very far outside the picture.
         places[~(np.abs(places - limits.mean(0)) < FAR_OUTSIDE * np.ptp(limits, axis=0)).all(1)] = np.nan
+        if np.isnan(places).all():
+            panel.text(0.5, 0.5, "the hidden values are too large", ha="center", transform=panel.transAxes)
+            return
         lines = places[: len(mesh)].reshape(-1, POINTS, 2)
         is_one = network.answers(mesh).margins.reshape(-1, POINTS)[:, 1:] > 0
         # One broken line for each colour is much quicker than a collection of pieces.
@@ -164,8 +173,6 @@ def hidden_plane(network: Network, frames: int = 1) -> Scene:
             around = np.arctan2(*(cut - cut.mean(0)).T).argsort()
             panel.fill(*cut[around].T, facecolor=(INK, 0.08), edgecolor=INK, linewidth=1.3, zorder=2.5)
         rows = places[len(mesh) :]
-        if not np.isfinite(rows).any():
-            panel.text(0.5, 0.5, "the hidden values have overflowed", ha="center", transform=panel.transAxes)
-        paint_rows(panel, network, _set_apart(panel, rows) if len(rows) <= LABELLED_ROWS else rows, 170)
+        paint_rows(panel, network, _set_apart(panel, rows, cut) if len(rows) <= LABELLED_ROWS else rows, 170)
 
     return Scene("hidden_plane", network, figure, paint)

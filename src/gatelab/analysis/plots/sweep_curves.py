@@ -56,7 +56,7 @@ def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
         panel.set_xlim(-0.5, len(axis) - 0.5)
         return np.arange(len(axis))
     x = np.array(axis.values, float)
-    if x[0] > 0 and x[-1] > 10 * x[0] and (np.median(x) < x[-1] / 3 or x[-1] >= 1000 * x[0]):
+    if x[0] > 0 and x[-1] > 10 * x[0] and np.median(x) < x[-1] / 3:
         panel.set_xscale("log")
     plain_ticks(panel.xaxis)
     if len(axis) <= MOST_TICKS:
