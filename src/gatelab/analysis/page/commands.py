@@ -40,7 +40,7 @@ def with_seeds(command: str, run: Manifest, seeds: Sequence[int]) -> str:
 
 
 def config_of(run: Manifest, row: dict[Any, Any], seeds: Sequence[int]) -> dict[str, Any]:
-    config = run.config | {"seed": min(seeds), "replicas": len(set(seeds))}
+    config: dict[str, Any] = run.config | {"seed": min(seeds), "replicas": len(set(seeds))}
     for key, value in _own_values(run, row).items():
         whole, _, place = key.rpartition(".")
         if isinstance(config.get(whole), list):  # as in optimizer.betas.0

@@ -61,8 +61,8 @@ def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
     plain_ticks(panel.xaxis)
     if len(axis) <= MOST_TICKS:
         panel.set_xticks(x, map(label_of, axis.values))
-    else:
-        panel.locator_params(axis="x", **{"numticks" if panel.get_xscale() == "log" else "nbins": 6})
+    elif panel.get_xscale() == "linear":
+        panel.locator_params("x", nbins=6)
     panel.set_xlabel(shortened(axis.key, 40))
     return x
 
