@@ -32,7 +32,7 @@ data:
 
 module:
   _target_: gatelab.GateModule
-weights: null # start from these
+weights: null # start from these, or from the folder of an earlier run
 
 stop: # each network on its own
   when_solved: false

@@ -8,23 +8,31 @@ if TYPE_CHECKING:
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
     from gatelab.project.api import load, load_population, train
+    from gatelab.project.sweeping import sweep
     from gatelab.tasks.files import read_table
-    from population_trainer import PopulationTrainer
+    from population_trainer import Population, PopulationTrainer
+    from population_trainer.runs.comparison import compare
 
 __all__ = [
     "GateDataModule",
     "GateModule",
+    "Population",
     "PopulationTrainer",
+    "compare",
     "load",
     "load_population",
     "read_table",
+    "sweep",
     "train",
 ]
 
 __getattr__ = imported_on_use(
     GateDataModule="gatelab.data",
     GateModule="gatelab.module",
+    Population="population_trainer",
     PopulationTrainer="population_trainer",
+    compare="population_trainer.runs.comparison",
+    sweep="gatelab.project.sweeping",
     read_table="gatelab.tasks.files",
     **dict.fromkeys(("load", "load_population", "train"), "gatelab.project.api"),
 )

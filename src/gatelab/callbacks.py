@@ -13,11 +13,16 @@ class LayerNorms(Callback):
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:
-        if not trainer.loggers or (trainer.global_step + 1) % trainer.log_every_n_steps:  # type: ignore[attr-defined]
-            return
-        for name, layer in pl_module.named_modules():
+        if trainer.loggers and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            pl_module.log_dict(self.measure(pl_module))
+
+    def measure(self, module: LightningModule) -> dict[str, torch.Tensor]:
+        """A sweep traces this, and logs it for the first network of each setting."""
+        norms = {}
+        for name, layer in module.named_modules():
             if parameters := list(layer.parameters(recurse=False)):
                 gradients = [p.grad for p in parameters if p.grad is not None]
                 label = name.removeprefix("head.") or "module"
-                pl_module.log(f"weight_norm/{label}", get_total_norm(parameters))
-                pl_module.log(f"grad_norm/{label}", get_total_norm(gradients))
+                norms[f"weight_norm/{label}"] = get_total_norm(parameters, foreach=False)
+                norms[f"grad_norm/{label}"] = get_total_norm(gradients, foreach=False)
+        return norms

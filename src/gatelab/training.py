@@ -13,8 +13,10 @@ from gatelab.tasks.building import build_task, sampling_of
 from gatelab.tasks.task import Task
 from population_trainer import Population, PopulationTrainer
 from population_trainer.configs.targets import builds, instantiate
+from population_trainer.data.variants import for_each_swept_value
 
 
+@for_each_swept_value
 def build_data(cfg: DictConfig) -> LightningDataModule:
     """`data` names either a task to sample rows from, or a LightningDataModule of your own."""
     if builds(cfg.data, Task):
@@ -28,7 +30,7 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
         return instantiate(cfg.module)
     objective = instantiate(cfg.objective, classes=data.classes)
     head = instantiate(cfg.model, data.inputs, data.outputs * objective.units, seed=cfg.seed)
-    if cfg.weights is not None:
+    if not isinstance(cfg.weights, str | None):
         set_given_weights(head, cfg.weights)
     optimizer = instantiate(cfg.optimizer, _partial_=True)
     schedule, gradients = instantiate(cfg.schedule), instantiate(cfg.gradients)
@@ -48,4 +50,5 @@ def train(cfg: DictConfig) -> Population:
         callbacks=instantiate(cfg.callbacks),
         **instantiate(cfg.trainer),
     )
-    return trainer.fit(partial(build_module, cfg, data), datamodule=data)
+    earlier_run = cfg.weights if isinstance(cfg.weights, str) else None
+    return trainer.fit(partial(build_module, cfg, data), datamodule=data, weights=earlier_run)

@@ -1,4 +1,4 @@
-"""Decides when a run saves itself, so that a crash loses little and saving costs little."""
+"""Decides when a run saves or shows itself, so that it is never far behind and this costs little."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,9 @@ LARGEST_SHARE = 0.05  # of the run's time
 
 
 class Autosave:
-    def __init__(self) -> None:
-        self._due_at = monotonic() + SECONDS
+    def __init__(self, seconds: float | None = None) -> None:
+        self.seconds = SECONDS if seconds is None else seconds
+        self._due_at = monotonic() + self.seconds
 
     @property
     def is_due(self) -> bool:
@@ -21,4 +22,4 @@ class Autosave:
         """Put all the work of one save inside this."""
         began = monotonic()
         yield
-        self._due_at = began + max(SECONDS, (monotonic() - began) / LARGEST_SHARE)
+        self._due_at = began + max(self.seconds, (monotonic() - began) / LARGEST_SHARE)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,10 +15,9 @@ from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError
 from population_trainer.seeded import Seeded
 from population_trainer.settings import Choices, Spread
+from population_trainer.swept import building
 from population_trainer.tensors import Tensors, check_size, for_each_network, picked, weights_of
 
-#: The settings of the network that is being built, which is how a swept config gets its values.
-BUILDING: ContextVar[dict[str, Any] | None] = ContextVar("building", default=None)
 Result = TypeVar("Result")
 
 
@@ -44,11 +42,8 @@ class Blueprint:
         return self.build_unseeded(settings)
 
     def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
-        token = BUILDING.set(settings)
-        try:
+        with building(settings):
             module = self.make_module(**{key: settings[key] for key in self.keywords})
-        finally:
-            BUILDING.reset(token)
         if not isinstance(module, LightningModule):
             raise InputError(f"make_module gives a {type(module).__name__}; it must give a LightningModule.")
         if any(map(nn.parameter.is_lazy, module.parameters())):

@@ -30,7 +30,7 @@ UNREADABLE = (
 
 def contents(population: Population) -> dict[str, Any]:
     plain = _fields(population) | {"history": _fields(population.history), "notes": _plain(population.notes)}
-    del plain["blueprint"]
+    del plain["blueprint"], plain["logs"]
     return {"format_version": FORMAT_VERSION, "population": plain, "checksum": _checksum(population)}
 
 
@@ -79,12 +79,12 @@ def save(path: Path, population: Population) -> None:
             raise error.__context__ or error from None
 
 
-def find(path: str | Path) -> Path:
+def find(path: str | Path, key: str = "ckpt_path") -> Path:
     """The checkpoint at `path`, or the newest one of a run's folder."""
     given = Path(str(path)).expanduser()
     file = newest(given) if given.is_dir() else given
     if file is None or not file.is_file():
-        raise refuse("ckpt_path", path, "there is no checkpoint there; give a run's folder or a .ckpt file.")
+        raise refuse(key, path, "there is no checkpoint there; give a run's folder or a .ckpt file.")
     return file
 
 
@@ -106,12 +106,10 @@ def newest(folder: Path) -> Path | None:
     return max(candidates, key=updates) if len(candidates) > 1 else next(iter(candidates), None)
 
 
-def read(path: str | Path) -> Population:
+def read(path: str | Path, key: str = "ckpt_path") -> Population:
     """The population as stored. To rebuild its networks, use `opening.open_checkpoint`."""
-    file = find(path)
-    damaged = refuse(
-        "ckpt_path", file, "the file is damaged or is not a gatelab checkpoint; use another copy."
-    )
+    file = find(path, key)
+    damaged = refuse(key, file, "the file is damaged or is not a gatelab checkpoint; use another copy.")
     with file.open("rb") as stream:
         try:
             if zipfile.ZipFile(stream).testzip():  # torch.load does not look at the checksums
@@ -122,7 +120,7 @@ def read(path: str | Path) -> Population:
         except UNREADABLE:
             raise damaged from None
     if version not in (1, FORMAT_VERSION):
-        raise refuse("ckpt_path", path, f"it has format {version}, not {FORMAT_VERSION}; upgrade gatelab.")
+        raise refuse(key, path, f"it has format {version}, not {FORMAT_VERSION}; upgrade gatelab.")
     try:
         plain = (migration.from_format_1(saved) if version == 1 else saved)["population"]
         population = Population(**plain | {"history": History(**plain["history"])})
@@ -130,5 +128,5 @@ def read(path: str | Path) -> Population:
         raise damaged from None
     if "checksum" in saved and saved["checksum"] != _checksum(population):
         fix = "its weights were changed after it was saved, so its scores are not theirs; use another copy."
-        raise refuse("ckpt_path", file, fix)
+        raise refuse(key, file, fix)
     return population

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,9 +29,12 @@ from population_trainer.interruption import Interruption
 from population_trainer.scoring import Verdicts
 from population_trainer.surroundings import Surroundings
 from population_trainer.swept import SweptOption
+from population_trainer.tensors import MAX_VALUES
 from population_trainer.tracing import private
 
 LOGGED_POINTS = 100
+CLOSEST_MARKS = 10  # updates; a shorter run has enough logarithmic marks
+EVEN_RECORDS = 2_500_000  # networks times even marks
 USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
 LIGHTNINGS_EPOCHS = 1000  # what Lightning runs when it has no limit at all
 TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
@@ -106,16 +110,41 @@ class Fit:
         length = self.max_steps if self.has_limit else USUAL_UPDATES
         return self.options.get("log_every_n_steps") or max(1, length // points)
 
-    @cached_property
-    def validation_interval(self) -> int:
-        """In updates, for a fit in which Lightning's validations come at equal distances."""
+    @property
+    def recording_interval(self) -> int | None:
+        """Between the history's even marks. By default a huge population gets fewer, to spare memory."""
+        networks = max(1, self.surroundings.networks)
+        if every := self.options.get("log_every_n_steps"):
+            if (
+                self.has_limit
+                and not self.verdicts.can_stop
+                and networks * self.max_steps > every * MAX_VALUES
+            ):
+                fix = f"the curves of {networks:,} networks would not fit in memory; log less often."
+                raise refuse("trainer.log_every_n_steps", every, fix)
+            return every
+        if not self.has_limit:
+            return None
+        usual = self.logging_interval()
+        thinning = max(math.ceil(CLOSEST_MARKS / usual), math.ceil(networks * LOGGED_POINTS / EVEN_RECORDS))
+        return usual * thinning
+
+    @property
+    def _validation_options(self) -> tuple[int | None, int | float | None]:
+        """The epochs between validations, and the batches or the share of an epoch. None is a whole one."""
         epochs, batches = (
             self.options.get("check_val_every_n_epoch", 1),
             self.options.get("val_check_interval"),
         )
+        return epochs, None if epochs is not None and repr(batches) == "1.0" else batches
+
+    @cached_property
+    def validation_interval(self) -> int:
+        """In updates, for a fit in which Lightning's validations come at equal distances."""
+        epochs, batches = self._validation_options
         if epochs is None and not isinstance(batches, float):
             return max(1, (batches or self.logging_interval()) // self.cadence.accumulated)
-        if epochs is not None and (batches is None or (isinstance(batches, float) and batches == 1)):
+        if epochs is not None and batches is None:
             return epochs * self.cadence.updates
         if isinstance(batches, float):
             batches = max(1, int(batches * self.feed.batches_per_epoch))
@@ -126,20 +155,17 @@ class Fit:
     @property
     def validates_between_updates(self) -> bool:
         """False if Lightning counts the batches to a validation while it accumulates their gradients."""
-        epochs, batches = (
-            self.options.get("check_val_every_n_epoch", 1),
-            self.options.get("val_check_interval"),
-        )
-        return self.cadence.accumulated == 1 or (epochs is not None and repr(batches) in ("None", "1.0"))
+        epochs, batches = self._validation_options
+        return self.cadence.accumulated == 1 or (epochs is not None and batches is None)
 
     def plateau_period(self, config: LRSchedulerConfig) -> int | None:
-        """The updates between its steps, if each comes with a validation.
+        """The updates between the steps of one that watches a validation score, if each comes with one.
 
         Where Lightning would step it before the first validation and fail, it steps at each validation.
         """
         period = scheduling.period_of(config, self.cadence)
         if period and period < self.validation_interval:
-            return self.validation_interval if "val" in str(config.monitor) else None
+            return self.validation_interval
         return period if period and period % self.validation_interval == 0 else None
 
     def trainer(
@@ -158,15 +184,15 @@ class Fit:
             # Lightning's own bar would count the batches of one epoch of one network.
             "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
             "enable_autolog_hparams": False,
+            # A dummy rather than none, so that code which uses the logger runs the same for every network.
+            "logger": self.logger if is_first and self.logger else DummyLogger(),
             **replaced,
         }
         for name in ("max_steps", "max_epochs"):  # with neither, Lightning would stop after 1,000 epochs
             if options.get(name) is None:
                 options[name] = limits.NO_LIMIT
         try:
-            # A dummy rather than none, so that code which uses the logger runs the same for every network.
-            logger = self.logger if is_first and self.logger else DummyLogger()
-            return Trainer(logger=logger, callbacks=callbacks, **options)
+            return Trainer(callbacks=callbacks, **options)
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise InputError(f"trainer: {error}") from error
 
@@ -182,7 +208,7 @@ class Fit:
 
 def _is_watcher(callback: Callback) -> bool:
     if type(callback) is ModelCheckpoint:
-        keeps_the_best = callback.monitor and callback.save_top_k == 1 and not callback.save_weights_only
+        keeps_the_best = callback.monitor and callback.save_top_k >= 1 and not callback.save_weights_only
         return bool(keeps_the_best) and private.saves_at_each_validation(callback)
     return type(callback) is EarlyStopping
 

@@ -1,17 +1,19 @@
 """A population's learning curves, and snapshots of its first few networks."""
 
-from bisect import bisect_right
-from dataclasses import dataclass, field
+import time
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 MARKS_PER_DECADE = 20
 FIRST_ROOM = 100_000  # updates; a run with a higher limit may well stop early, so it gets room as it goes
+FIRST_EVEN_MARKS = 1000
 SNAPSHOT_NETWORKS = 8
 SNAPSHOT_VALUES = 250_000  # for each mark; larger networks get fewer snapshots, or none
 LAST_STEP = 2**53  # schedules count in float64, which holds every whole number up to here
-#: The steps that are recorded. They do not depend on a run's length, so a resumed run continues the list.
+#: These steps are recorded in every run, whatever its length, so a resumed run continues the list.
 MARKS = sorted({0} | {round(10 ** (k / MARKS_PER_DECADE)) for k in range(MARKS_PER_DECADE * 16 + 1)})
 
 
@@ -19,39 +21,64 @@ def marks_up_to(last: int) -> list[int]:
     return MARKS[: bisect_right(MARKS, last)]
 
 
-def next_mark(step: int) -> int:
-    return MARKS[bisect_right(MARKS, step)]
-
-
-def is_mark(step: int) -> bool:
-    return next_mark(step - 1) == step
+def is_logarithmic(step: int) -> bool:
+    return MARKS[bisect_left(MARKS, step)] == step
 
 
 @dataclass
 class History:
+    """Its marks are `MARKS` and the multiples of `every`. Snapshots are taken at `MARKS` alone."""
+
     marks: list[int] = field(default_factory=list)
     curves: dict[str, Tensor] = field(default_factory=dict)  # [marks, networks], NaN where not reached
-    snapshots: dict[str, Tensor] = field(default_factory=dict)  # [marks, first networks, ...]
+    snapshots: dict[str, Tensor] = field(default_factory=dict)  # [MARKS, first networks, ...]
+    times: dict[int, float] = field(default_factory=dict)  # when each mark was last recorded
+    every: int | None = None
+    last: int = LAST_STEP  # of the run
+    room: int = 0  # the step up to which the marks are listed
 
-    def prepare(self, last: int, weights: dict[str, Tensor]) -> None:
-        """Get ready for a run of at most `last` updates."""
+    def prepare(self, reached: int, last: int, every: int | None, weights: dict[str, Tensor]) -> None:
+        """Gets ready to go on from one step to another."""
         if not self.snapshots:
             size = sum(values[0].numel() for values in weights.values())
             kept = min(SNAPSHOT_NETWORKS, SNAPSHOT_VALUES // max(size, 1))
             self.snapshots = {name: values[None, :kept][:0] for name, values in weights.items()}
-        self._extend_to(min(last, FIRST_ROOM))
+        self.marks = self.marks[: bisect_right(self.marks, reached)] or [0]
+        self.curves = {name: values[: len(self.marks)] for name, values in self.curves.items()}
+        self.snapshots = {
+            name: values[: bisect_right(MARKS, reached)] for name, values in self.snapshots.items()
+        }
+        self.every, self.last, self.room = every, last, reached
+        self._extend_to(reached + min(FIRST_ROOM, FIRST_EVEN_MARKS * (every or FIRST_ROOM)))
+
+    def is_mark(self, step: int) -> bool:
+        return step == 0 or self.next_mark(step - 1) == step
+
+    def next_mark(self, step: int) -> int:
+        """The first after this step."""
+        if step < self.marks[-1]:
+            return self.marks[bisect_right(self.marks, step)]
+        step = max(step, self.room)
+        even = (step // self.every + 1) * self.every if self.every else MARKS[-1]
+        return min(even, MARKS[bisect_right(MARKS, step)])
 
     def _row_of(self, step: int) -> int:
-        if step > self.marks[-1]:
+        if step > self.room:
             self._extend_to(10 * step)
-        return self.marks.index(step)
+        return bisect_left(self.marks, step)
 
-    def _extend_to(self, last: int) -> None:
-        self.marks = max(self.marks, marks_up_to(last), key=len)
-        for records, blank in ((self.curves, torch.nan), (self.snapshots, 0)):
-            for name, values in records.items():
-                room = values.new_full((len(self.marks) - len(values), *values.shape[1:]), blank)
-                records[name] = torch.cat([values, room])
+    def _extend_to(self, step: int) -> None:
+        marks, room = list(self.marks), max(self.room, min(step, self.last))
+        self.marks = marks  # a list of its own, since parts share theirs
+        while (mark := self.next_mark(marks[-1])) <= room:
+            marks.append(mark)
+        self.room = room
+        self.curves = _padded(self.curves, len(marks), torch.nan)
+        self.snapshots = _padded(self.snapshots, bisect_right(MARKS, room), 0)
+
+    @property
+    def logarithmic_rows(self) -> list[int]:
+        return [row for row, step in enumerate(self.marks) if is_logarithmic(step)]
 
     @property
     def snapshot_networks(self) -> int:
@@ -60,19 +87,23 @@ class History:
     def part(self, members: Tensor) -> "History":
         """A copy for some networks, which must be listed in order."""
         pictured = members[members < self.snapshot_networks]
-        curves = {name: values[:, members] for name, values in self.curves.items()}
-        return History(
-            self.marks, curves, {name: values[:, pictured] for name, values in self.snapshots.items()}
+        return replace(
+            self,
+            curves={name: values[:, members] for name, values in self.curves.items()},
+            snapshots={name: values[:, pictured] for name, values in self.snapshots.items()},
+            times=dict(self.times),
         )
 
     def put(self, members: Tensor, part: "History", networks: int) -> None:
-        self._extend_to(part.marks[-1])
+        if part.room > self.room:
+            self._extend_to(part.room)
         for name, values in part.curves.items():
             if name not in self.curves:
                 self.curves[name] = values.new_full((len(self.marks), networks), torch.nan)
             self.curves[name][: len(values), members] = values
         for name, values in part.snapshots.items():
             self.snapshots[name][: len(values), members[: values.shape[1]]] = values
+        self.times |= {step: max(when, self.times.get(step, when)) for step, when in part.times.items()}
 
     def record(self, step: int, scores: dict[str, Tensor], networks: int, first: int = 0) -> None:
         """Store the scores of some networks, from `first` on, out of `networks`."""
@@ -84,8 +115,18 @@ class History:
                 self.curves[name] = torch.full((len(self.marks), networks), torch.nan, dtype=dtype)
             self.curves[name][row, first : first + len(values)] = values
 
+    def note_time(self, step: int) -> None:
+        self.times[step] = time.time()
+
     def snapshot(self, step: int, weights: dict[str, Tensor], first: int = 0) -> None:
-        row = self._row_of(step)
+        self._row_of(step)
         for name, values in weights.items():
-            slots = self.snapshots[name][row, first : first + len(values)]
+            slots = self.snapshots[name][bisect_left(MARKS, step), first : first + len(values)]
             slots.copy_(values[: len(slots)])
+
+
+def _padded(records: dict[str, Tensor], rows: int, blank: float) -> dict[str, Tensor]:
+    return {
+        name: torch.cat([values, values.new_full((rows - len(values), *values.shape[1:]), blank)])
+        for name, values in records.items()
+    }

@@ -1,8 +1,8 @@
 """How many updates Lightning's `max_steps` and `max_epochs` allow."""
 
-import math
 from typing import Any
 
+from population_trainer.cadence import Cadence
 from population_trainer.errors import number, whole_number
 from population_trainer.history import LAST_STEP
 
@@ -32,4 +32,4 @@ def _updates_per_epoch(options: dict[str, Any], batches: int) -> int:
     accumulated = whole_number(
         "trainer.accumulate_grad_batches", options.get("accumulate_grad_batches", 1), 1
     )
-    return math.ceil(batches / accumulated)
+    return Cadence(batches, accumulated).updates

@@ -13,7 +13,7 @@ from torch import Tensor
 from population_trainer import metrics, scoring
 from population_trainer.blueprint import Blueprint
 from population_trainer.errors import refuse, whole_number
-from population_trainer.history import History
+from population_trainer.history import History, is_logarithmic
 from population_trainer.runs import fingerprints, results
 from population_trainer.settings import settings_of, values_of
 from population_trainer.state import saving
@@ -37,6 +37,8 @@ class Population:
     engine: str = ""
     notes: dict[str, Any] = field(default_factory=dict)  # of the run that trained it, such as its config
     given_weights: Tensors = field(default_factory=dict)  # the starting values that `fit` was given
+    #: In a sweep, what the first network of each setting has logged, by network and step. It is not saved.
+    logs: dict[int, dict[int, dict[str, float]]] = field(default_factory=dict)
     #: A checkpoint cannot hold this, so whoever opens one supplies it.
     blueprint: Blueprint = None  # type: ignore[assignment]
 
@@ -50,7 +52,20 @@ class Population:
         return len(self.settings["seed"])
 
     def __repr__(self) -> str:
-        return f"Population of {len(self):,} networks, trained by the {self.engine} engine\n{self.results()}"
+        return f"{self._title}\n{self._shown}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self._title}</p>{self._shown.to_html(max_rows=20, notebook=True)}"
+
+    @property
+    def _title(self) -> str:
+        return (
+            f"Population of {len(self):,} network{'s' * (len(self) > 1)}, trained by the {self.engine} engine"
+        )
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        return self.results().drop(columns=["fingerprint", "engine", "checkpoint"]).set_index("replica")
 
     @cached_property
     def initial_weights(self) -> Tensors:
@@ -122,7 +137,7 @@ class Population:
 
     def part(self, members: Tensor) -> "Population":
         """A copy of some networks, which must be listed in order."""
-        places = {member: k for k, member in enumerate(members.tolist())} if self.extras else {}
+        places = {member: k for k, member in enumerate(members.tolist())} if self.extras or self.logs else {}
         stacked: dict[str, Any] = {
             name: picked(getattr(self, name), members) for name in (*STACKED, "given_weights")
         }
@@ -131,6 +146,7 @@ class Population:
             **stacked,
             history=self.history.part(members),
             extras={places[k]: copy.deepcopy(extras) for k, extras in self.extras.items() if k in places},
+            logs={places[k]: dict(rows) for k, rows in self.logs.items() if k in places},
         )
 
     def put(self, members: Tensor, part: "Population") -> None:
@@ -145,35 +161,36 @@ class Population:
         for k, member in enumerate(members.tolist() if self.extras or part.extras else ()):
             self.extras.pop(member, None)
             self.extras |= {member: part.extras[k]} if k in part.extras else {}
+        self.logs |= {int(members[k]): rows for k, rows in part.logs.items()}
         self.engine = "+".join(sorted({*self.engine.split("+"), part.engine} - {""}))
 
     @property
     def curve_steps(self) -> list[int]:
-        """The steps of `curve` and `snapshots`: the history's marks, then the last step."""
+        """The steps of `curve`: the history's marks, then the last step."""
         last = int(self.progress["steps"].max())
         return [*(step for step in self.history.marks if step < last), last]
 
     @property
     def snapshot_steps(self) -> list[int]:
-        return self.curve_steps
+        *marks, last = self.curve_steps
+        return [*filter(is_logarithmic, marks), last]
 
     def curve(self, name: str) -> Tensor:
         """A score at each of `curve_steps` [steps, networks]. A network that stopped keeps its last score."""
         final = self.scores.get(name, torch.full((len(self),), torch.nan))
-        return self._ending_in(self.history.curves[name], final).float()
+        return self._ending_in(self.curve_steps, self.history.curves[name], final).float()
 
     def snapshots(self, replica: int) -> Tensors:
-        """The weights [steps, ...] at `curve_steps`, for a replica below `history.snapshot_networks`."""
+        """The weights [steps, ...] at `snapshot_steps`, for a replica below `history.snapshot_networks`."""
         kept = self.history.snapshot_networks
         return {
-            name: self._ending_in(values, self.weights[name][:kept])[:, replica]
+            name: self._ending_in(self.snapshot_steps, values, self.weights[name][:kept])[:, replica]
             for name, values in self.history.snapshots.items()
         }
 
-    def _ending_in(self, recorded: Tensor, final: Tensor) -> Tensor:
-        steps = torch.tensor(self.curve_steps)
+    def _ending_in(self, steps: list[int], recorded: Tensor, final: Tensor) -> Tensor:
         result = torch.cat([recorded[: len(steps) - 1], final[None].to(recorded.dtype)])
-        is_over = steps[:, None] >= self.progress["steps"][: len(final)]
+        is_over = torch.tensor(steps)[:, None] >= self.progress["steps"][: len(final)]
         return torch.where(is_over.view(*is_over.shape, *[1] * (final.dim() - 1)), result[-1], result)
 
 

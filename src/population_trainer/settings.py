@@ -1,8 +1,7 @@
 """What tells the networks of a population apart: a seed, and a value for each key of a grid."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from population_trainer import varying
 from population_trainer.errors import refuse, whole_number
 from population_trainer.randomness import MAX_SEED
-from population_trainer.tensors import MAX_NETWORKS, Tensors, check_size
+from population_trainer.tensors import MAX_NETWORKS, Tensors, check_size, picked
 
 #: For each key whose values are not all numbers of one type, the values. Its tensor then holds positions.
 Choices = dict[str, list[Any]]
@@ -29,23 +28,30 @@ def seeds_of(seed: int | Sequence[int], replicas: int) -> Tensor:
     return seeds
 
 
-def combined(seeds: Tensor, grid: Mapping[str, Sequence[Any]]) -> tuple[Tensors, Choices]:
-    """Every combination, in which the seed changes fastest."""
-    axes, choices = {}, {}
+def combined(
+    seeds: Tensor, grid: Mapping[str, Sequence[Any]], drawn: Collection[str] = ()
+) -> tuple[Tensors, Choices]:
+    """Every combination, in which the seed changes fastest. The `drawn` keys change together."""
+    axes: dict[str | None, Tensors] = {}
+    choices = {}
     for key, given in grid.items():
         is_list = isinstance(given, Sequence | np.ndarray | Tensor) and not isinstance(given, str)
         values = [v.item() if isinstance(v, np.generic | Tensor) else v for v in given] if is_list else []
-        if key == "seed" or not values or Counter(map(repr, values)).most_common(1)[0][1] > 1:
+        has_repeats = key not in drawn and len(set(map(repr, values))) < len(values)
+        if key == "seed" or not values or has_repeats:
             raise refuse(f"grid.{key}", given, "give a list of different values, for a key other than seed.")
-        kinds = set(map(type, values))
+        axis, kinds = axes.setdefault(None if key in drawn else key, {}), set(map(type, values))
         if kinds <= {int, float}:
-            axes[key] = torch.tensor(values, dtype=torch.float64 if float in kinds else torch.int64)
+            axis[key] = torch.tensor(values, dtype=torch.float64 if float in kinds else torch.int64)
         else:
-            axes[key], choices[key] = torch.arange(len(values)), values
-    axes["seed"] = seeds
-    check_size(math.prod(map(len, axes.values())), 1, "value")
-    places = torch.meshgrid([torch.arange(len(values)) for values in axes.values()], indexing="ij")
-    columns = {key: axes[key][place.flatten()] for key, place in zip(axes, places, strict=True)}
+            axis[key], choices[key] = torch.arange(len(values)), values
+    axes["seed"] = {"seed": seeds}
+    lengths = [len(next(iter(axis.values()))) for axis in axes.values()]
+    check_size(math.prod(lengths), 1, "value")
+    places = torch.meshgrid(list(map(torch.arange, lengths)), indexing="ij")
+    columns: Tensors = {}
+    for axis, place in zip(axes.values(), places, strict=True):
+        columns |= picked(axis, place.flatten())
     return {"seed": columns.pop("seed")} | columns, choices
 
 

@@ -1,9 +1,23 @@
-"""What a config gives for a swept key when no single network is being built."""
+"""Which network is being built, and what a config gives for a swept key when none is."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 #: The Trainer's options that may differ between the networks of one fit.
 OWN_OPTIONS = ("trainer.gradient_clip_val",)
+#: The settings of the network that is being built, which is how a swept config gets its values.
+BUILDING: ContextVar[dict[str, Any] | None] = ContextVar("building", default=None)
+
+
+@contextmanager
+def building(settings: dict[str, Any]) -> Iterator[None]:
+    token = BUILDING.set(settings)
+    try:
+        yield
+    finally:
+        BUILDING.reset(token)
 
 
 class ReadOutsideNetwork(BaseException):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,26 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 UNWRAPPED = 10_000
+_IS_SILENCED = ContextVar("is_silenced", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    token = _IS_SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _IS_SILENCED.reset(token)
 
 
 def console() -> Console:
     """In a file or a pipe, lines are as long as they need to be."""
-    options: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
+    options: dict[str, Any] = {
+        "markup": False,
+        "highlight": False,
+        "emoji": False,
+        "quiet": _IS_SILENCED.get(),
+    }
     return Console(**options, width=None if Console().is_terminal else UNWRAPPED)
 
 
@@ -52,7 +68,7 @@ def progress_bar(label: str, is_shown: Any = True) -> Iterator[Callable[[float],
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
-    progress = Progress(*columns, console=Console(), disable=not is_shown)
+    progress = Progress(*columns, console=Console(), disable=_IS_SILENCED.get() or not is_shown)
     task = progress.add_task(label, total=1.0)
 
     def update(share: float) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from lightning import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
-from torch import Tensor
 
-from population_trainer import settings, surroundings
+from population_trainer import settings, starting, surroundings
 from population_trainer.backends import choice
 from population_trainer.blueprint import Blueprint
 from population_trainer.data.feed import Feed, Loaders
+from population_trainer.data.variants import Variants
 from population_trainer.errors import InputError, flag, number, one_of, refuse, whole_number
 from population_trainer.fit import Fit, dtype_of
 from population_trainer.history import LAST_STEP
@@ -57,18 +57,23 @@ class PopulationTrainer:
         val_dataloaders: Any = None,
         datamodule: LightningDataModule | None = None,
         grid: Mapping[str, Sequence[Any]] | None = None,
-        weights: Mapping[str, Tensor] | None = None,
+        weights: starting.Source = None,
     ) -> Population:
         """The network with seed s starts as `seed_everything(s); make_module()` would.
 
         `grid` passes each combination of its values to `make_module` as keyword arguments, for every seed.
-        `weights` has starting values by parameter name, with the networks along the first axis.
+        `weights` has starting values by parameter name, with the networks along the first axis. It may also
+        be a population, or the folder of a run, and then each network starts from the one with its seed.
         """
         if isinstance(make_module, torch.nn.Module) or not callable(make_module):
             raise InputError("fit needs a way to build each network; pass the module's class, or a function.")
         around, grid = surroundings.current(), dict(grid or {})
-        feed = Feed(_as_datamodule(train_dataloaders, val_dataloaders, datamodule), dtype_of(self.options))
-        columns, choices = settings.combined(self.seeds, around.grid | grid | feed.grid)
+        data = _as_datamodule(train_dataloaders, val_dataloaders, datamodule)
+        feed = Feed(data, dtype_of(self.options), around.grid)
+        everyone, choices = settings.combined(self.seeds, around.grid | grid | feed.grid, around.drawn)
+        columns = around.own_part(everyone)
+        # A resumed run does not need the one that it started from, which may be gone.
+        given = {} if around.resumes_next_fit else starting.weights_for(weights, everyone, around.span)
         blueprint = Blueprint(make_module, feed, list(grid), choices)
         fit = Fit(
             feed, self.options, self.verdicts, self.callbacks, self.logger, self.checkpoint_every, around
@@ -76,7 +81,6 @@ class PopulationTrainer:
         if (saved := around.begin_fit(fit, blueprint, columns)) is not None:
             start = replace(saved, blueprint=blueprint)
         else:
-            given = {name: torch.as_tensor(values).detach().cpu() for name, values in (weights or {}).items()}
             start = Population.untrained(blueprint, columns, given)
         start.notes = around.notes | {"grid": {"keywords": blueprint.keywords, "choices": choices}}
         return choice.train(start, fit, self.engine)
@@ -92,12 +96,16 @@ def _verdicts_of(stop: dict[str, Any], every: int | None) -> Verdicts:
     )
 
 
-def _as_datamodule(train: Any, val: Any, datamodule: LightningDataModule | None) -> LightningDataModule:
-    if isinstance(train, LightningDataModule) and datamodule is None:  # as Lightning allows
+def _is_datamodule(data: Any) -> bool:
+    return issubclass(type(data), LightningDataModule | Variants)
+
+
+def _as_datamodule(train: Any, val: Any, datamodule: Any) -> Any:
+    if _is_datamodule(train) and datamodule is None:  # as Lightning allows
         train, datamodule = None, train
     if datamodule is None and train is not None:
         return Loaders(train, val)
-    if not isinstance(datamodule, LightningDataModule) or train is not None or val is not None:
+    if not _is_datamodule(datamodule) or train is not None or val is not None:
         raise InputError(
             "fit needs either train_dataloaders, with any val_dataloaders, or a LightningDataModule."
         )

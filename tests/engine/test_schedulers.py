@@ -131,19 +131,20 @@ def test_configured_runs_agree_with_eager_and_resume_on_either_engine(tmp_path, 
         assert torch.equal(population.progress["steps"], whole.progress["steps"])
 
 
-@pytest.mark.parametrize("engine", ["compiled", "eager"])
-def test_each_seed_keeps_the_checkpoint_that_a_stock_trainer_would(engine, tmp_path):
+@pytest.mark.parametrize(("engine", "kept"), [("compiled", 1), ("compiled", 3), ("eager", 1)])
+def test_each_seed_keeps_the_checkpoints_that_a_stock_trainer_would(engine, kept, tmp_path):
     def saver(folder):
-        return ModelCheckpoint(tmp_path / folder, "{epoch}-{val_loss:.2f}", "val_loss")
+        return ModelCheckpoint(tmp_path / folder, "{epoch}-{val_loss:.2f}", "val_loss", save_top_k=kept)
 
     module, train = partial(Classifier, lr=2.0), DataLoader(clouds(22), 8)
     fit(module, replicas=2, engine=engine, callbacks=saver("all"), max_epochs=6)
     for seed in range(2):
         stock(module, seed, train, VAL, callbacks=saver(str(seed)), max_epochs=6, enable_checkpointing=True)
-        (expected,), (found,) = (tmp_path / str(seed)).iterdir(), (tmp_path / f"all/seed={seed}").iterdir()
-        assert found.name == expected.name
-        weights = (Classifier.load_from_checkpoint(file).state_dict() for file in (found, expected))
-        torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-4)
+        expected, found = (sorted((tmp_path / name).iterdir()) for name in (str(seed), f"all/seed={seed}"))
+        assert [file.name for file in found] == [file.name for file in expected]
+        for files in zip(found, expected, strict=True):
+            weights = (Classifier.load_from_checkpoint(file).state_dict() for file in files)
+            torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-4)
 
 
 def test_the_advice_after_early_stopping_turns_it_off(command):
@@ -161,3 +162,8 @@ def test_the_best_checkpoint_of_a_run_opens_as_its_seed(tmp_path):
     assert best.settings["seed"].tolist() == [2]
     assert best.scores["loss"].item() <= whole.curve("loss")[1:, 2].min()
     assert len(train_in(tmp_path / "more", f"ckpt_path={file}", "trainer.max_steps=22")) == 1
+
+
+def test_a_cycle_is_not_resumed_past_its_end(command):
+    command("train", "schedule=one_cycle", "trainer.max_steps=5", "figures=false", "hydra.run.dir=r")
+    assert "cycle ends after 5" in command("train", "ckpt_path=r", "trainer.max_steps=9", status=1)

@@ -221,7 +221,13 @@ OWN_DATA = (
         ("", "trainer.gradient_clip_val", (0.01, 0.02), 1),
         ("trainer.gradient_clip_algorithm=value", "trainer.gradient_clip_val", (0.01, 0.02), 1),
         ("engine=eager", "trainer.gradient_clip_val", (0.01, 0.02), 1),
-        ("", "data.noise", (0.1, 0.3), 2),
+        ("", "data.noise", (0.1, 0.3), 1),
+        ("", "data.noise", (0.3, 0.0), 1),
+        ("engine=eager", "data.noise", (0.1, 0.3), 1),
+        ("data.samples=null data.online=true data.batch_size=4", "data.noise", (0.1, 0.3), 1),
+        ("data=parity data.bits=4 data.batch_size=4", "data.val_size", (0.25, 0.5), 2),
+        ("~data +data._target_=custom_parts.Tilted +data.samples=null", "+data.tilt", (0.5, 1.5), 1),
+        (OWN_DATA + " data._target_=plain_modules.ScaledClouds", "+data.scale", (0.5, 2.0), 1),
     ],
 )
 def test_any_float_gives_the_networks_that_it_gives_alone(sweep, fixed, key, values, jobs):
@@ -338,7 +344,10 @@ def test_the_grid_grammar(sweep, overrides, keys, settings):
         ("seed=0,1 replicas=100", "overlap"),
         ("seed=0,1,1", "listed twice"),
         ("experiment=xor_deep,sweep_width", "a grid of its own"),
-        ("optimizer.lr=interval(0,1)", "a grid needs"),
+        ("optimizer.lr=interval(0,1)", "hydra.sweeper.samples=100"),
+        ("optimizer.lr=0.1,1 hydra.sweeper.samples=5", "nothing to draw"),
+        ("optimizer.lr=tag(log,interval(0,1)) hydra.sweeper.samples=5", "above 0"),
+        ("data.noise=0.1,-1.0", "data.noise=-1"),
         ("model=perceptron model.width=2,3", "no hidden layer"),
         ("optimizer=adam optimizer.betas.0=0.9,1.5", "Invalid beta"),
         ("data=function data.bits=4 data.number=range(30000) model.activation=rleu", "model.activation=rleu"),
@@ -400,13 +409,6 @@ def test_results_from_edited_source_are_not_mixed_in(sweep, tmp_path):
     sweep("s", *overrides)
     source.write_text(source.read_text() + "# changed\n")
     assert "before the source was edited" in sweep("s", *overrides, status=1)
-
-
-def test_tensorboard_gets_a_bounded_number_of_runs(sweep):
-    sweep("s", "optimizer.lr=range(0.01,2.51,0.01)")
-    best = pd.read_csv("s/summary.csv")["optimizer.lr"][0]
-    assert len(list(Path("s/tensorboard").iterdir())) == 200
-    assert Path(f"s/tensorboard/optimizer.lr={best}").exists()
 
 
 def test_report_joins_runs_without_counting_a_network_twice_or_importing_torch(command):

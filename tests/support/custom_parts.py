@@ -11,6 +11,7 @@ from torch import nn
 from gatelab import GateModule
 from gatelab.heads import MLP
 from gatelab.objectives import SigmoidBCE
+from gatelab.tasks.task import Task
 
 
 class Residual(nn.Module):
@@ -293,3 +294,14 @@ class LateStart(torch.optim.SGD):
     def step(self, closure):
         self.updates += 1
         return super().step(closure) if self.updates < 1000 else closure()
+
+
+class Tilted(Task):
+    """Its table depends on a float."""
+
+    def __init__(self, tilt):
+        super().__init__("tilted", ["a", "b"], ["y"])
+        self.tilt = tilt
+
+    def label(self, x):
+        return (x.sum(1, keepdim=True) > self.tilt).to(x.dtype)

@@ -139,3 +139,13 @@ class Clouds(LightningDataModule):
 
     def val_dataloader(self):
         return DataLoader(self.val, 16)
+
+
+class ScaledClouds(Clouds):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+
+    def setup(self, stage):
+        x, y = clouds(50).tensors
+        self.train, self.val = random_split(TensorDataset(self.scale * x, y), [30, 20])

@@ -35,7 +35,7 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
         job.flags.append("hydra.mode=RUN")
         job.output = folder / run_name(overrides)
         Ledger(job.folder).start()
-        return run.train_into(job, lambda _: None)[1]
+        return run.train_into(job, on_progress=lambda _: None)[1]
 
     def measure(experiment: str, overrides: str) -> pd.DataFrame:
         replicas = min(seeds, REGRESSION_SEEDS) if experiment == "universal_approximation" else seeds

@@ -27,7 +27,8 @@ from population_trainer.errors import InputError, refuse
 from population_trainer.project import Config
 from population_trainer.runs.folders import key_of
 from population_trainer.runs.memory import check_fits
-from population_trainer.tensors import check_size
+from population_trainer.swept import building
+from population_trainer.tensors import check_size, picked
 
 KINDS: dict[str, Any] = {
     "data": (Task, LightningDataModule),
@@ -58,6 +59,7 @@ def check_kinds(config: Config) -> None:
 
 
 def check(setup: Setup) -> dict[str, str]:
+    setup.blueprint.feed.choose(picked(setup.settings, 0))
     job, data, networks = setup.job, setup.blueprint.feed.data, len(setup.settings["seed"])
     try:
         module = setup.first_module()
@@ -76,6 +78,7 @@ def check(setup: Setup) -> dict[str, str]:
     except (ValueError, TypeError) as error:
         typed = " ".join(line for line in job.overrides if key_of(line).startswith("optimizer"))
         raise InputError(f"{typed or 'optimizer'}: {error}") from None
+    _check_cycle(setup)
     sampler: TaskSampler = data.sampler  # type: ignore[attr-defined]
     own_cells = sampler.own_cells("data.number" in setup.settings)
     check_size(networks, own_cells, "data cells")
@@ -87,8 +90,19 @@ def check(setup: Setup) -> dict[str, str]:
     is_kept = job.kept and (job.start or isinstance(sampler.task, TableFile))
     if not is_kept and type(sampler.task) is not Gate and targets.builds(job.config["data"], Task, "data"):
         cfg = job.cfg_as_edited(is_restored=False)
-        check_repeatable(sampler.task, lambda: build_task(cfg.data))
+        with building(setup.first_settings | {"seed": job.config["seed"]}):
+            check_repeatable(sampler.task, lambda: build_task(cfg.data))
     return _idle_overrides(job, module, sampler, sampler.task)
+
+
+def _check_cycle(setup: Setup) -> None:
+    """OneCycleLR raises when it is stepped past its end."""
+    config, updates = setup.job.flat_config, setup.fit.max_steps
+    is_cycle = str(config.get("schedule._target_")).endswith("OneCycleLR")
+    length = config.get("schedule.total_steps") if config.get("module.interval", "step") == "step" else None
+    if is_cycle and isinstance(length, int) and length < updates and setup.fit.has_limit:
+        fix = f"the one cycle ends after {length:,} updates; start a new run with a longer one."
+        raise refuse("trainer.max_steps", updates, fix)
 
 
 def bytes_kept_in_sweep(setup: Setup) -> float:
@@ -139,7 +153,7 @@ def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dic
         ),
         (
             ("model.init", "model.bias_init", "model.init_scale"),
-            isinstance(job.config["weights"], list),
+            isinstance(job.config["weights"], list | str),
             "the weights are given; set weights=null.",
         ),
         (

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningDataModule
@@ -85,7 +86,11 @@ class GatelabProject:
         if checks.is_of_gates(population.module(0), population.blueprint.feed.data):
             from gatelab.analysis.diagnosis import diagnose
 
-            results.insert(list(results).index("status") + 1, "diagnosis", diagnose(population))
+            column = np.empty(len(population), object)
+            for members in population.blueprint.feed.groups_in(population.settings):
+                is_all = len(members) == len(population)
+                column[members.numpy()] = diagnose(population if is_all else population.part(members))
+            results.insert(list(results).index("status") + 1, "diagnosis", column)
         return results
 
     def hparams_of(self, config: Config) -> Config:

@@ -12,6 +12,8 @@ from population_trainer.project import Config
 
 def kept_of(blueprint: Blueprint) -> Config:
     task = getattr(blueprint.feed.data, "task", None)
+    if any(key.split(".")[1] not in SAMPLING_KEYS for key in blueprint.feed.varied):
+        return {}  # the networks have different tables
     if not isinstance(task, TableTask) or task.table is None or task.classes != 2:
         return {}
     columns = {k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in vars(task.table).items()}

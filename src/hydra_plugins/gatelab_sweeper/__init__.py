@@ -8,7 +8,8 @@ from omegaconf import DictConfig
 
 
 class FoldingSweeper(Sweeper):
-    def __init__(self, params: dict[str, Any] | None = None) -> None:
+    def __init__(self, params: dict[str, Any] | None = None, samples: int | None = None) -> None:
+        """The plan reads `samples` from the config."""
         self.params = params or {}
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
@@ -22,10 +23,7 @@ class FoldingSweeper(Sweeper):
         from population_trainer.sweeps import sweep
 
         assert self.hydra_context is not None and self.config is not None
+        arguments = [*(f"{key}={values}" for key, values in self.params.items()), *arguments]
         with friendly_errors():
-            return sweep(
-                PROJECT,
-                self.hydra_context,
-                self.config,
-                [*(f"{k}={v}" for k, v in self.params.items()), *arguments],
-            )
+            if not sweep(PROJECT, self.hydra_context, self.config, arguments):
+                raise SystemExit(1)

@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 def train(population: Population, fit: Fit, engine: str) -> Population:
     """Trained up to the fit's limit, and saved if that has a folder."""
-    population.history.prepare(fit.max_steps, population.weights)
     steps, is_stopped = population.progress["steps"], population.progress["stopped"]
+    population.history.prepare(int(steps.max()), fit.max_steps, fit.recording_interval, population.weights)
     groups = groups_of(steps.where(~is_stopped, steps.max()))  # a checkpoint's may be at different steps
     own_bar = fit.surroundings.on_progress is None and fit.options.get("enable_progress_bar", True)
     own_bar = own_bar and rank_zero_only.rank == 0  # type: ignore[attr-defined]
@@ -40,6 +40,7 @@ def train(population: Population, fit: Fit, engine: str) -> Population:
         for members, _ in population.blueprint.in_groups(population.settings, groups, work):
             whole.finished += len(members)
         whole.save()
+        whole.publish()
         if fit.interruption.signal:  # it came too late to stop this job, but a sweep must hear of it
             raise fit.interruption.error()
         whole.show_progress(1.0)

@@ -16,14 +16,14 @@ from population_trainer import checkpoint as checkpoints
 from population_trainer import draws, limits, metrics, scheduling, scoring
 from population_trainer.backends import best, forks, handover
 from population_trainer.backends.attributes import Attributes
-from population_trainer.backends.eager_scores import LoggedNames, Validator, on_device
+from population_trainer.backends.eager_scores import LoggedNames, Recorder, Validator, on_device
 from population_trainer.backends.group import Group
 from population_trainer.backends.sharding import Shards
 from population_trainer.backends.threads import using_threads
 from population_trainer.data.feed import UNKNOWN_LENGTH
 from population_trainer.errors import InputError, Unsupported, refuse
 from population_trainer.fit import Fit
-from population_trainer.history import is_mark
+from population_trainer.history import is_logarithmic
 from population_trainer.population import Population, blank
 from population_trainer.state.saving import is_shared
 from population_trainer.state.snapshot import Snapshot
@@ -115,10 +115,16 @@ class OneNetwork(Callback):
         )
         return not is_stopped and (limit is None or self.step < limit)
 
+    @property
+    def is_at_mark(self) -> bool:
+        return self.population.history.is_mark(self.step)
+
     def fit_with_lightning(self) -> None:
         fit = self.fit
         is_first = self.group.has_first and self.replica == 0
         own = fit.own_options(self.population.settings_of(self.replica))
+        if self.replica in self.group.firsts and not (is_first and fit.logger):
+            own["logger"] = Recorder(self.population.logs.setdefault(self.replica, {}))
         trainer = fit.trainer([self.logged, self], is_first, **own)
         savers = [callback for callback in _callbacks(trainer) if isinstance(callback, ModelCheckpoint)]
         for callback in savers if len(self.group.whole.population) > 1 else ():
@@ -150,7 +156,8 @@ class OneNetwork(Callback):
         if self.step:
             self._restore(trainer)
             private.seek(trainer, self.step, self.batches, self.batches // _epoch_length(trainer))
-        for config in (config for config in trainer.lr_scheduler_configs if config.reduce_on_plateau):
+        plateaus = [config for config in trainer.lr_scheduler_configs if config.reduce_on_plateau]
+        for config in (config for config in plateaus if self.validator.may_log(str(config.monitor))):
             with suppress(Unsupported):  # then validations come at unequal distances
                 period = self.fit.plateau_period(config)
                 if period and period != scheduling.period_of(config, self.fit.cadence):
@@ -175,10 +182,13 @@ class OneNetwork(Callback):
                 with self.group.whole.autosave.timed():
                     self._store(trainer, at_batch_start=True)
                     self.group.save()
+            if self.group.is_publishing_due:
+                self.group.publish()
             if trainer.strategy.reduce_boolean_decision(bool(self.fit.interruption.signal), all=False):
                 self._store(trainer, at_batch_start=True)
                 if trainer.is_global_zero:
                     self.group.save()
+                    self.group.publish(is_closing=True)
                 raise self.fit.interruption.error()
         # Whatever `Draws` leaves to a generator then depends on the seed and the step alone, too.
         seed_everything(hash((self.seed, self.batches, trainer.global_rank)) % 2**32, verbose=False)
@@ -192,16 +202,17 @@ class OneNetwork(Callback):
             return
         if self.step == 0:  # so that what cannot be saved is refused before any work is lost
             self.attributes.changes()
-        if is_mark(self.step):
+        if self.is_at_mark:
             logged = scoring.as_scores(self.logged.latest(trainer, "step"), self.judge_names or [])
             self.population.history.record(self.step, _as_row(logged), len(self.population), self.replica)
         self.step, self.batches_at_step = trainer.global_step, self.batches
-        if (
-            self.step % self.fit.verdicts.interval == 0
-            or is_mark(self.step)
-            or self.step == self.fit.max_steps
-        ):
-            self.observe(is_whole=is_mark(self.step) or self.step == self.fit.max_steps)
+        is_whole = is_logarithmic(self.step) or self.step == self.fit.max_steps
+        if self.is_at_mark:
+            self.population.history.note_time(self.step)
+            if not is_whole:  # whether this is a mark depends on the run's length
+                self.observe_unnoticed()
+        if is_whole or self.step % self.fit.verdicts.interval == 0:
+            self.observe(is_whole)
             trainer.should_stop |= bool(self.population.progress["stopped"][self.replica])
             share = min(1.0, max(self.step / max(1, self.fit.max_steps), _share_of_time(trainer)))
             self.group.show_progress((self.replica + share) / len(self.population))
@@ -268,7 +279,7 @@ class OneNetwork(Callback):
         if not self.population.progress["stopped"][self.replica]:
             self.population.progress["steps"][self.replica] = self.step
         self._put_scores(scores)
-        if is_mark(self.step):
+        if is_logarithmic(self.step):
             self.population.history.snapshot(self.step, _as_row(weights_of(module)), self.replica)
 
     def _validated(self) -> Tensors | None:
@@ -289,7 +300,7 @@ class OneNetwork(Callback):
 
     def _put_scores(self, scores: Tensors) -> None:
         self._put("scores", scores)
-        if is_mark(self.step):
+        if self.is_at_mark:
             row = picked(self.population.scores, slice(self.replica, self.replica + 1))
             self.population.history.record(self.step, row, len(self.population), self.replica)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
@@ -64,6 +65,17 @@ class LoggedNames(Callback):
         return {name: logged[name] for name in names if name in logged and f"{name}_step" not in names}
 
 
+class Recorder(DummyLogger):
+    """Keeps one network's logs by step, for a sweep to pass on."""
+
+    def __init__(self, rows: dict[int, dict[str, float]]) -> None:
+        super().__init__()
+        self.rows = rows
+
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
+        self.rows[int(step or 0)] = self.rows.get(int(step or 0), {}) | metrics
+
+
 class Validator:
     """Validates a twin of the module, which gives scores between Lightning's own validations.
 
@@ -74,6 +86,7 @@ class Validator:
         self.twin, self.fit, self.is_usable = twin, fit, True
         self.known, self.key = fit.fixed_values, key_of(torch.tensor(seed))
         self.logs = mute(twin, self.known)
+        self.names: list[str] | None = None  # of what it logs, once it has run
         for hook in ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"):
             self.is_usable &= not (is_overridden(hook, twin) or is_overridden(hook, fit.feed.data))
 
@@ -83,6 +96,12 @@ class Validator:
             with self._giving_up_on_errors(), isolate_rng(include_cuda=False):
                 return self._validated(module, Draws(self.key, torch.tensor(step), is_validation=True))
         return None
+
+    def may_log(self, name: str) -> bool:
+        """Where the twin cannot validate, only the name tells."""
+        if self.names is None:
+            self.scores(self.twin)
+        return "val" in name if self.names is None else name in self.names
 
     def _validated(self, module: LightningModule, draws: Draws) -> Tensors | None:
         feed, twin = self.fit.feed, self.twin
@@ -95,6 +114,7 @@ class Validator:
                 scores = scoring.validated(
                     twin, self.logs, batches, self.fit.options.get("limit_val_batches")
                 )
+            self.names = list(scores)
             self.is_usable = not before.differences(before.again())
         finally:
             before.restore()

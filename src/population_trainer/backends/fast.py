@@ -26,8 +26,8 @@ from population_trainer.errors import Unsupported
 from population_trainer.fit import LOGGED_POINTS
 from population_trainer.tensors import Tensors, picked, set_weights, under, weights_of, within
 from population_trainer.tracing import private, run_ahead
+from population_trainer.tracing.drawing import flattened
 from population_trainer.tracing.rewrites import plain_attention
-from population_trainer.tracing.steps import flattened
 from population_trainer.tracing.trace import Trace
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace

@@ -34,6 +34,8 @@ def divide(work: Work, group: Group, processes: int) -> None:
             if group.is_save_due:
                 with group.whole.autosave.timed():
                     group.save()
+            if group.is_publishing_due:
+                group.publish()
     finally:
         leader.end_all()
     # A share that failed is trained here, so that its error comes with a traceback.
@@ -78,6 +80,7 @@ class _Leader(Group):
             while self.listening:
                 self.receive(seconds=None)
             self.save()
+            self.publish(is_closing=True)
         for child in self.children:
             if self.listening:
                 child.kill()
@@ -102,6 +105,12 @@ class _Follower(Group):
     def show_progress(self, share: float) -> None:
         if os.getppid() != self.parent:
             sys.exit(1)
+
+    def publish(self, is_closing: bool = False) -> None:
+        """The leader does so, with what it is sent."""
+        if self.whole.publisher and not is_closing:
+            with self.whole.publisher.clock.timed():
+                self.save()
 
     def save(self) -> None:
         state = replace(self.population.part(self.share), blueprint=None, notes={})  # type: ignore[arg-type]

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
 from population_trainer import checkpoint
 from population_trainer.autosave import Autosave
 from population_trainer.fit import Fit
+from population_trainer.logs import publisher
+from population_trainer.logs.bookmark import Bookmark
+from population_trainer.logs.publisher import Publisher
 from population_trainer.population import Population
 
 
@@ -19,10 +23,23 @@ class Whole:
         self.population, self.fit, self.show_progress = population, fit, show_progress
         self.autosave = Autosave()
         self.finished = 0  # networks
+        self.publisher: Publisher | None = None
+        around = fit.surroundings
+        if around.followed:
+            self.publisher = Publisher(population, fit.max_steps, around.followed, around.on_curves)
+        elif fit.logger and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            self.publisher = publisher.for_logger(
+                population, fit.max_steps, fit.logger, Bookmark(around.folder)
+            )
 
     def save(self) -> None:
         if self.fit.folder:
             checkpoint.save(self.fit.folder / checkpoint.LAST, self.population)
+
+    def publish(self) -> None:
+        """Once all have been trained."""
+        if self.publisher:
+            self.publisher.publish(self.population, None)
 
 
 class Group:
@@ -32,6 +49,9 @@ class Group:
         self.whole, self.fit, self.members = whole, whole.fit, members
         self.population = start.part(torch.arange(len(start)))
         self.has_first = int(members[0]) == 0
+        firsts = whole.publisher.firsts if whole.publisher else members[:0]
+        #: Those of its networks whose own logs a sweep wants.
+        self.firsts = torch.isin(members, firsts).nonzero().flatten()
 
     def show_progress(self, share: float) -> None:
         self.whole.show_progress(
@@ -41,6 +61,15 @@ class Group:
     @property
     def is_save_due(self) -> bool:
         return self.fit.folder is not None and self.whole.autosave.is_due
+
+    @property
+    def is_publishing_due(self) -> bool:
+        return self.whole.publisher is not None and self.whole.publisher.clock.is_due
+
+    def publish(self, is_closing: bool = False) -> None:
+        """The scores and the progress must be up to date."""
+        if self.whole.publisher:
+            self.whole.publisher.publish(self.whole.population, (self.members, self.population), is_closing)
 
     def is_checkpoint_step(self, step: int) -> bool:
         every = self.fit.checkpoint_every

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from population_trainer.backends import sharing, vmap
 from population_trainer.backends.best import Keeper
+from population_trainer.backends.first_networks import FirstNetworks
 from population_trainer.backends.group import Group
 from population_trainer.backends.threads import using_threads
 from population_trainer.backends.watchers import Watchers
-from population_trainer.history import is_mark, next_mark
+from population_trainer.history import is_logarithmic
 from population_trainer.tensors import Tensors, within
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.trace import Trace
@@ -54,6 +55,7 @@ class Runner:
         self.slice, self.threads = 1, torch.get_num_threads()
         self.watchers = Watchers(trace, self.population)
         self.keepers = [Keeper(c, group) for c in self.fit.watchers if isinstance(c, ModelCheckpoint)]
+        self.firsts = FirstNetworks.of(trace, group.firsts)
         self._write(self.watchers.rates() | trace.tables_at(self.step))
         self._observe()
 
@@ -67,11 +69,15 @@ class Runner:
                 if self.fit.interruption.signal:
                     self.store()
                     self.group.save()
+                    self.group.publish(is_closing=True)
                     raise self.fit.interruption.error()
                 self._train_until(min(stop, self._next_pause()))
                 self._observe()
                 self._react()
                 self._save_if_due()
+                if self.group.is_publishing_due:
+                    self._gather_scores()
+                    self.group.publish()
                 self.group.show_progress(
                     self.step / self.fit.max_steps if self.fit.has_limit else self.share_stopped
                 )
@@ -80,9 +86,10 @@ class Runner:
         validation = (
             self.trace.validation_has_state or self.trace.is_watched
         ) and self.fit.validation_interval
-        cadences = self.fit.checkpoint_every, validation, self.trace.run_ahead and self.trace.run_ahead.window
+        window = self.trace.run_ahead and self.trace.run_ahead.window
+        cadences = self.fit.checkpoint_every, validation, window, self.firsts and self.firsts.interval
         regular = [(self.step // every + 1) * every for every in cadences if every]
-        return min(self.step + self.slice, next_mark(self.step), *regular)
+        return min(self.step + self.slice, self.population.history.next_mark(self.step), *regular)
 
     def _train_until(self, stop: int) -> None:
         start, self.step, began = self.step, stop, time.perf_counter()
@@ -98,9 +105,9 @@ class Runner:
             self._score()
             arrays = sharing.moved(self.backend.read(("watched/", "progress/")), sharing.CPU)
             self._write(self.watchers.after_validation(self.step, arrays))
+            gather_once = cache(self._gather)
             for keeper in self.keepers:
-                self._gather()
-                keeper.after_validation(self.step, within("watched", arrays))
+                keeper.after_validation(self.step, arrays, gather_once)
             self._count_stopped()
 
     def _write(self, arrays: Tensors) -> None:
@@ -122,18 +129,25 @@ class Runner:
         history = self.population.history
         if self.trace.run_ahead and self.step % self.trace.run_ahead.window == 0:
             self._write(self.trace.tables_at(self.step))
-        if is_mark(self.step):
+        if history.is_mark(self.step):
             self._score()
+            history.note_time(self.step)
             self.unrecorded.append(
                 (self.step, within("scores", self.backend.read(("scores/",))) | self._logged())
             )
             if self.backend.device.type == "cpu":  # a GPU keeps its scores, so as not to wait for the host
                 self._record()
-            history.snapshot(
-                self.step, within("weights", self.backend.read(("weights/",), history.snapshot_networks))
-            )
+            if is_logarithmic(self.step):
+                weights = self.backend.read(("weights/",), history.snapshot_networks)
+                history.snapshot(self.step, within("weights", weights))
         elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
             self._score()
+        if self.firsts and self.step and self.step % self.firsts.interval == 0:
+            self.firsts.note(
+                self.step, self.backend.read(self.firsts.changing, int(self.group.firsts[-1]) + 1)
+            )
+            if self.firsts.is_full:
+                self._gather_scores()
         self._count_stopped()
 
     def _count_stopped(self) -> None:
@@ -168,14 +182,23 @@ class Runner:
         for keeper in self.keepers:
             keeper.write()
 
-    def _gather(self) -> None:
+    def _read_into_population(self, *parts: str) -> None:
+        for name in parts:
+            arrays = within(name, self.backend.read((f"{name}/",)))
+            setattr(self.population, name, {key: values.cpu() for key, values in arrays.items()})
+
+    def _gather_scores(self) -> None:
         self._score()
         self._record()
+        self._read_into_population("progress", "scores")
+        if self.firsts:
+            self.firsts.store(self.population)
+
+    def _gather(self) -> None:
+        self._gather_scores()
+        self._read_into_population("weights", "optimizer", "metrics")
         population = self.population
         population.engine = self.backend.name
-        for name in CHANGING:
-            arrays = within(name, self.backend.read((f"{name}/",)))
-            setattr(population, name, {key: values.cpu() for key, values in arrays.items()})
         for name, zero in self.trace.slots.counts.items():
             population.optimizer[name] = population.progress["steps"].to(zero.dtype)
         self.watchers.store()

@@ -4,10 +4,10 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from population_trainer import scoring
 from population_trainer.backends.eager_scores import Validator, on_device
-from population_trainer.configs import targets
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import flag, refuse, whole_number
 from population_trainer.fit import quiet_lightning
+from population_trainer.logs import loggers
 from population_trainer.runs import objective
 from population_trainer.tensors import picked
 
@@ -36,7 +36,7 @@ def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
             f"the checkpoint is already at step {reached:,}; ask for more.",
         )
     if config["logger"]:
-        targets.build("logger", config["logger"], _partial_=True)
+        loggers.check(config["logger"])
     with quiet_lightning():
         processes = fit.trainer([], is_first=False).world_size
     if processes > 1 and job.is_in_sweep:

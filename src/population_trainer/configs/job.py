@@ -10,9 +10,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from torch import Tensor
 
-from population_trainer.blueprint import BUILDING, Blueprint
+from population_trainer.blueprint import Blueprint
 from population_trainer.configs import keys, run_length
-from population_trainer.data.feed import Feed, under_data_seed
+from population_trainer.data.feed import Feed
+from population_trainer.data.variants import under_data_seed
 from population_trainer.errors import refuse
 from population_trainer.fit import Fit, dtype_of
 from population_trainer.history import LAST_STEP
@@ -22,14 +23,14 @@ from population_trainer.project import Config, Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import RESULTS, key_of
 from population_trainer.settings import settings_of
-from population_trainer.swept import OWN_OPTIONS, ReadOutsideNetwork, SweptOption
+from population_trainer.swept import BUILDING, OWN_OPTIONS, ReadOutsideNetwork, SweptOption
 from population_trainer.tensors import Tensors, picked
 
-STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits", "span"
+STORED = "config", "choices", "overrides", "folded", "drawn", "flags", "kept", "edits", "span"
 
 
 def _per_network(key: str, *otherwise: Any) -> Any:
-    if (settings := BUILDING.get()) is not None:
+    if key in (settings := BUILDING.get() or {}):
         return settings[key]
     if key in OWN_OPTIONS:
         return SweptOption(key)
@@ -58,6 +59,7 @@ class Job:
     label: str = ""  # the swept overrides that make it this job
     span: tuple[int, int] | None = None  # the start and stop of its networks, if it is a part of a job
     engine: str | None = None  # in place of the config's
+    drawn: list[str] = field(default_factory=list)  # the folded keys whose values a search drew together
 
     @classmethod
     def of(
@@ -141,7 +143,7 @@ class Job:
         cfg = self.cfg_as_edited()
         with under_data_seed():
             make_module, data = self.project.builders(cfg)
-        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer)))
+        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer), self.grid))
 
     @property
     def folder(self) -> Path:

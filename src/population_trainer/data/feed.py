@@ -1,20 +1,20 @@
 """The data of one fit, whether it came as a data module or as loaders."""
 
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
 import torch
-from lightning import LightningDataModule, seed_everything
+from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from population_trainer.data import loaders
 from population_trainer.data.sampler import Draw, Epoch, SampledDataModule, Sampler, Whole
+from population_trainer.data.variants import Variants, is_of_data, under_data_seed
 from population_trainer.errors import InputError, Unsupported
+from population_trainer.settings import Spread, groups_of
 from population_trainer.tensors import Tensors
 from population_trainer.tracing.private import tree_map_only
 
@@ -33,24 +33,36 @@ class Loaders(LightningDataModule):
         return [] if self.val is None else self.val
 
 
-@contextmanager
-def under_data_seed() -> Iterator[None]:
-    """What the data draws by itself, such as a random split, must be the same in every run."""
-    with isolate_rng(include_cuda=False):
-        seed_everything(0, verbose=False)
-        yield
-
-
 class Feed:
-    def __init__(self, data: LightningDataModule, dtype: torch.dtype = torch.float32) -> None:
-        self.data, self.dtype = data, dtype
-        self.sampled = data if isinstance(data, SampledDataModule) else None
-        if self.sampled:
-            self.sampled.sampler.dtype = dtype
+    """`data` is the data module of the network that is served. `swept` has the values of a job's keys."""
+
+    def __init__(
+        self, data: Any, dtype: torch.dtype = torch.float32, swept: Mapping[str, Sequence[Any]] | None = None
+    ) -> None:
+        self.dtype, self.variants = dtype, data if type(data) is Variants else None
+        #: The first value of each key that the data differs by.
+        self.varied = {k: v[0] for k, v in (swept or {}).items() if self.variants and is_of_data(k)}
+        self._prepared: list[LightningDataModule] = []
+        self._use(self.variants.built_for(self.varied) if self.variants else data)
         self.grid = self.sampled.sampler.grid if self.sampled else {}
-        with under_data_seed():
-            data.prepare_data()
-            data.setup("fit")
+
+    def _use(self, data: LightningDataModule) -> None:
+        self.data, self.sampled = data, data if isinstance(data, SampledDataModule) else None
+        for cached in ("batches_per_epoch", "sampler", "_judged_by_all"):
+            vars(self).pop(cached, None)
+        if data not in self._prepared:
+            self._prepared.append(data)
+            if self.sampled:
+                self.sampled.sampler.dtype = self.dtype
+            with under_data_seed():
+                data.prepare_data()
+                data.setup("fit")
+
+    def groups_in(self, settings: Tensors) -> list[Tensor]:
+        """The networks of each data module."""
+        if not self.varied:
+            return [torch.arange(len(settings["seed"]))]
+        return groups_of(Spread(settings, {}, list(self.varied)).which)
 
     def train_loader(self) -> Any:
         with under_data_seed():
@@ -102,7 +114,15 @@ class Feed:
             return batch
         return tree_map_only(Tensor, lambda t: t.to(self.dtype) if t.is_floating_point() else t, batch)
 
+    def choose(self, settings: Tensors) -> None:
+        """Makes `data` the data module of one network, but draws none of its rows."""
+        if self.variants:
+            data = self.variants.built_for({key: float(settings[key]) for key in self.varied})
+            if data is not self.data:
+                self._use(data)
+
     def serve(self, settings: Tensors) -> None:
+        self.choose(settings)
         if self.sampled:
             self.sampled.serve(settings)
 

@@ -10,6 +10,7 @@ from population_trainer.runs.results import loss_among
 from population_trainer.tensors import Tensors
 
 CHUNK_VALUES = 4_000_000
+ODD_MULTIPLIER = np.uint32(0x9E3779B1)
 
 
 def of(weights: Tensors, scores: Tensors, history: History, steps: torch.Tensor) -> np.ndarray:
@@ -18,13 +19,19 @@ def of(weights: Tensors, scores: Tensors, history: History, steps: torch.Tensor)
     The weights alone would not do: networks from different starts can reach one minimum, or all become NaN.
     """
     found: list[int] = []
-    losses = history.curves.get(loss_among(scores) or "", torch.zeros(len(history.marks), len(steps))).T
     finals = [scores[name] for name in sorted(scores)] + list(weights.values())
-    each = len(history.marks) + sum(values[0].numel() for values in finals)
-    for chunk in torch.arange(len(steps)).split(max(1, CHUNK_VALUES // each)):
-        # What is recorded after a network has stopped depends on how long the others go on.
-        is_running = torch.tensor(history.marks) < steps[chunk, None]
-        parts = [losses[chunk].where(is_running, 0), *(values[chunk] for values in finals)]
-        rows = torch.cat([part.reshape(len(chunk), -1).contiguous().view(torch.uint8) for part in parts], 1)
+    size = max(1, CHUNK_VALUES // max(1, sum(values[0].numel() for values in finals)))
+    for start in range(0, len(steps), size):
+        parts = [values[start : start + size] for values in finals]
+        rows = torch.cat([part.reshape(len(part), -1).contiguous().view(torch.uint8) for part in parts], 1)
         found += map(zlib.crc32, rows.numpy())
-    return np.array(found)
+    return np.array(found) ^ _of_losses(history, loss_among(scores) or "", steps.numpy())
+
+
+def _of_losses(history: History, name: str, steps: np.ndarray) -> np.ndarray:
+    """At the marks that every run has. Those after a network has stopped depend on the others."""
+    mixed = np.zeros(len(steps), np.uint32)
+    for row in history.logarithmic_rows if name in history.curves else ():
+        words = history.curves[name][row].numpy().view(np.uint32)
+        np.copyto(mixed, mixed * ODD_MULTIPLIER + words, where=history.marks[row] < steps)
+    return mixed

@@ -79,6 +79,10 @@ class Collection:
         """The first run's, which says how they are all ranked."""
         return next((run.config for run in self.runs.values()), {})
 
+    def rows_of(self, setting: Any) -> pd.DataFrame:
+        """The networks of one row of the summary."""
+        return self.results[(self.results[self.keys] == pd.Series(setting)[self.keys]).all(axis=1)]
+
     def write(self) -> pd.DataFrame:
         """Writes the tables into `root`, and returns the summary."""
         if (self.root / RUN).exists() and set(self.runs) - {self.root}:

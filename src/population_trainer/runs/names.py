@@ -10,7 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from population_trainer.errors import refuse
 
-LONGEST_NAME = 60
+LONGEST_NAME = 80
+FIRST_NAMED = "experiment", "model", "data"
+UNNAMED = "figures", "logger"
 LONGEST_JOB_NAME = 200  # in bytes, of which a file's name has at most 255
 
 
@@ -25,14 +27,25 @@ def check_job_name(config: DictConfig) -> None:
 
 
 def run_name(overrides: Iterable[str], kind: str = "") -> str:
-    """The time, the overrides, and a random tail so that runs started together get different folders."""
-    words = []
-    for key, _, value in (line.partition("=") for line in overrides):
-        is_swept = kind == "sweep" and re.search(r"^[^\[]*[,(]", value)
-        word = "resumed" if key == "ckpt_path" else key.split(".")[-1] + ("" if is_swept else f"-{value}")
-        words.append(re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-"))
-    label = "_".join(words)[:LONGEST_NAME].strip("-_")
-    return "_".join(filter(None, [f"{datetime.now():%Y-%m-%d_%H-%M-%S}", kind, label, secrets.token_hex(3)]))
+    """The time, the overrides, and a random tail so that runs started together get different folders.
+
+    A sweep's name has no overrides, since TensorBoard puts it in front of each of its settings.
+    """
+    pairs = [line.lstrip("+~").partition("=")[::2] for line in overrides if kind != "sweep"]
+    pairs = [(key, value) for key, value in pairs if key.split(".")[0] not in UNNAMED]
+    words = [_word(*pair) for pair in sorted(pairs, key=lambda pair: pair[0] not in FIRST_NAMED)]
+    kept: list[str] = []
+    for word in words:  # whole or not at all, since a number that is cut short is another number
+        kept += [word] if len("_".join([*kept, word])) <= LONGEST_NAME else []
+    kept += ["etc"] * (len(kept) < len(words))
+    tail = secrets.token_hex(2 if kind == "sweep" else 3)
+    return "_".join(filter(None, [f"{datetime.now():%y%m%d-%H%M%S}", kind, *kept, tail]))
+
+
+def _word(key: str, value: str) -> str:
+    value = re.split(r"[/\\]", value)[-1] if key.endswith("path") else value
+    word = "resumed" if key == "ckpt_path" else f"{key.split('.')[-1]}-{value}"
+    return re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-")
 
 
 def resolve_run_name(kind: str = "", *, _root_: DictConfig) -> str:

@@ -1,8 +1,6 @@
 """Takes a job through the user's `train`, and fills its folder. Every run and every job of a sweep does."""
 
 import io
-import itertools
-import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -14,13 +12,15 @@ from omegaconf import OmegaConf
 
 from population_trainer import checkpoint
 from population_trainer.blueprint import Blueprint
-from population_trainer.configs import checks, keys, targets
+from population_trainer.configs import checks, keys
 from population_trainer.configs.job import Job, Setup
-from population_trainer.data.feed import under_data_seed
+from population_trainer.data.variants import under_data_seed
 from population_trainer.errors import InputError
 from population_trainer.fit import Fit
+from population_trainer.logs import loggers
+from population_trainer.logs.board import Board
 from population_trainer.population import Population
-from population_trainer.runs import board, folders, provenance, tables
+from population_trainer.runs import folders, provenance, tables
 from population_trainer.runs.claiming import is_first_process
 from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.opening import open_checkpoint
@@ -31,16 +31,13 @@ from population_trainer.tensors import Tensors
 Progress = Callable[[float], None]
 
 
-def logs_to_tensorboard(job: Job) -> bool:
-    return bool(job.config["logger"]) and targets.builds(job.config["logger"], TensorBoardLogger, "logger")
-
-
 def _call_train(
     job: Job, on_setup: Callable[[Setup], None], around: Surroundings, is_logged: bool
 ) -> Population:
     logger = job.config["logger"] if is_logged else None
-    if logger and "save_dir" in targets.parameters_of("logger", logger):
-        logger = {"save_dir": str(job.folder)} | logger
+    logger = logger and loggers.placed(
+        logger, job.folder, job.folder.name if not job.is_in_sweep else _label(job)
+    )
     cfg = job.cfg(is_restored=job.start is not None, logger=logger, engine=job.engine or job.config["engine"])
     sizes = set()
 
@@ -48,12 +45,10 @@ def _call_train(
         return dict(keys.leaves(OmegaConf.to_container(cfg)))
 
     def on_fit(fit: Fit, blueprint: Blueprint, settings: Tensors) -> None:
-        sizes.add(len(settings["seed"]))
+        sizes.add(around.networks)
         if job.span and len(sizes) > 1:
             fix = "so its jobs cannot be divided; use the default launcher, or hydra/sweeper=basic."
             raise InputError(f"training.py fits populations of different sizes, {fix}")
-        if job.span:  # in place, since the trainer goes on with this dictionary
-            settings |= {key: column[slice(*job.span)].clone() for key, column in settings.items()}
         job.edits = {
             key: value for key, value in as_it_stands().items() if repr(given.get(key, ...)) != repr(value)
         }
@@ -62,7 +57,8 @@ def _call_train(
         on_setup(Setup(job, fit, blueprint, settings))
 
     given = as_it_stands()
-    around.grid, around.start, around.on_fit = job.grid, job.start, on_fit
+    around.grid, around.drawn, around.span = job.grid, job.drawn, slice(*job.span or [None])
+    around.start, around.on_fit = job.start, on_fit
     with surrounded_by(around), under_data_seed():
         population = job.project.train(cfg)
     if not isinstance(population, Population):
@@ -91,11 +87,11 @@ def rehearse(job: Job) -> Setup:
 def train(
     job: Job,
     on_setup: Callable[[Setup], None] = checks.check,
-    on_progress: Progress | None = None,
     is_logged: bool = False,
-    on_step_down: Callable[[], None] = lambda: None,
+    **hooks: Any,
 ) -> tuple[Population, pd.DataFrame]:
-    around = Surroundings(job.output, on_progress=on_progress, on_step_down=on_step_down)
+    """`hooks` are fields of `Surroundings`, such as `on_progress`."""
+    around = Surroundings(job.output, **hooks)
     try:
         population = _call_train(job, on_setup, around, is_logged)
     except ReadOutsideNetwork as read:
@@ -109,33 +105,63 @@ def train(
 
 def train_into(job: Job, on_progress: Progress | None = None) -> tuple[Population, pd.DataFrame]:
     """A run that stands alone, with its own curves and figures."""
-    is_continuing_here = (
-        job.folder / folders.RESULTS
-    ).exists()  # then the old results stand until there are new
-    setups = []
+    is_continuing_here = job.is_done  # then the old results stand until there are new
+    setups: list[Setup] = []
 
     def begin(setup: Setup) -> None:
         checks.check(setup)
-        setups.append(setup)
         if is_first_process():
-            make_room_for_logs(setup)
+            if (logger := setup.fit.logger) and all(logger is not earlier.fit.logger for earlier in setups):
+                _begin_logging(logger, setup)
             if not is_continuing_here:
                 write_manifest(setup)
+            setups.append(setup)
 
-    population, results = train(job, begin, on_progress, is_logged=True)
+    results = None
+    try:
+        population, results = train(job, begin, is_logged=True, on_progress=on_progress)
+    finally:
+        if setups and (logger := setups[-1].fit.logger):
+            if results is not None and isinstance(logger, Board):
+                logger.log_hyperparams({"Rank": 1, "identical": tables.are_identical(results)})
+            loggers.end(logger, is_finished=results is not None)
     if is_first_process():
         if is_continuing_here:
             write_manifest(setups[-1])
         tables.write_csv(results, job.folder / folders.RESULTS)
-        logger = setups[-1].fit.logger
-        events = Path(logger.log_dir) if isinstance(logger, TensorBoardLogger) else None
-        if events:
-            summary = tables.summarise(results, []).to_dict("records")[0]
-            hparams = board.hparams_of(job.project.hparams_of(job.flat_config))
-            board.write_run(events, population.curve_steps, board.curves_of(population), hparams, summary)
         if job.config["figures"]:
+            events = Path(logger.log_dir) if isinstance(logger, TensorBoardLogger) else None
             job.project.draw_run(job, population, results, events)
     return population, results
+
+
+def _label(job: Job) -> str:
+    shown = [line for line in job.overrides if folders.key_of(line) not in folders.NOT_SETTINGS - {"seed"}]
+    return ",".join(shown) or "defaults"
+
+
+def _begin_logging(logger: Logger, setup: Setup) -> None:
+    job = setup.job
+    if isinstance(logger, CSVLogger) and not (job.folder / folders.RUN).exists():
+        Ledger(job.folder).check_replaceable(
+            *(Path(logger.log_dir, n) for n in ("metrics.csv", "hparams.yaml"))
+        )
+    step = int(job.start.progress["steps"].max()) if job.start else 0
+    loggers.begin(logger, hparams_of(job, {}, _label(job), len(setup.settings["seed"])), step)
+
+
+def hparams_of(job: Job, swept: dict[str, Any], name: str, networks: int) -> dict[str, Any]:
+    """What a logger gets of the config. TensorBoard shows the first five columns, and capitals come first."""
+    config = folders.Manifest("", [], {}, job.flat_config | swept)
+    typed = [
+        key for key in map(folders.key_of, job.overrides) if key not in ("ckpt_path", "logger", "figures")
+    ]
+    shown = (
+        {key: config.value_of(key) for key in ("seed", *typed)}
+        | job.project.hparams_of(config.config)
+        | swept
+    )
+    return {"Setting": name, "networks": networks} | {k: v for k, v in shown.items() if not k.endswith("_")}
 
 
 def go_on_if_interrupted(job: Job) -> None:
@@ -144,24 +170,10 @@ def go_on_if_interrupted(job: Job) -> None:
         job.start = open_checkpoint(job.project, job.folder)
 
 
-def make_room_for_logs(setup: Setup) -> None:
-    """Lightning's CSVLogger deletes the metrics.csv that it finds, so an earlier attempt's is renamed."""
-    logger: Logger | None = setup.fit.logger
-    if isinstance(logger, CSVLogger) and (folder := setup.job.output):
-        metrics = Path(logger.log_dir, "metrics.csv")
-        if not (folder / folders.RUN).exists():
-            Ledger(folder).check_replaceable(metrics, metrics.with_name("hparams.yaml"))
-        elif metrics.exists():
-            names = (metrics.with_stem(f"metrics_{number}") for number in itertools.count(1))
-            metrics.rename(next(name for name in names if not name.exists()))
-        with warnings.catch_warnings(action="ignore"):  # that it will delete files, of which none is left
-            _ = logger.experiment
-
-
-def write_manifest(setup: Setup) -> None:
+def write_manifest(setup: Setup, command: str | None = None) -> None:
     job = setup.job
     folders.Manifest(
-        command=provenance.command(_rerun_arguments(job)),
+        command=command or provenance.command(_rerun_arguments(job)),
         overrides=job.overrides,
         versions=provenance.versions(),
         config=job.flat_config,

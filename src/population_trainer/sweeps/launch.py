@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -22,31 +23,33 @@ from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
 from population_trainer.sweeps import division
 from population_trainer.sweeps.capacity import Capacity, capacity_of
+from population_trainer.sweeps.charts import CURVES, Charts
 from population_trainer.sweeps.earlier import record_parts
 from population_trainer.sweeps.plan import Plan, identity_of
 from population_trainer.sweeps.worker import PROGRESS, PROGRESS_SECONDS, Assignment, Worker
 
 
-def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
+def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig) -> None:
     for name in ("hydra", "hydra_plugins"):  # they list every job, which the progress bar replaces
         logging.getLogger(name).setLevel(logging.WARNING)
     capacity = capacity_of(config.hydra.launcher)
-    if config.hydra.launcher._target_.endswith("BasicLauncher"):
+    if is_in_process := config.hydra.launcher._target_.endswith("BasicLauncher"):
         context = HydraContext(_Composed(plan), context.callbacks)  # type: ignore[arg-type]
 
     def launch_all(missing: list[Job], may_hand_back: bool) -> None:
         record_parts(plan)
         for part in missing:
-            for name in (folders.ERROR, division.DIVIDED):
+            for name in (folders.ERROR, division.DIVIDED, CURVES):
                 (part.folder / name).unlink(missing_ok=True)
-        assignments = _assignments(plan, capacity, set(missing), may_hand_back)
+        assignments = _assignments(plan, charts, capacity, set(missing), may_hand_back)
         is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
-        with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, missing, bar):
+        with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, charts, missing, bar):
             queue = iter(missing)
             while batch := list(itertools.islice(queue, capacity.batch)):
                 # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
                 own = {part.folder: assignments[part] for part in batch}
-                worker = Worker(plan.jobs[0].project, plan.jobs[0].folded, own, capacity.threads)
+                receive = charts.receive if is_in_process else None
+                worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), receive)
                 launcher = Plugins.instance().instantiate_launcher(
                     hydra_context=context, task_function=worker, config=config
                 )
@@ -55,6 +58,7 @@ def launch(plan: Plan, context: HydraContext, config: DictConfig) -> None:
     division.divide(plan, capacity)
     missing = [part for part in plan.all_parts if not part.is_done]
     _announce(plan, len(missing))
+    charts.read_finished()
     launch_all(missing, may_hand_back=True)
     if eager := division.spread_handed_back(plan, capacity):
         terminal.say(f"Some networks need the eager engine, so they are spread over {len(eager):,} parts.")
@@ -69,7 +73,7 @@ def _announce(plan: Plan, missing: int) -> None:
 
 
 def _assignments(
-    plan: Plan, capacity: Capacity, missing: set[Job], may_hand_back: bool
+    plan: Plan, charts: Charts, capacity: Capacity, missing: set[Job], may_hand_back: bool
 ) -> dict[Job, Assignment]:
     assignments = {}
     for number, job in enumerate(plan.jobs):
@@ -77,7 +81,16 @@ def _assignments(
         engine = "eager" if parts and parts != [job] and plan.needs_eager(job) else None
         for part in parts:
             can_spread = may_hand_back and division.spread_of(plan, capacity, job, part) > 1
-            assignments[part] = Assignment(number, identity_of(job), part.span, engine, can_spread)
+            assignments[part] = Assignment(
+                number,
+                identity_of(job),
+                part.span,
+                job.folded,
+                job.drawn,
+                charts.followed[job],
+                engine,
+                can_spread,
+            )
     return assignments
 
 
@@ -128,7 +141,9 @@ def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Job]) -> None:
 
 
 @contextmanager
-def _watching(plan: Plan, launched: list[Job], bar: Callable[[float], None]) -> Iterator[None]:
+def _watching(
+    plan: Plan, charts: Charts, launched: list[Job], bar: Callable[[float], None]
+) -> Iterator[None]:
     running, is_over = list(launched), threading.Event()
     total = len(plan.all_parts)
 
@@ -137,7 +152,9 @@ def _watching(plan: Plan, launched: list[Job], bar: Callable[[float], None]) -> 
         for job in list(running):
             if failure := folders.failure_in(job.folder) or plan.failures.get(job.folder):
                 terminal.say(f"Failed: {job.label or job.folder.name}: {failure}", "red")
-            if failure or job.is_done:
+            has_ended = failure or job.is_done
+            charts.look_in(job.folder)  # only now, or its last curves could be missed
+            if has_ended:
                 running.remove(job)
             else:
                 with suppress(OSError, ValueError):  # not started, or caught in the middle of writing
@@ -148,7 +165,7 @@ def _watching(plan: Plan, launched: list[Job], bar: Callable[[float], None]) -> 
         while not is_over.wait(PROGRESS_SECONDS + len(running) / 1000):
             look()
 
-    watcher = threading.Thread(target=watch, daemon=True)
+    watcher = threading.Thread(target=copy_context().run, args=[watch], daemon=True)
     watcher.start()
     try:
         yield

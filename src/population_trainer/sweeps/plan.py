@@ -3,12 +3,12 @@
 import itertools
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -24,6 +24,7 @@ from population_trainer.errors import InputError, refuse, whole_number
 from population_trainer.project import Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import key_of
+from population_trainer.sweeps import search
 from population_trainer.sweeps.rehearsal import CannotFold, Size, needs_eager, rehearse
 from population_trainer.swept import OWN_OPTIONS
 from population_trainer.tensors import MAX_NETWORKS
@@ -37,6 +38,13 @@ class Axis:
     key: str
     overrides: list[str]  # one for each value
     numbers: list[Any] | None  # the values, if they could be folded
+    is_drawn: bool = False  # then its values go with those of the other drawn axes, place by place
+
+
+class _Composed(NamedTuple):
+    cfg: DictConfig
+    label: str
+    samples: list[int]  # the places of its values on the drawn axes
 
 
 @dataclass
@@ -57,6 +65,10 @@ class Plan:
     @property
     def swept(self) -> list[str]:
         return [axis.key for axis in self.axes if len(axis.overrides) > 1]
+
+    @property
+    def is_search(self) -> bool:
+        return any(axis.is_drawn for axis in self.axes)
 
     @property
     def all_parts(self) -> list[Job]:
@@ -85,13 +97,14 @@ def plan_sweep(
 ) -> Plan:
     parsed = OverridesParser.create(config_loader=context.config_loader).parse_overrides(arguments)
     latest = {override.get_key_element().lstrip("+"): override for override in parsed}
-    axes = [_axis(override, project, config) for override in latest.values()]
+    drawn = search.draw(list(latest.values()), config.hydra.sweeper.get("samples"))
+    axes = [_axis(override, project, config, drawn) for override in latest.values()]
     folded = [axis for axis in axes if axis.numbers and len(axis.numbers) > 1]
     while True:
         composed = list(_compose(context, config, axes, folded))
         try:
-            for index, (cfg, _) in enumerate(composed):
-                with _as_current(cfg, index, folder) as (task_config, _):
+            for index, each in enumerate(composed):
+                with _as_current(each.cfg, index, folder) as (task_config, _):
                     _check_foldable(folded, task_config)
             jobs = [_job(project, config, each, index, folder, folded) for index, each in enumerate(composed)]
             _check_seeds(jobs)
@@ -116,7 +129,7 @@ def plan_sweep(
         jobs,
         dict(zip(jobs, sizes, strict=True)),
         {job: [job] for job in jobs},
-        [cfg for cfg, _ in composed],
+        [each.cfg for each in composed],
         is_preset=bool(config.hydra.sweeper.params),
     )
 
@@ -124,20 +137,22 @@ def plan_sweep(
 def _job(
     project: Project,
     config: DictConfig,
-    composed: tuple[DictConfig, str],
+    composed: _Composed,
     index: int,
     root: Path,
     folded: list[Axis],
 ) -> Job:
-    cfg, label = composed
+    cfg, label, samples = composed
     if cfg.hydra.sweeper.params != config.hydra.sweeper.params:
         raise InputError(f"{label}: this option has a grid of its own; sweep it by itself.")
+    values, drawn = {axis.key: axis.numbers or [] for axis in folded}, [a.key for a in folded if a.is_drawn]
+    values |= {key: [values[key][sample] for sample in samples] for key in drawn}
     with _as_current(cfg, index, root) as (task_config, folder):
-        job = Job.of(project, task_config, cfg.hydra, {axis.key: axis.numbers or [] for axis in folded})
+        job = Job.of(project, task_config, cfg.hydra, values)
     if job.config["ckpt_path"] is not None:
         fix = "to finish a sweep, repeat its command with its hydra.sweep.dir and no checkpoint."
         raise refuse("ckpt_path", job.config["ckpt_path"], fix)
-    job.output, job.label = folder, label
+    job.output, job.label, job.drawn = folder, label, drawn
     for key, numbers in job.grid.items():
         for number in (min(numbers), max(numbers), *filter(math.isnan, numbers)):
             check_values(keys.with_values(job.config, {key: number}))
@@ -148,12 +163,13 @@ def _as_typed(override: Override, axis: Axis) -> str:
     return axis.overrides[0] if len(axis.overrides) == 1 else str(override.input_line)
 
 
-def _axis(override: Override, project: Project, config: DictConfig) -> Axis:
+def _axis(override: Override, project: Project, config: DictConfig, drawn: dict[str, list[Any]]) -> Axis:
     key, line = override.key_or_group, str(override.input_line)
     if not override.is_sweep_override():
         return Axis(key, [line], None)
-    if not override.is_discrete_sweep():
-        raise InputError(f"{line}: a grid needs a list of values, such as 0.1,0.3 or range(1,5).")
+    if override.is_interval_sweep():
+        lines = [f"{override.get_key_element()}={value}" for value in drawn[key]]
+        return Axis(key, lines, drawn[key] if isinstance(drawn[key][0], float) else None, is_drawn=True)
     texts = list(itertools.islice(override.sweep_string_iterator(), MAX_NETWORKS + 1))
     if not 0 < len(texts) <= MAX_NETWORKS:
         raise InputError(f"{line}: a sweep takes from 1 to {MAX_NETWORKS:,} values of a key.")
@@ -177,15 +193,20 @@ def _axis(override: Override, project: Project, config: DictConfig) -> Axis:
 
 def _compose(
     context: HydraContext, config: DictConfig, axes: list[Axis], folded: list[Axis]
-) -> Iterator[tuple[DictConfig, str]]:
-    choices = [axis.overrides[:1] if axis in folded else axis.overrides for axis in axes]
-    if (count := math.prod(map(len, choices))) > MAX_JOBS:
+) -> Iterator[_Composed]:
+    apart = [axis for axis in axes if axis not in folded and len(axis.overrides) > 1]
+    gridded, samples = [axis for axis in apart if not axis.is_drawn], defaultdict(list)
+    for sample in range(max((len(axis.overrides) for axis in axes if axis.is_drawn), default=1)):
+        samples[tuple(axis.overrides[sample] for axis in apart if axis.is_drawn)].append(sample)
+    if (count := len(samples) * math.prod(len(axis.overrides) for axis in gridded)) > MAX_JOBS:
         fix = "only seeds and floats fold into one job, and only while no interpolation reads them"
         raise InputError(f"This sweep needs {count:,} jobs and the limit is {MAX_JOBS:,}: {fix}.")
-    for overrides in itertools.product(*choices):
-        swept = [line for line, options in zip(overrides, choices, strict=True) if len(options) > 1]
-        label = " ".join(line.lstrip("+") for line in swept)
-        yield context.config_loader.load_sweep_config(config, list(overrides)), label
+    grid = itertools.product(*(axis.overrides for axis in gridded))
+    for lines, own in itertools.product(grid, samples.values()):
+        chosen = {axis: axis.overrides[own[0] if axis.is_drawn else 0] for axis in axes}
+        chosen |= dict(zip(gridded, lines, strict=True))
+        label = " ".join(chosen[axis].lstrip("+") for axis in apart)
+        yield _Composed(context.config_loader.load_sweep_config(config, list(chosen.values())), label, own)
 
 
 def _check_foldable(folded: list[Axis], cfg: DictConfig) -> None:
@@ -202,10 +223,11 @@ def _check_foldable(folded: list[Axis], cfg: DictConfig) -> None:
 
 def _check_count(jobs: list[Job]) -> None:
     """Even a part lists all the networks of its job, so their number is limited like a population's."""
-    counts = {key: len(values) for key, values in jobs[0].folded.items()}
+    counts = {key: max(len(job.folded[key]) for job in jobs) for key in jobs[0].folded}
+    counts |= dict.fromkeys(jobs[0].drawn[1:], 1)
     replicas = max(whole_number("replicas", job.config["replicas"], 1, MAX_NETWORKS) for job in jobs)
     if math.prod(counts.values()) * replicas > MAX_NETWORKS:
-        raise CannotFold(min(counts, key=counts.__getitem__))
+        raise CannotFold(min((key for key in counts if counts[key] > 1), key=counts.__getitem__))
 
 
 def _task_part(cfg: DictConfig) -> DictConfig:

@@ -13,8 +13,13 @@ from population_trainer.errors import InputError, Unsupported, message_of
 from population_trainer.fit import USUAL_UPDATES
 from population_trainer.population import Population
 from population_trainer.runs import memory, run
+from population_trainer.settings import Choices, Spread
 from population_trainer.swept import ReadOutsideNetwork
+from population_trainer.tensors import Tensors, picked
 from population_trainer.tracing import sameness
+from population_trainer.tracing.drawing import flattened
+
+MOST_STACKED_CELLS = 50_000_000
 
 
 class CannotFold(Exception):
@@ -28,6 +33,23 @@ class Size:
     fitting: int  # how many of them fit in memory at once
     parameters: int  # of each
     updates: int
+    first_seed: int
+    grid: Tensors  # the values that tell its settings apart, with a row for each
+    choices: Choices
+
+    @property
+    def settings(self) -> int:
+        return max(map(len, self.grid.values()), default=1)
+
+    @classmethod
+    def of(cls, setup: Setup, fitting: int) -> "Size":
+        job, blueprint, settings = setup.job, setup.blueprint, setup.settings
+        parameters = sum(parameter.numel() for parameter in setup.first_module().parameters())
+        updates = setup.fit.max_steps if setup.fit.has_limit else USUAL_UPDATES
+        keys = [key for key in (*job.folded, *blueprint.keywords) if key != "seed"]
+        grid = picked({key: settings[key] for key in keys}, Spread(settings, blueprint.choices, keys).firsts)
+        seeds = settings["seed"]
+        return cls(len(seeds), fitting, parameters, updates, int(seeds.min()), grid, blueprint.choices)
 
 
 def rehearse(jobs: list[Job]) -> list[Size]:
@@ -50,9 +72,7 @@ def rehearse(jobs: list[Job]) -> list[Size]:
                 raise
             terminal.say("training.py needs a single seed, so each seed is a job of its own.")
             raise CannotFold("seed") from None
-        parameters = sum(parameter.numel() for parameter in setup.first_module().parameters())
-        updates = setup.fit.max_steps if setup.fit.has_limit else USUAL_UPDATES
-        sizes.append(Size(len(setup.settings["seed"]), fitting, parameters, updates))
+        sizes.append(Size.of(setup, fitting))
         idle.append(idle_keys)
         kept += memory.JOB + job.project.bytes_kept_in_sweep(setup)
         what = f"the results of the first {len(idle):,} of its {len(jobs):,} jobs"
@@ -95,11 +115,16 @@ def _check_folded_keys(setup: Setup, fitting: int) -> None:
         raise CannotFold(*unserved)
     if not job.grid:
         return
-    # `_checked` built only the first network. These two have each key at its lowest and at its highest.
+    _check_data(setup)
+    # `_checked` built only the first network. These have each key at its lowest and at its highest.
+    places = set()
     for extreme in (torch.amin, torch.amax):
-        is_there = torch.stack([settings[key] == extreme(settings[key]) for key in job.grid]).all(0)
-        if place := int(is_there.byte().argmax()):
-            job.project.check(setup.of([place]))
+        is_there = {key: settings[key] == extreme(settings[key]) for key in job.grid}
+        gridded = [there for key, there in is_there.items() if key not in job.drawn]
+        for drawn in [[is_there[key]] for key in job.drawn] or [[]]:
+            places.add(int(torch.stack(gridded + drawn).all(0).byte().argmax()))
+    for place in sorted(places - {0}):
+        job.project.check(setup.of([place]))
 
     def first_in(*keys: str) -> torch.Tensor:
         return torch.stack([settings[key] == settings[key][0] for key in keys]).all(0).nonzero().flatten()
@@ -109,6 +134,24 @@ def _check_folded_keys(setup: Setup, fitting: int) -> None:
             key for key in job.grid if not _can_stack(setup, first_in(*settings.keys() - {key}), fitting)
         ]
         raise CannotFold(*reshaping or job.grid)
+
+
+def _check_data(setup: Setup) -> None:
+    """One fit counts its epochs and verdicts once, and stacks the data of all its networks."""
+    feed = setup.blueprint.feed
+    if not feed.varied:
+        return
+    try:
+        cells = sum(map(torch.numel, flattened(feed.sampler.draw(picked(setup.settings, 0))).values()))
+    except Unsupported:  # on eager, folding gains nothing
+        raise CannotFold(*feed.varied) from None
+    if cells * len(setup.settings["seed"]) > MOST_STACKED_CELLS:
+        raise CannotFold(*feed.varied)
+    counts = feed.batches_per_epoch, feed.judged_batches
+    for members in reversed(feed.groups_in(setup.settings)):
+        feed.choose(first := picked(setup.settings, int(members[0])))
+        if (feed.batches_per_epoch, feed.judged_batches) != counts:
+            raise CannotFold(*(key for key, value in feed.varied.items() if first[key] != value))
 
 
 def _can_stack(setup: Setup, networks: torch.Tensor, fitting: int) -> bool:

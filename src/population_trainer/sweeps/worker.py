@@ -1,10 +1,13 @@
 """One job or part, in whichever process the launcher gives it. It reports through files in its folder."""
 
 import logging
+import pickle
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import chdir, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,11 @@ from omegaconf import DictConfig, read_write
 from population_trainer import checkpoint
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import InputError, message_of
+from population_trainer.logs.publisher import Followed
 from population_trainer.project import Project
 from population_trainer.runs import folders, run, tables
 from population_trainer.runs.atomic import overwriting
+from population_trainer.sweeps.charts import CURVES
 from population_trainer.sweeps.division import DIVIDED
 from population_trainer.sweeps.plan import identity_of
 
@@ -31,6 +36,9 @@ class Assignment:
     number: int  # of the job in the sweep
     identity: str
     span: tuple[int, int] | None
+    folded: dict[str, list[Any]]
+    drawn: list[str]
+    followed: list[Followed]
     engine: str | None
     may_hand_back: bool  # on the eager engine, its networks would be better spread over more workers
 
@@ -42,9 +50,11 @@ class _HandedBack(BaseException):
 @dataclass
 class Worker:
     project: Project
-    folded: dict[str, list[Any]]
     assignments: dict[Path, Assignment]  # by folder
     threads: int | None
+    command: str  # of the sweep
+    #: Takes a folder's curves, if the worker is in the sweep's own process.
+    receive: Callable[..., None] | None = None
 
     def __call__(self, cfg: DictConfig) -> None:
         hydra: Any = HydraConfig.get()
@@ -71,8 +81,9 @@ class Worker:
         assignment = self.assignments[folder]
         with read_write(hydra):  # the launcher counts what it was given, and a config may read this
             hydra.job.num = assignment.number
-        job = Job.of(self.project, cfg, hydra, self.folded)
+        job = Job.of(self.project, cfg, hydra, assignment.folded)
         job.output, job.span, job.engine = folder, assignment.span, assignment.engine
+        job.drawn = assignment.drawn
         run.go_on_if_interrupted(job)
         job.kept = job.start.notes["kept"] if job.start else {}
         return job
@@ -91,13 +102,23 @@ class Worker:
                 raise InputError(
                     "The source, a config file or the table has changed since the sweep started."
                 )
-            run.make_room_for_logs(setup)
-            run.write_manifest(setup)
+            run.write_manifest(setup, self.command if job.drawn else None)
 
         def hand_back() -> None:
             if self.assignments[folder].may_hand_back and not checkpoint.newest(folder):
                 raise _HandedBack
 
-        # The sweep itself writes a TensorBoard run for each setting.
-        _, results = run.train(job, begin, report, not run.logs_to_tensorboard(job), hand_back)
+        _, results = run.train(
+            job,
+            begin,
+            on_progress=report,
+            on_step_down=hand_back,
+            followed=self.assignments[folder].followed,
+            on_curves=partial(self.receive or _leave_curves, folder),
+        )
         tables.write_csv(results, folder / folders.RESULTS)  # last, because it marks the job as done
+
+
+def _leave_curves(folder: Path, *message: Any) -> None:
+    with overwriting(folder / CURVES) as file:
+        pickle.dump(message, file)

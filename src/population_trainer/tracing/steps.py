@@ -22,6 +22,7 @@ from population_trainer.state.snapshot import Snapshot, global_generators
 from population_trainer.tensors import Tensors, under, weights_of, within
 from population_trainer.tracing import graphs, guards, optimizers, private, run_ahead, traced_metrics
 from population_trainer.tracing.branches import Branching
+from population_trainer.tracing.drawing import flattened
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.lifting import Lifting
 from population_trainer.tracing.muting import mute
@@ -30,16 +31,6 @@ from population_trainer.tracing.rewrites import Rewritten
 
 #: Makes an array, if there is none of that name, from its starting value. Gives the first network's.
 ArrayMaker = Callable[[str, Any], Tensor]
-
-
-def _name_of(path: tuple) -> str:
-    steps = [str(step).strip(".[']") for step in path]
-    return "/".join(["data" if steps[0] == "parts" else "keys", *steps[1:]])
-
-
-def flattened(draw: Draw) -> Tensors:
-    """By names such as "data/train/x" and "keys/order"."""
-    return {_name_of(path): value for path, value in private.tree_flatten_with_path(draw)[0]}
 
 
 class Steps:
@@ -66,6 +57,7 @@ class Steps:
         self.numbers, self.branching = ScalarsAsTensors(), Branching(self._split_on)
         (traced_metrics.straighten if has_live_metrics else traced_metrics.silence)(module)
         self.optimizer, self.schedulers = optimizers.optimizer_of(module)
+        self.before_clipping: Callable[[], None] = lambda: None
 
     def trained_parameters(self) -> set[str]:
         def run() -> Tensors:
@@ -210,6 +202,26 @@ class Steps:
             raise Unsupported(f"in validation, {refusal}") from None
         return program
 
+    def all_logs(self) -> Program:
+        """What the next update logs, with the callbacks' measures of its gradients, and a validation."""
+        measured: Tensors = {}
+
+        def run() -> Tensors:
+            validated = self._validated()
+            with self.logs.stage(is_training=True), self._scheduled():
+                self.before_clipping = lambda: measured.update(self._measures())
+                self._train_on_window(lambda closure: closure())
+            logged = self.logs.on_step | validated | measured
+            return {name: value.detach() for name, value in logged.items()}
+
+        return self._record(run)
+
+    def _measures(self) -> Tensors:
+        measuring: list[Any] = [callback for callback in self.fit.callbacks if hasattr(callback, "measure")]
+        return {
+            name: value for callback in measuring for name, value in callback.measure(self.module).items()
+        }
+
     def check_hook(self, name: str) -> set[str]:
         """It may log, and feed or reset metrics. Gives the names of those metrics."""
         batch = self.sampler.batch(self.draw, self.step)
@@ -257,6 +269,7 @@ class Steps:
         self.outputs["loss"].backward()
         self.module.on_after_backward()
         if is_last:
+            self.before_clipping()
             self.module.on_before_optimizer_step(self.optimizer)
             if limit := self.options.get("gradient_clip_val"):
                 self._clip(limit)

@@ -15,12 +15,13 @@ from population_trainer.errors import InputError, Unsupported
 from population_trainer.fit import Fit
 from population_trainer.population import Population, blank
 from population_trainer.settings import Spread
-from population_trainer.tensors import Tensors, for_each_network, picked, under, within
+from population_trainer.tensors import Tensors, picked, under, within
 from population_trainer.tracing import graphs, guards, merging, optimizers, row_proof, sameness
 from population_trainer.tracing.branches import Branch, Paths
+from population_trainer.tracing.drawing import drawn, flattened, samplers_of
 from population_trainer.tracing.graphs import Decomposer, Program
 from population_trainer.tracing.run_ahead import RunAhead
-from population_trainer.tracing.steps import Steps, flattened
+from population_trainer.tracing.steps import Steps
 
 Result = TypeVar("Result")
 
@@ -38,8 +39,10 @@ class Trace:
     """
 
     def __init__(self, population: Population, fit: Fit, spread: Spread | None = None) -> None:
-        self.population, self.fit, self.sampler = population, fit, fit.feed.sampler
+        self.population, self.fit = population, fit
         self.spread = spread or population.blueprint.spread_of(population.settings)
+        self.samplers = samplers = samplers_of(fit.feed, self.spread)
+        self.sampler = fit.feed.sampler
         self.values, self.interval = self.spread.values(), fit.verdicts.interval
         self.draw = self._first_draw(self.sampler)
         with splitting_on_errors(self.spread), _stepping_down_on_errors():
@@ -49,9 +52,10 @@ class Trace:
         merged_sampler = self.sampler.merged()
         merged = self._record_merged(merged_sampler) if merged_sampler else {}
         self.recorded, self.is_merged = self.unmerged | merged, bool(merged)
-        sampler = merged_sampler if merged_sampler and merged else self.sampler
-        drawn = for_each_network(lambda row: flattened(sampler.draw(row)), population.settings, "data cells")
-        self.arrays |= merging.without_undrawn_rows(drawn) if merged else drawn
+        if merged:
+            samplers = [(members, sampler.merged() or sampler) for members, sampler in samplers]
+        data = drawn(samplers, population.settings)
+        self.arrays |= merging.without_undrawn_rows(data) if merged else data
         for program in self.recorded.values():
             for name, score in within("scores", program.results).items():
                 self._make_array(f"scores/{name}", blank("scores", score, 1)[0])
@@ -248,6 +252,14 @@ class Trace:
         if not within("logged", self.recorded[name].results):
             return None
         return self._simplify(self.recorded[name], lambda new, _: within("logged", new), decomposer)
+
+    def logs_of(self, networks: Tensor) -> tuple[Program, Tensors]:
+        """Gives all that an update and a validation log, and has the unmerged data of some networks."""
+        with _stepping_down_on_errors():
+            program = self._for_any_step(Steps.all_logs, self.draw)
+        places = ((torch.isin(networks, members).nonzero().flatten(), s) for members, s in self.samplers)
+        samplers = [(own, sampler) for own, sampler in places if len(own)]
+        return program, drawn(samplers, picked(self.population.settings, networks))
 
     def _simplify(
         self, program: Program, keep: Callable[[Tensors, Tensors], Tensors], decomposer: Decomposer

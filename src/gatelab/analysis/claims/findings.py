@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from population_trainer.runs.comparison import LEVEL, chance_of_lead
 from population_trainer.runs.results import is_solved
 from population_trainer.runs.tables import are_identical, describe_rate
 
 HOLDS, SOMETIMES, FAILS = "holds", "holds for some seeds", "does not hold"
 NEARLY_ALL = 0.95  # a claim holds if it is true for this share of the seeds, and fails if false for it
-LEVEL = 0.05  # of the one-sided tests that comparisons are put to
 ASSUMED = " (under assumed settings)"
 
 #: Gives results.csv for a line of overrides.
@@ -42,14 +42,9 @@ def verdict_on(is_true: pd.Series) -> str:
 
 
 def is_below(a: pd.Series, b: pd.Series) -> bool:
-    """Whether `a` is the lower for more seeds than `b` is, by the sign test. Both are indexed by seed.
-
-    A seed gives two settings the same sample and related weights, so their results come in pairs and are not
-    independent. On yes-or-no results this is McNemar's exact test.
-    """
+    """Whether `a` is the lower for more seeds than chance explains. Both are indexed by seed."""
     a, b = a.fillna(np.inf).align(b.fillna(np.inf), join="inner")
-    lower, higher = int((a < b).sum()), int((a > b).sum())
-    return lower > 0 and bool(stats.binomtest(lower, lower + higher, alternative="greater").pvalue < LEVEL)
+    return bool(chance_of_lead((a < b).sum(), (a > b).sum()) < LEVEL)
 
 
 def verdict_on_order(*samples: pd.Series) -> str:

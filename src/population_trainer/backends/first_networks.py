@@ -1,0 +1,77 @@
+"""What Lightning would log for the first network of each setting of a sweep, from a traced program.
+
+A replay in Lightning would cost each of them milliseconds at every logged step. Instead their states are put
+aside, and all those steps are worked out in one call.
+"""
+
+import warnings
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from population_trainer.backends import sharing, vmap
+from population_trainer.errors import Unsupported
+from population_trainer.population import Population
+from population_trainer.tensors import Tensors, picked
+from population_trainer.tracing.trace import Trace
+
+
+class FirstNetworks:
+    def __init__(self, trace: Trace, networks: Tensor) -> None:
+        self.trace, self.networks = trace, networks
+        self.program, self.data = trace.logs_of(networks)
+        self.needed = tuple(
+            name for name in self.program.inputs if name in trace.arrays.keys() - self.data.keys()
+        )
+        self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))
+        self.states: dict[int, Tensors] = {}
+        self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
+
+    @classmethod
+    def of(cls, trace: Trace, networks: Tensor) -> "FirstNetworks | None":
+        """Logs that cannot be traced are left out, since they are no reason to train slowly."""
+        try:
+            return cls(trace, networks) if len(networks) else None
+        except Unsupported:
+            return None
+
+    def note(self, step: int, changing: Tensors) -> None:
+        """`changing` has those arrays, up to the last of the networks at least."""
+        arrays = {
+            name: changing[name].cpu() if name in changing else self.trace.arrays[name]
+            for name in self.needed
+        }
+        self.states[step] = picked(arrays, self.networks)
+
+    @property
+    def is_full(self) -> bool:
+        return (
+            sum(t.numel() for t in next(iter(self.states.values()), {}).values()) * len(self.states)
+            > vmap.BLOCK_VALUES
+        )
+
+    def store(self, population: Population) -> None:
+        if not self.states:
+            return
+        steps, states = list(self.states), list(self.states.values())
+        stacked = {name: torch.stack([state[name] for state in states], 1) for name in self.needed}
+        affordable = max(1, vmap.ONCE_VALUES[0] // max(1, self.program.values_made))
+        self.states = {}
+
+        def of_network(data: Tensors, own: Tensors) -> Tensors:
+            at_step = torch.vmap(
+                lambda state, step: self.program(data | state | {"step": step}), chunk_size=affordable
+            )
+            return at_step(own, torch.tensor(steps))
+
+        with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # an op that vmap lacks
+            logged = torch.vmap(of_network, chunk_size=max(1, affordable // len(steps)))(self.data, stacked)
+            values = torch.stack([t.double() for t in logged.values()], -1).tolist()
+            for network, rows in zip(self.networks.tolist(), values, strict=True):
+                reached = int(population.progress["steps"][network])
+                population.logs[network] = population.logs.get(network, {}) | {
+                    step: dict(zip(logged, row, strict=True))
+                    for step, row in zip(steps, rows, strict=True)
+                    if step <= reached
+                }

@@ -1,0 +1,64 @@
+"""Logs one setting's curves. A step is logged once, when all the setting's networks have passed it."""
+
+import math
+
+import numpy as np
+from lightning.pytorch.loggers import Logger
+
+from population_trainer.logs import curves
+from population_trainer.logs.board import Board
+from population_trainer.logs.curves import Curves
+
+VALUES_AT_ONCE = 4_000_000
+
+
+class Chart:
+    """`logged` is the last step that an earlier attempt gave to this logger's run."""
+
+    def __init__(self, logger: Logger, networks: int, prefix: str = "", logged: int = -1) -> None:
+        self.logger, self.networks, self.prefix, self.logged = logger, networks, prefix, logged
+        self.passed, self.finished, self.logged_alone = 0, 0, logged
+
+    def show(self, pieces: list[Curves], is_closing: bool = False) -> None:
+        """With `is_closing` no more will come, so the step at which the networks stand is logged too."""
+        reached = np.concatenate([piece.reached for piece in pieces])
+        is_over = np.concatenate([piece.is_over for piece in pieces])
+        is_whole = len(reached) == self.networks
+        is_done = is_whole and is_over.all()
+        passed = int(reached.max() if is_done else reached[~is_over].min() if is_whole else 0)
+        if passed < self.passed and not is_closing:  # a fast engine was found out, and eager starts again
+            self.logged = self.logged_alone = -1
+        self.passed = passed
+        furthest = max(pieces, key=lambda piece: piece.marks[-1])
+        steps = [step for step in furthest.marks if step < passed]
+        if is_done or (is_closing and passed and passed == reached.max()):
+            steps.append(passed)
+        self._log_steps(np.array([step for step in steps if step > self.logged], int), pieces)
+        if not passed and not is_done and is_over.sum() > self.finished:
+            self.finished = int(is_over.sum())
+            self._log(curves.of_finished([piece for piece in pieces if piece.is_over.any()]), self.finished)
+        for step, values in next((piece.logs for piece in pieces if piece.logs), {}).items():
+            if step > self.logged_alone:
+                self._log(values, step, furthest.times.get(step))
+                self.logged_alone = step
+        self.logger.save()
+
+    def _log_steps(self, steps: np.ndarray, pieces: list[Curves]) -> None:
+        rows = max(1, VALUES_AT_ONCE // self.networks)
+        for start in range(0, len(steps), rows):
+            lines = curves.lines_at(some := steps[start : start + rows], pieces)
+            table = np.reshape(list(lines.values()), (len(lines), len(some))).T
+            for step, row in zip(some.tolist(), table.tolist(), strict=True):
+                when = max((piece.times[step] for piece in pieces if step in piece.times), default=None)
+                self._log(
+                    {tag: v for tag, v in zip(lines, row, strict=True) if not math.isnan(v)}, step, when
+                )
+                self.logged = step
+
+    def _log(self, values: dict[str, float], step: int, when: float | None = None) -> None:
+        if self.prefix:
+            values = {self.prefix + tag: value for tag, value in values.items()}
+        if isinstance(self.logger, Board):
+            self.logger.log_metrics(values, step, when)
+        elif values:
+            self.logger.log_metrics(values, step)
