@@ -1,11 +1,11 @@
 # Each target sets up what it needs. Pass overrides like this: make train ARGS="model=wide replicas=1000"
-PYTHON ?= python3
+# TORCH=cpu installs PyTorch without CUDA, and PYTHON=... chooses the interpreter.
 ARGS ?= model=deep
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint .constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --constraint .constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: train tensorboard check test lint benchmark gpu
+.PHONY: train tensorboard check test lint benchmark gpu environment torch
 
 train: .venv/.base
 	$(BIN)/python scripts/train.py $(ARGS)
@@ -29,16 +29,26 @@ benchmark: .venv/.peers
 	$(BIN)/python scripts/benchmark.py
 
 gpu: .venv/.dev .venv/.peers
-	$(BIN)/python -m pip install --quiet --constraint .constraints.txt "jax[cuda13]"
+	$(BIN)/python -m pip install --constraint .constraints.txt "jax[cuda13]"
 	$(BIN)/python scripts/check_gpu.py
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+environment:
+	@$(or $(PYTHON),python3) scripts/make_environment.py $(PYTHON)
 
-.venv/.base: pyproject.toml .constraints.txt | $(BIN)/python
+torch:
+ifeq ($(TORCH),cpu)
+	$(BIN)/python -m pip install --no-deps --index-url https://download.pytorch.org/whl/cpu $$(grep ^torch== .constraints.txt)
+else
+	@test -z "$(TORCH)" || { echo "TORCH=$(TORCH): use TORCH=cpu, or leave it out."; exit 1; }
+	@echo "On Linux, PyTorch comes with about 5 GB of CUDA libraries. Without a GPU, stop and add TORCH=cpu."
+endif
+
+.venv/.base: pyproject.toml .constraints.txt | environment
+	@$(MAKE) --no-print-directory torch
 	$(INSTALL) .
 	touch $@
 
-.venv/.dev .venv/.peers: .venv/.%: pyproject.toml .constraints.txt | $(BIN)/python
+.venv/.dev .venv/.peers: .venv/.%: pyproject.toml .constraints.txt | environment
+	@$(MAKE) --no-print-directory torch
 	$(INSTALL) ".[$*]"
 	touch $@ .venv/.base

@@ -11,7 +11,7 @@ HIDDEN, BIAS, OUTPUT = "head.layers.0.weight", "head.layers.0.bias", "head.layer
 
 
 def network(width: int) -> gatelab.GateModule:
-    head = MLP(2, 1, hidden=[width], activation="relu", init="default", seed=torch.initial_seed())
+    head = MLP(2, 1, hidden=[width], activation="relu", init="default")
     return gatelab.GateModule(head, optimizer=partial(torch.optim.SGD, lr=0.5))
 
 

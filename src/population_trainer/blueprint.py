@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from population_trainer import varying
 from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError
+from population_trainer.initialising import Recipe
 from population_trainer.seeded import Seeded
 from population_trainer.settings import Choices, Spread
 from population_trainer.swept import building
-from population_trainer.tensors import Tensors, check_size, for_each_network, picked, weights_of
+from population_trainer.tensors import Tensors, check_size, picked, weights_of
 
 Result = TypeVar("Result")
 
@@ -42,13 +43,17 @@ class Blueprint:
         return self.build_unseeded(settings)
 
     def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
+        module = self._made(settings)
+        return module.to(torch.float64) if self.feed.dtype == torch.float64 else module
+
+    def _made(self, settings: dict[str, Any]) -> LightningModule:
         with building(settings):
             module = self.make_module(**{key: settings[key] for key in self.keywords})
         if not isinstance(module, LightningModule):
             raise InputError(f"make_module gives a {type(module).__name__}; it must give a LightningModule.")
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise InputError("model: it has a lazy layer; give each layer its size.")
-        return module.to(torch.float64) if self.feed.dtype == torch.float64 else module
+        return module
 
     def spread_of(self, settings: Tensors) -> Spread:
         keys = [key for key in settings if key != "seed" and key not in self.feed.grid]
@@ -93,38 +98,17 @@ class Blueprint:
             module = self.build(values := spread.values())
         first, seeds = _detached(module), spread.settings["seed"]
         check_size(len(seeds), sum(map(torch.numel, first.values())), "parameters")
-        parts = {
-            f"{name}.".lstrip("."): part for name, part in module.named_modules() if isinstance(part, Seeded)
-        }
-        rows = {"seed": seeds} | {
-            name: spread.for_each_network(part.init_scale) for name, part in parts.items()
-        }
-
-        def drawn(row: Tensors) -> Tensors:
-            weights = {
-                prefix + name: values
-                for prefix, part in parts.items()
-                for name, values in part.draw(row["seed"], row[prefix]).items()
-            }
-            return first | {name: values.to(first[name].dtype) for name, values in weights.items()}
-
-        def is_as_built(network: int, seed: int) -> bool:
-            place = int(spread.which[network])
-            plain = {
-                key: value.values[place] if varying.is_varying(value) else value
-                for key, value in values.items()
-            }
-            built, row = _detached(self.build(plain | {"seed": seed})), picked(rows, network)
-            return all(
-                torch.equal(t, built[name]) for name, t in drawn(row | {"seed": torch.tensor(seed)}).items()
-            )
-
-        # A module may initialise more than `draw` does, or give its part another seed.
-        another = int(seeds[(seeds != seeds[0]).byte().argmax()])
-        trials = (0, values["seed"]), (0, another), (-1, int(seeds[-1]))
-        if parts and len(seeds) > 1 and all(is_as_built(*trial) for trial in trials):
-            return {name: t.contiguous() for name, t in for_each_network(drawn, rows, "parameters").items()}
-        for scale in varying.among([part.init_scale for part in parts.values()]):
+        recipe = Recipe.of(lambda seed: self._made(values | {"seed": seed})) if len(seeds) > 1 else None
+        if recipe:
+            weights = recipe.weights(spread)
+            # The last net: the first network was also built in the ordinary way.
+            if weights.keys() == first.keys() and all(
+                t.equal(weights[n][0].to(t.dtype)) for n, t in first.items()
+            ):
+                return {name: weights[name].to(values.dtype) for name, values in first.items()}
+        for scale in varying.among(
+            [part.init_scale for part in module.modules() if isinstance(part, Seeded)]
+        ):
             scale.split()
         distinct, places = seeds.unique(return_inverse=True)
         with isolate_rng(include_cuda=False):

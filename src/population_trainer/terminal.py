@@ -47,7 +47,7 @@ def starting_folder() -> Path:
 
 def short(path: Path) -> str:
     start = starting_folder()
-    return str(path.relative_to(start) if path.is_relative_to(start) else path)
+    return (path.relative_to(start) if path.is_relative_to(start) else path).as_posix()
 
 
 def show_table(headings: Iterable[str], rows: Iterable[Iterable[Any]], left: Iterable[str] = ()) -> None:

@@ -188,3 +188,13 @@ def test_rows_are_not_merged_through_a_layer_that_mixes_them(name):
             )
 
     assert row_proof.merging_is_exact(recorded(7), recorded(3), "w", 7, 3) is (name in ROW_WISE)
+
+
+def test_dropout_inside_attention_and_recurrent_layers_is_eagers():
+    def layers():
+        attention = nn.TransformerEncoderLayer(WIDTH, 2, 4, dropout=0.2, batch_first=True)
+        return nn.Sequential(attention, nn.GRU(WIDTH, 2, num_layers=2, dropout=0.3, batch_first=True))
+
+    layer = layers, lambda both, h, words: both(h)[0]
+    compiled, eager = (fit(layer, sequences(2), engine=engine) for engine in ("compiled", "eager"))
+    torch.testing.assert_close(compiled.weights, eager.weights)

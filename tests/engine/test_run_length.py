@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 import torch
-from building import setup_of, train_in
+from building import logarithmic_losses, setup_of, train_in
 
 import gatelab
 from population_trainer import autosave, checkpoint
@@ -21,7 +21,7 @@ def train(overrides, folder=None, on_progress=lambda _: None):
 def assert_same(a, b):
     for part in ("weights", "optimizer", "progress", "scores"):
         torch.testing.assert_close(getattr(a, part), getattr(b, part), rtol=0, atol=0)
-    torch.testing.assert_close(a.curve("loss"), b.curve("loss"), rtol=0, atol=0)
+    torch.testing.assert_close(logarithmic_losses(a), logarithmic_losses(b), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,8 @@ def test_a_run_is_extended_by_either_limit(tmp_path):
 
 def test_the_history_grows_with_a_long_run():
     population = train("model=perceptron data=and trainer.max_steps=150000")
-    assert population.curve_steps[-3:] == [125_893, 141_254, 150_000]
+    assert population.snapshot_steps[-3:] == [125_893, 141_254, 150_000]
+    assert population.curve_steps[-3:] == [147_000, 148_500, 150_000]
     assert (population.curve("loss")[-5:].diff(dim=0) < 0).all()
 
 

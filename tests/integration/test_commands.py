@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from building import logarithmic_losses
 from folders import SAMPLES
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -27,7 +28,7 @@ def assert_same_networks(first, second):
     a, b = checkpoint.read(first), checkpoint.read(second)
     for part in ("weights", "optimizer", "progress", "scores"):
         torch.testing.assert_close(getattr(a, part), getattr(b, part), rtol=0, atol=0)
-    torch.testing.assert_close(a.curve("loss"), b.curve("loss"), rtol=0, atol=0)
+    torch.testing.assert_close(logarithmic_losses(a), logarithmic_losses(b), rtol=0, atol=0)
 
 
 def test_the_default_run_in_a_real_process(process, tmp_path):
@@ -251,7 +252,7 @@ def test_earlier_results_are_never_overwritten(command, monkeypatch):
 def test_runs_started_together_get_different_folders(command):
     for _ in range(2):
         command("train", "trainer.max_steps=0", "figures=false")
-    assert len({path.name[20:] for path in Path("outputs").iterdir()}) == 2
+    assert len({path.name[14:] for path in Path("outputs").iterdir()}) == 2
 
 
 def test_a_users_config_wins_over_the_shipped_one_of_the_same_name(command):

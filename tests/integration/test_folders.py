@@ -63,7 +63,7 @@ def test_a_sweep_and_a_report_remove_only_their_own_leftovers(command):
     command(*SWEEP, "hydra.sweep.dir=.")
     command("report", ".", "--best=0")
     assert is_intact() and is_later_intact()
-    assert len(list(Path("tensorboard/model.width=2").glob("events.*"))) == 1
+    assert len(list(Path("tensorboard/model.width=2").glob("events.*"))) == 2  # its curves and its row
     assert not Path("figures/rank_2").exists()
 
     Path("summary.csv").write_text(annotated := Path("summary.csv").read_text() + "my remark\n")

@@ -25,3 +25,8 @@ def train_in(folder, *overrides, on_progress=lambda _: None):
     job = compose(*overrides)
     job.output = folder
     return run.train(job, on_progress=on_progress)[0]
+
+
+def logarithmic_losses(population):
+    """The part of the curve that does not depend on how long the run was first meant to be."""
+    return population.curve("loss")[[step in population.snapshot_steps for step in population.curve_steps]]

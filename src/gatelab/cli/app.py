@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import update_wrapper
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import hydra
@@ -53,10 +54,23 @@ def import_lightning() -> None:
     """The import makes a million long-lived objects. Keeping the collector off them saves about a second."""
     if "lightning" not in sys.modules:
         gc.disable()
-        import lightning  # noqa: F401
+        with _without_scipy_signal():
+            import lightning  # noqa: F401
 
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def _without_scipy_signal() -> Iterator[None]:
+    """torchmetrics imports it only to see that it has `hamming`, which is a quarter of the import."""
+    stand_in: Any = SimpleNamespace(hamming=None, __spec__=None)
+    sys.modules.setdefault("scipy.signal", stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules["scipy.signal"] is stand_in:
+            del sys.modules["scipy.signal"]
 
 
 @contextmanager

@@ -32,6 +32,8 @@ from population_trainer.tracing.trace import Trace
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
 FIRST_CHECKED_STEPS = 3
+LARGE_UPDATE = 10_000_000  # operations; above it, a replay costs about as much as five updates
+UPDATES_FOR_A_REPLAY = 50
 SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait for each other
 
 
@@ -59,6 +61,11 @@ class Replays(Callback):
         self._leave_epochs_to_the_backend()
         points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS
         logging = fit.logging_interval(points)
+        if (
+            not fit.options.get("log_every_n_steps")
+            and self.trace.unmerged["update"].operations > LARGE_UPDATE
+        ):
+            logging *= math.ceil(UPDATES_FOR_A_REPLAY / (logging * len(runner.population)))
         validation = fit.options.get("val_check_interval")
         if (
             not isinstance(validation, int) or fit.cadence.accumulated > 1

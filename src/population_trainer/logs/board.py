@@ -82,6 +82,8 @@ class Board(TensorBoardLogger):
     def close(self) -> None:
         """TensorBoard shows the first row that a run has, so an earlier attempt's is removed."""
         self.finalize("success")
+        if not (self._file or self._earlier):  # the run was refused
+            return
         folder = Path(self.log_dir)
         for path in folder.glob(f"{EVENTS}.hparams"):
             path.unlink()
@@ -94,7 +96,7 @@ class Board(TensorBoardLogger):
             if value is not None
         }
         # It averages trials of one name, and two sweeps can have the same setting.
-        trial = f"{folder.name} {zlib.crc32(bytes(folder.resolve())):08x}"
+        trial = f"{columns.pop('setting', folder.name)} {zlib.crc32(bytes(folder.resolve())):08x}"
         # Without an experiment summary it finds the columns itself, so unlike runs can share a table.
         write_events(folder, "hparams", [(0, hparams_pb(columns, trial_id=trial))])
 

@@ -18,9 +18,9 @@ LEVEL = 0.05
 
 def chance_of_lead(ahead: Any, behind: Any) -> Any:
     """How often one of two equal settings would be this far ahead, given the seeds on which they differ."""
-    from scipy.stats import binom  # slow to import, and `--help` has no use for it
+    from scipy.special import bdtrc  # slow to import, and `--help` has no use for it
 
-    return binom.sf(ahead - 1, ahead + behind, 0.5)
+    return bdtrc(ahead - 1, ahead + behind, 0.5)
 
 
 def per_network(results: pd.DataFrame, score: str) -> pd.Series:

@@ -1,6 +1,7 @@
 """What a run needs to be repeated: the command, the versions, the git state and a digest of the code."""
 
 import hashlib
+import os
 import platform
 import re
 import shlex
@@ -26,7 +27,17 @@ def command(arguments: list[str], tool: str = "train") -> str:
     """As the user would type it: with the script if they ran one, or else with the installed command."""
     script = Path(sys.argv[0]).with_name(f"{tool}.py")
     is_script = sys.argv[0].endswith(".py") and (starting_folder() / script).exists()
-    return shlex.join([*(["python", str(script)] if is_script else [f"gatelab-{tool}"]), *arguments])
+    program = ["python", script.as_posix()] if is_script else [f"gatelab-{tool}"]
+    return " ".join(map(quoted, [*program, *arguments]))
+
+
+def quoted(word: str) -> str:
+    """For any shell, if possible. cmd.exe has no single quotes, and PowerShell splits at commas."""
+    if re.fullmatch(r"[\w+=:./-]+", word):
+        return word
+    if not re.search(r"""[$`"\\!%]""", word):
+        return f'"{word}"'
+    return '"' + word.replace('"', '\\"') + '"' if os.name == "nt" else shlex.quote(word)
 
 
 def flags_of(hydra: DictConfig, conf: Path) -> list[str]:

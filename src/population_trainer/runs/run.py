@@ -151,7 +151,7 @@ def _begin_logging(logger: Logger, setup: Setup) -> None:
 
 
 def hparams_of(job: Job, swept: dict[str, Any], name: str, networks: int) -> dict[str, Any]:
-    """What a logger gets of the config. TensorBoard shows the first five columns, and capitals come first."""
+    """What a logger gets of the config."""
     config = folders.Manifest("", [], {}, job.flat_config | swept)
     typed = [
         key for key in map(folders.key_of, job.overrides) if key not in ("ckpt_path", "logger", "figures")
@@ -161,7 +161,7 @@ def hparams_of(job: Job, swept: dict[str, Any], name: str, networks: int) -> dic
         | job.project.hparams_of(config.config)
         | swept
     )
-    return {"Setting": name, "networks": networks} | {k: v for k, v in shown.items() if not k.endswith("_")}
+    return {"setting": name, "networks": networks} | {k: v for k, v in shown.items() if not k.endswith("_")}
 
 
 def go_on_if_interrupted(job: Job) -> None:

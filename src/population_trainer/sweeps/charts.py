@@ -106,6 +106,8 @@ class Charts:
             self.read_finished(self._followed(best))
         for setting in (*self.shown, *best):
             if setting.chart and isinstance(logger := setting.chart.logger, Board):
+                # The table starts with its first five columns in ASCII order, hence the capitals.
+                logger.log_hyperparams({f"Swept {key}": value for key, value in setting.values.items()})
                 if setting.name in ranked:
                     rank, record = ranked[setting.name]
                     logger.log_hyperparams({"Rank": rank, "identical": record["identical"]})

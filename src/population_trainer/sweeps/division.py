@@ -7,11 +7,14 @@ work, so each network belongs to exactly one through any number of attempts.
 
 import itertools
 import math
+import sys
 
+import torch
 from filelock import FileLock, Timeout
 
 from population_trainer import checkpoint
 from population_trainer.backends.choice import EAGER_SECONDS_PER_UPDATE
+from population_trainer.backends.eager import SMALL_NETWORK
 from population_trainer.configs.job import Job
 from population_trainer.runs import folders
 from population_trainer.runs.ledger import Ledger
@@ -22,6 +25,8 @@ from population_trainer.sweeps.rehearsal import Size
 #: This file tells a worker that its folder's networks are left to smaller parts.
 DIVIDED = ".divided"
 SECONDS_PER_PARAMETER_UPDATE = 1e-8  # on a fast engine; only the order of magnitude matters
+SECONDS_OF_A_SHORT_JOB = 40  # by that estimate, which is high for the smallest networks
+SMALL_JOB = 1_000_000  # weights of all its networks
 SECONDS_WORTH_A_PART = 10  # each part starts, traces and compiles on its own
 
 
@@ -44,6 +49,20 @@ def divide(plan: Plan, capacity: Capacity) -> None:
         if (count > 1 or part.span) and plan.needs_eager(job):  # it will be told so, and not hand back
             count = max(count, spread_of(plan, capacity, job, part))
         _cut(plan, job, part, count)
+
+
+def side_by_side(plan: Plan, missing: list[Job]) -> list[Job]:
+    """Those that the sweep's own process should give to forks of itself. That is safe only on Linux."""
+    if sys.platform != "linux" or torch.get_num_threads() == 1 or torch.cuda.is_initialized():
+        return []
+    short = [job for job in missing if job in plan.sizes and _is_short(job, plan.sizes[job])]
+    return short if len(short) > 1 else []
+
+
+def _is_short(job: Job, size: Size) -> bool:
+    is_small = size.parameters <= SMALL_NETWORK and size.networks * size.parameters <= SMALL_JOB
+    is_on_cpu = job.config["trainer"].get("accelerator") == "cpu"
+    return is_small and is_on_cpu and size.networks * _seconds_each(job, size) <= SECONDS_OF_A_SHORT_JOB
 
 
 def spread_handed_back(plan: Plan, capacity: Capacity) -> list[Job]:

@@ -21,7 +21,7 @@ from population_trainer.configs.job import Job
 from population_trainer.errors import message_of
 from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
-from population_trainer.sweeps import division
+from population_trainer.sweeps import division, forking
 from population_trainer.sweeps.capacity import Capacity, capacity_of
 from population_trainer.sweeps.charts import CURVES, Charts
 from population_trainer.sweeps.earlier import record_parts
@@ -43,17 +43,27 @@ def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig
                 (part.folder / name).unlink(missing_ok=True)
         assignments = _assignments(plan, charts, capacity, set(missing), may_hand_back)
         is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
-        with terminal.progress_bar("Sweeping", is_shown) as bar, _watching(plan, charts, missing, bar):
-            queue = iter(missing)
-            while batch := list(itertools.islice(queue, capacity.batch)):
-                # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
-                own = {part.folder: assignments[part] for part in batch}
-                receive = charts.receive if is_in_process else None
-                worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), receive)
-                launcher = Plugins.instance().instantiate_launcher(
-                    hydra_context=context, task_function=worker, config=config
-                )
-                _launch_batch(launcher, plan, batch)
+
+        def launch_batch(batch: list[Job], receive: Callable[..., None] | None = None) -> None:
+            # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
+            own = {part.folder: assignments[part] for part in batch}
+            worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), receive)
+            launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=context, task_function=worker, config=config
+            )
+            _launch_batch(launcher, plan, batch)
+
+        short = division.side_by_side(plan, missing) if is_in_process else []
+        wait_for_forks = short and forking.fork(lambda job: launch_batch([job]), short)  # before any thread
+        with terminal.progress_bar("Sweeping", is_shown) as bar:
+            if wait_for_forks:
+                with _watching(plan, charts, missing, bar):
+                    wait_for_forks()
+            missing = [job for job in missing if not _has_ended(job)]
+            with _watching(plan, charts, missing, bar):
+                queue = iter(missing)
+                while batch := list(itertools.islice(queue, capacity.batch)):
+                    launch_batch(batch, charts.receive if is_in_process else None)
 
     division.divide(plan, capacity)
     missing = [part for part in plan.all_parts if not part.is_done]

@@ -5,16 +5,14 @@ from typing import Any
 
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from population_trainer.errors import Unsupported
+from population_trainer.initialising import Conversions
 from population_trainer.population import Population
 from population_trainer.seeded import Seeded
 from population_trainer.state.snapshot import Snapshot, global_generators
-from population_trainer.tracing.numbers import ESCAPES
 
 SAMPLED_SEEDS = 3
-CONVERSIONS = ESCAPES | {"item", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
 
 
 def check_networks(population: Population, settings: dict[str, Any]) -> None:
@@ -34,7 +32,7 @@ def check_networks(population: Population, settings: dict[str, Any]) -> None:
 
 def _seed_may_reach_attributes(population: Population, settings: dict[str, Any], built: Snapshot) -> bool:
     """False if all that is random in building a network stays in its weights, which spares building each."""
-    with isolate_rng(include_cuda=False), _Conversions() as conversions:
+    with isolate_rng(include_cuda=False), Conversions() as conversions:
         before = global_generators()
         module = population.blueprint.build_unseeded(settings)
         draws_in_python = global_generators() != before
@@ -45,13 +43,3 @@ def _seed_may_reach_attributes(population: Population, settings: dict[str, Any],
         isinstance(place.value, Tensor) and not built.is_weight(path) for path, place in built.places.items()
     )
     return draws_in_python or conversions.happened or takes_seed or has_plain_tensors
-
-
-class _Conversions(TorchFunctionMode):
-    """Notices a tensor's value becoming a Python value."""
-
-    happened = False
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        self.happened |= func.__name__ in CONVERSIONS
-        return func(*args, **kwargs or {})
