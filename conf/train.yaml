@@ -3,7 +3,7 @@ defaults:
   - _self_
   - data: xor
   - model: mlp
-  - objective: bce
+  - objective: auto
   - optimizer: sgd
   - schedule: constant
   - gradients: backprop
@@ -23,6 +23,7 @@ engine: auto # or compiled, vmap, eager
 data:
   samples: ${for_tasks:null} # rows drawn with replacement; null is the whole table
   noise: ${for_tasks:0.0}
+  label_noise: ${for_tasks:0.0} # the chance that a training row gets a wrong class
   signed: ${for_tasks:false} # inputs of -1 and 1 in place of 0 and 1
   batch_size: ${for_tasks:null}
   online: ${for_tasks:false} # new rows for every update
@@ -34,6 +35,7 @@ module:
   _target_: gatelab.GateModule
 weights: null # start from these
 
+solved_accuracy: null # the held-out accuracy that counts as solved; null leaves it to the task
 stop: # each network on its own
   when_solved: false
   loss: null

@@ -2,14 +2,11 @@
 
 import os
 
-import numpy as np
 import pandas as pd
 import torch
 from benchmarks import updates
 
-from gatelab.tasks.task import Task, TruthTable
-
-MODULAR = "data._target_=benchmarks.gpu.ModularSum ~data.gate data.val_size=0.2 data.seed=0 model.width=128"
+MODULAR = "data=modular data.seed=0 model.width=128"
 MODULAR += " model.activation=relu model.init=default objective=cross_entropy optimizer=adamw"
 CASES = [
     ("model=deep replicas=100000", 10),
@@ -25,19 +22,6 @@ CASES = [
     ("model.width=32 data=parity data.bits=16 replicas=1000", None),
     ("model.width=[1000,1000] data=parity data.bits=6 replicas=64", None),
 ]
-
-
-class ModularSum(Task):
-    """(a + b) mod 23 from two one-hot inputs."""
-
-    classes = 23
-
-    def __init__(self) -> None:
-        super().__init__("sum mod 23", [f"{term}={k}" for term in "ab" for k in range(23)], ["sum"])
-        a, b = np.divmod(np.arange(23**2), 23)
-        one_hot, sums = np.eye(23, dtype=np.float32), ((a + b) % 23).astype(np.float32)
-        inputs = np.hstack([one_hot[a], one_hot[b]])
-        self.table = TruthTable(inputs, sums[:, None], self.input_names, self.output_names)
 
 
 def measure(only: str) -> pd.DataFrame:

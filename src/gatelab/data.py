@@ -1,11 +1,16 @@
 """The LightningDataModule: it splits, samples and batches a task. sampling.py has the arithmetic."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import torch
+from torch import Tensor
+
+from gatelab.heads.scaling import standardise_inputs, standardise_outputs
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
 from population_trainer.data.sampler import Epoch, SampledDataModule, Whole
+from population_trainer.errors import number
 
 GATE_SAMPLES = 100
 
@@ -23,17 +28,36 @@ class GateDataModule(SampledDataModule):
         signed: bool = False,  # inputs of -1 and 1
         batch_size: int | None = None,
         online: bool = False,  # new rows for every update
-        val_size: float = 0,  # a fraction of the table, or a number of rows
+        val_size: float | Literal["auto"] = 0,  # a fraction of the table, or a number of rows
         test_size: float = 0,
         seed: int | None = None,  # gives all networks the same sample and split
+        label_noise: float = 0.0,  # the chance that a training row gets a wrong class
+        solved_accuracy: float | None = None,  # in place of the task's own
     ) -> None:
         self.task = task = Gate(task) if isinstance(task, str) else task
         self.inputs, self.outputs, self.classes = len(task.input_names), len(task.output_names), task.classes
         if samples == "auto":
             samples = GATE_SAMPLES if isinstance(task, Gate) and not online else None
-        super().__init__(
-            TaskSampler(task, samples, noise, signed, batch_size, online, val_size, test_size, seed)
-        )
+        self.solved_accuracy = task.solved_accuracy
+        if solved_accuracy is not None:
+            self.solved_accuracy = number("solved_accuracy", solved_accuracy, 0, 1)
+        sampling = samples, noise, signed, batch_size, online, val_size, test_size, seed, label_noise
+        super().__init__(TaskSampler(task, *sampling, has_threshold=self.solved_accuracy is not None))
+
+    def adapt(self, module: Any, seed: int) -> None:
+        """Gives a GateModule the accuracy that counts as solved, and the scaling of its own training rows."""
+        if self.solved_accuracy is not None:
+            module.solved_accuracy = self.solved_accuracy
+        if (table := self.task.table) and table.is_standardised:
+            x, y, _ = self.sampler.training_rows(seed)
+            standardise_inputs(module.head, x, torch.from_numpy(table.real_inputs))
+            if self.classes is None:
+                standardise_outputs(module.head, y)
+
+    def encode(self, rows: Any) -> Tensor:
+        """New rows, with their categories by name, as the inputs of a network."""
+        x = self.task.table.encode(rows) if self.task.table else rows
+        return self.sampler.with_signs(torch.as_tensor(x, dtype=self.sampler.dtype))
 
     def train_dataloader(self) -> Epoch:
         return Epoch(self)

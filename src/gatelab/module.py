@@ -20,6 +20,8 @@ from population_trainer.errors import one_of
 
 
 class GateModule(LightningModule):
+    solved_accuracy = 1.0  # the share of the judged cells that must be right
+
     def __init__(
         self,
         head: nn.Module,
@@ -63,10 +65,11 @@ class GateModule(LightningModule):
         x, y, w = batch
         z = self.head(x)
         right = self.objective.is_right(z, y)
+        accuracy, is_perfect = (w * right).sum() / w.sum(), (right | (w == 0)).all()
         return {
             "loss": self.objective.loss(z, y, w),
-            "accuracy": (w * right).sum() / w.sum(),
-            "solved": (right | (w == 0)).all(),
+            "accuracy": accuracy,
+            "solved": is_perfect if self.solved_accuracy == 1 else accuracy >= self.solved_accuracy,
         }
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:

@@ -67,6 +67,23 @@ class SigmoidMSE(MSE):
         return z.sigmoid()
 
 
+class ReluMSE(MSE):
+    def output(self, z: Tensor) -> Tensor:
+        return z.relu()
+
+
+class TanhMSE(MSE):
+    """The targets of the two classes are -1 and 1."""
+
+    threshold = 0.0
+
+    def output(self, z: Tensor) -> Tensor:
+        return z.tanh()
+
+    def losses(self, z: Tensor, y: Tensor) -> Tensor:
+        return super().losses(z, 2 * y - 1)
+
+
 class Hinge(Objective):
     def losses(self, z: Tensor, y: Tensor) -> Tensor:
         return (1 - (2 * y - 1) * z).relu()
@@ -147,7 +164,13 @@ class OneHotBCE(SoftmaxCrossEntropy):
         )
 
 
+def for_classes(classes: int | None = 2, reduction: str = "mean") -> Objective:
+    """The usual objective. It is never regression, because that needs a tolerance that the user has seen."""
+    return (SigmoidBCE if classes == 2 else SoftmaxCrossEntropy)(classes, reduction)
+
+
 def _wrong_objective(classes: int | None) -> InputError:
     kind = "is continuous" if classes is None else f"has {classes} classes"
     fitting = {None: "regression", 2: "bce"}.get(classes, "cross_entropy")
-    return InputError(f"objective: it does not suit this task, which {kind}; use objective={fitting}.")
+    other = " In a file, data.outputs picks another column." if classes is None else ""
+    return InputError(f"objective: it does not suit this task, which {kind}; use objective={fitting}.{other}")

@@ -2,12 +2,13 @@
 
 import copy
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gatelab.repeats import Repeats
 from gatelab.tasks.task import Task
 from population_trainer import randomness
 from population_trainer.data.sampler import Draw, Sampler
@@ -17,12 +18,14 @@ from population_trainer.tensors import Tensors
 HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
 MAX_CELLS = 100_000_000  # rows times columns of a sample or a batch
 NUMBERED_BITS = 30  # of an unlisted row; its other bits are simply random
+AUTO_VAL_SIZE, AUTO_VAL_ROWS = 0.25, 40  # held out by default, of a dataset with at least so many rows
+CHANCES = 2**30  # label noise is drawn in whole numbers, which every engine computes alike
 
 
 class Batch(NamedTuple):
     x: Tensor  # [rows, inputs]
     y: Tensor  # [rows, outputs], always finite
-    w: Tensor  # [rows, outputs], how much each cell counts: 0 for a don't-care
+    w: Tensor  # [rows, outputs], how much each cell counts: 0 for a don't-care or padding
 
 
 class TaskSampler(Sampler):
@@ -34,12 +37,15 @@ class TaskSampler(Sampler):
         signed: bool,
         batch_size: int | None,
         online: bool,
-        val_size: float,
+        val_size: float | Literal["auto"],
         test_size: float,
         seed: int | None,
+        label_noise: float,
+        has_threshold: bool,
     ) -> None:
         self.task = task
         self.noise, self.signed = number("data.noise", noise), flag("data.signed", signed)
+        self.label_noise = number("data.label_noise", label_noise, 0, 1)
         self.online = flag("data.online", online)
         self.seed = None if seed is None else whole_number("data.seed", seed, 0, randomness.MAX_SEED)
         most = MAX_CELLS // (len(self.task.input_names) + len(self.task.output_names))
@@ -49,35 +55,51 @@ class TaskSampler(Sampler):
         table = self.task.table
         self.listed = table is not None
         self.rows = len(table.inputs) if table else 2 ** min(len(self.task.input_names), NUMBERED_BITS)
-        self.test_rows = self._part_size("data.test_size", test_size, most)
-        self.val_rows = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
-        self.train_rows = self.rows - self.val_rows - self.test_rows
+        self._split(val_size, test_size, most)
         self._check_combination()
-        # A file may write some inputs as -1 and 1 already, and `signed` must leave those as they are.
-        self._is_written_signed = (abs(table.inputs) == 1).all(0).tolist() if table and signed else []
-        self.is_split = self.train_rows < self.rows
+        #: Whether the verdict rests on the validation rows alone.
+        self.judges_held_out = not self.listed or (has_threshold and self.val_rows > 0)
+        self.judged_rows = self.val_rows if self.judges_held_out else self.rows
+        if self.test_rows and not self.judges_held_out:
+            self.judged_rows = self.train_rows + self.val_rows
+        # `signed` must leave real inputs as they are, and those that a file writes as -1 and 1 already.
+        self._keeps_sign = (~np.isin(table.inputs, (0, 1)).all(0)).tolist() if table and signed else []
         trained = self.batch_size if self.online else self.samples or self.train_rows
         assert trained is not None
         size = min(self.batch_size or trained, trained)
         self.batches_per_epoch = math.ceil(trained / size)
-        self.judged_batches = math.ceil((self.rows - self.test_rows if self.listed else self.val_rows) / size)
+        self.judged_batches = math.ceil(self.judged_rows / size)
         #: Serve each distinct sample once, weighted by its count.
         self.merge_repeats = False
 
+    def _split(self, val_size: float | Literal["auto"], test_size: float, most: int) -> None:
+        """Sizes the parts. What is dealt out among them is the distinct inputs, each with all its rows."""
+        table = self.task.table
+        repeats = Repeats(table.inputs) if table and table.is_sample else None
+        self.distinct = distinct = len(repeats.sizes) if repeats else self.rows
+        if val_size == "auto":
+            val_size = AUTO_VAL_SIZE if repeats and distinct >= AUTO_VAL_ROWS else 0
+        test = self._part_size("data.test_size", test_size, most)
+        val = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
+        if val + test >= distinct:
+            what = "rows" if distinct == self.rows else "distinct inputs"
+            raise InputError(
+                f"data.val_size and data.test_size hold out {val + test} of {distinct} {what}; lower them."
+            )
+        self.is_split, self._dealt = val + test > 0, [distinct - val - test, val, test]
+        self._repeats = repeats if self.is_split and distinct < self.rows else None
+        rows = [repeats.most_rows[count] if repeats else count for count in self._dealt]
+        self.train_rows, self.val_rows, self.test_rows = rows
+
     def _part_size(self, key: str, size: float, most: int) -> int:
-        """A fraction of the table, or a number of rows."""
+        """A fraction of the distinct inputs, or a number of them."""
         if not isinstance(size, float) or size == 0:
             return whole_number(key, size or 0, 0, most)
         if not self.listed:
             raise refuse(key, size, "this table is too large to list, so give a number of rows.")
-        return max(1, round(number(key, size, 0, 1) * self.rows))
+        return max(1, round(number(key, size, 0, 1) * self.distinct))
 
     def _check_combination(self) -> None:
-        if self.train_rows < 1:
-            held = self.val_rows + self.test_rows
-            raise InputError(
-                f"data.val_size and data.test_size hold out {held} of {self.rows} rows; lower them."
-            )
         if self.online and self.samples is not None:
             raise refuse("data.samples", self.samples, "data.online draws new rows; set data.samples=null.")
         if self.online and self.batch_size is None:
@@ -85,7 +107,9 @@ class TaskSampler(Sampler):
         if not (self.listed or self.online or self.samples):
             fix = f"{self.task.name} is too large to list; set data.samples=1000 or data.online=true."
             raise refuse("data.samples", None, fix)
-        if self.signed and self.task.classes is None:
+        if self.label_noise and self.task.classes is None:
+            raise refuse("data.label_noise", self.label_noise, "this task has no classes; leave it at 0.")
+        if self.signed and self.task.table and self.task.table.real_inputs.all():
             raise refuse("data.signed", True, "this task's inputs are not bits; leave it false.")
 
     @property
@@ -99,12 +123,20 @@ class TaskSampler(Sampler):
 
     @property
     def has_repeats_to_merge(self) -> bool:
-        return (self.samples or 0) > self.train_rows and self.batches_per_epoch == 1 and not self.noise
+        return (self.samples or 0) > self.train_rows and self.batches_per_epoch == 1 and not self.is_noisy
+
+    @property
+    def is_noisy(self) -> bool:
+        return bool(self.noise or self.label_noise)
+
+    @property
+    def judges_whole_table(self) -> bool:
+        return not (self.judges_held_out or self.test_rows)
 
     def part_rows(self) -> dict[str, int]:
         """How many rows each part of a draw has, before any are merged."""
         rows = {
-            "table": self.rows - self.test_rows if self.listed else self.val_rows,
+            "table": self.judged_rows,
             "val": self.val_rows * self.listed,
             "test": self.test_rows,
             "train": (self.samples or self.train_rows) * (self.listed or not self.online),
@@ -116,32 +148,55 @@ class TaskSampler(Sampler):
         rows, outputs = self.part_rows(), len(self.task.output_names)
         if self.has_repeats_to_merge:
             rows["train"] = self.train_rows
-        is_sampled = self.is_split or self.samples or self.noise
-        is_shared = {"table": self.listed and not self.test_rows, "train": not is_sampled}
+        is_sampled = self.is_split or self.samples or self.is_noisy
+        is_shared = {"table": self.judges_whole_table, "train": not is_sampled}
         own = sum(count for part, count in rows.items() if self.seed is None and not is_shared.get(part))
         labelled = sum(rows.values()) if has_own_function else own
         return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
 
     def draw(self, settings: Tensors) -> Draw:
-        seed, function = settings["seed"], settings.get("data.number")
-        data_seed = seed if self.seed is None else torch.tensor(self.seed)
-        keys = {"split": randomness.stream(data_seed, "split"), "order": randomness.stream(seed, "order")}
-        if function is not None:
-            keys["function"] = function
+        keys = self._keys(settings)
         # Places in the split order: first the training rows, then validation, then test.
-        test_start = self.rows - self.test_rows
-        parts = {}
-        if not self.listed:
-            parts["table"] = self._take(keys, torch.arange(self.train_rows, test_start), keys["split"])
+        test_start = self.train_rows + self.val_rows
+        val_places = torch.arange(self.train_rows, test_start)
+        if self.judges_held_out:
+            parts = {"table": self._take(keys, val_places, keys["split"])}
+        elif self.test_rows:
+            parts = {"table": self._take(keys, torch.arange(test_start))}
         else:
-            parts["table"] = self._take(keys, torch.arange(test_start), shuffle=self.test_rows > 0)
-            if self.val_rows:
-                parts["val"] = self._take(keys, torch.arange(self.train_rows, test_start))
+            parts = {"table": self.whole_table(keys)}
+        if self.listed and self.val_rows:
+            parts["val"] = self._take(keys, val_places)
         if self.test_rows:
-            parts["test"] = self._take(keys, torch.arange(test_start, self.rows), ~keys["split"])
+            parts["test"] = self._take(keys, test_start + torch.arange(self.test_rows), ~keys["split"])
         if self.listed or not self.online:
-            parts["train"] = self._sample(keys, randomness.stream(data_seed, "sample"), self.samples)
+            parts["train"] = self._sample(keys, self._data_key(settings, "sample"), self.samples)
         return Draw(parts, keys)
+
+    def whole_table(self, keys: Tensors) -> Batch:
+        return self._rows(keys, torch.arange(self.rows))
+
+    def training_rows(self, seed: int) -> Batch:
+        """What a network is trained on, without any noise or padding."""
+        keys = self._keys(settings := {"seed": torch.tensor(seed)})
+        x, y, w = self._take(keys, self._places(keys, self._data_key(settings, "sample"), self.samples))
+        counts = w.any(1)
+        return Batch(x[counts], y[counts], w[counts])
+
+    def _data_key(self, settings: Tensors, purpose: str) -> Tensor:
+        return randomness.stream(settings["seed"] if self.seed is None else torch.tensor(self.seed), purpose)
+
+    def _keys(self, settings: Tensors) -> Tensors:
+        keys = {"split": self._data_key(settings, "split")}
+        keys["order"] = randomness.stream(settings["seed"], "order")
+        if "data.number" in settings:
+            keys["function"] = settings["data.number"]
+        if self._repeats:
+            groups = randomness.shuffled(keys["split"], torch.arange(self.distinct), self.distinct)
+            parts = [self._repeats.rows_of(part) for part in groups.split(self._dealt) if len(part)]
+            keys["rows"], keys["counts"] = map(torch.cat, zip(*parts, strict=True))
+            keys["train_rows"] = parts[0][1].sum()
+        return keys
 
     def batch(self, draw: Draw, step: Tensor, is_short: bool = False) -> Batch:
         if self.online:
@@ -155,10 +210,12 @@ class TaskSampler(Sampler):
         # A short last batch is filled with rows that count for nothing, so every batch has one shape.
         return Batch(x[rows], y[rows], w[rows] * (places < len(x)).unsqueeze(1))
 
-    def _sample(self, keys: dict[str, Tensor], key: Tensor, count: int | None) -> Batch:
-        places = (
-            randomness.integers(key, (count,), self.train_rows) if count else torch.arange(self.train_rows)
-        )
+    def _places(self, keys: Tensors, key: Tensor, count: int | None) -> Tensor:
+        rows: Any = keys.get("train_rows", self.train_rows)  # those before any padding
+        return randomness.integers(key, (count,), rows) if count else torch.arange(self.train_rows)
+
+    def _sample(self, keys: Tensors, key: Tensor, count: int | None) -> Batch:
+        places = self._places(keys, key, count)
         if self.merge_repeats:
             x, y, w = self._take(keys, torch.arange(self.train_rows))
             counts = places.new_zeros(self.train_rows).scatter_add(0, places, torch.ones_like(places))
@@ -166,13 +223,25 @@ class TaskSampler(Sampler):
         x, y, w = self._take(keys, places, randomness.stream(key, "bits"))
         if self.noise:
             x = x + (self.noise * randomness.normal(randomness.stream(key, "noise"), x.shape)).to(x.dtype)
-        return Batch(x, y, w)
+        return Batch(x, self._mislabelled(y, key) if self.label_noise else y, w)
 
-    def _take(
-        self, keys: dict[str, Tensor], places: Tensor, key: Tensor | None = None, shuffle: bool = True
-    ) -> Batch:
-        """The rows at some places in the split order. Different places never give the same input."""
-        rows = randomness.shuffled(keys["split"], places, self.rows) if self.is_split and shuffle else places
+    def _mislabelled(self, y: Tensor, key: Tensor) -> Tensor:
+        """With the chance `label_noise`, a label becomes one of the other classes, each as likely."""
+        classes = self.task.classes
+        assert classes is not None
+        chance = randomness.integers(randomness.stream(key, "mislabelled"), y.shape, CHANCES)
+        other = randomness.integers(randomness.stream(key, "other class"), y.shape, classes - 1).to(y.dtype)
+        return y.where(chance >= round(self.label_noise * CHANCES), other + (other >= y))
+
+    def _take(self, keys: Tensors, places: Tensor, key: Tensor | None = None) -> Batch:
+        """The rows at some places in the split order. Different parts never give the same input."""
+        if self._repeats:
+            x, y, w = self._rows(keys, keys["rows"][places])
+            return Batch(x, y, w * keys["counts"][places].unsqueeze(1))
+        rows = randomness.shuffled(keys["split"], places, self.rows) if self.is_split else places
+        return self._rows(keys, rows, key)
+
+    def _rows(self, keys: Tensors, rows: Tensor, key: Tensor | None = None) -> Batch:
         if self.task.table:
             x, y = (
                 torch.from_numpy(self.task.table.inputs)[rows],
@@ -187,12 +256,12 @@ class TaskSampler(Sampler):
         if "function" in keys:
             y = self.task.label_as(x, keys["function"])  # type: ignore[attr-defined]
         x, y = x.to(self.dtype), y.to(self.dtype)
-        return Batch(self._with_signs(x) if self.signed else x, y.where(y == y, 0), (y == y).to(self.dtype))
+        return Batch(self.with_signs(x), y.where(y == y, 0), (y == y).to(self.dtype))
 
-    def _with_signs(self, x: Tensor) -> Tensor:
-        if any(self._is_written_signed):
-            return x.where(torch.tensor(self._is_written_signed), 2 * x - 1)
-        return 2 * x - 1
+    def with_signs(self, x: Tensor) -> Tensor:
+        if any(self._keeps_sign):
+            return x.where(torch.tensor(self._keeps_sign), 2 * x - 1)
+        return 2 * x - 1 if self.signed else x
 
     def merged(self) -> "TaskSampler | None":
         table = self.task.table

@@ -18,7 +18,8 @@ from population_trainer.configs.targets import builds, instantiate
 def build_data(cfg: DictConfig) -> LightningDataModule:
     """`data` names either a task to sample rows from, or a LightningDataModule of your own."""
     if builds(cfg.data, Task):
-        return GateDataModule(build_task(cfg.data), **sampling_of(cfg.data))
+        task, solved_accuracy = build_task(cfg.data), cfg.get("solved_accuracy")
+        return GateDataModule(task, **sampling_of(cfg.data), solved_accuracy=solved_accuracy)
     return instantiate(cfg.data)
 
 
@@ -32,7 +33,10 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
         set_given_weights(head, cfg.weights)
     optimizer = instantiate(cfg.optimizer, _partial_=True)
     schedule, gradients = instantiate(cfg.schedule), instantiate(cfg.gradients)
-    return instantiate(cfg.module, head, objective, optimizer, schedule, gradients)
+    module = instantiate(cfg.module, head, objective, optimizer, schedule, gradients)
+    if isinstance(data, GateDataModule):
+        data.adapt(module, cfg.seed)
+    return module
 
 
 def train(cfg: DictConfig) -> Population:

@@ -9,7 +9,8 @@ from building import setup_of, untrained
 from torch import nn
 
 import gatelab
-from gatelab.tasks.task import TableTask, Task, TruthTable, all_inputs
+from gatelab.tasks.table import Table
+from gatelab.tasks.task import TableTask, Task, all_inputs
 from population_trainer.errors import InputError
 
 DRAWS = {
@@ -43,7 +44,7 @@ class Teacher(Task):
 class Drawn(TableTask):
     def __init__(self):
         outputs = np.random.randint(2, size=(32, 1)).astype(np.float32)
-        super().__init__("drawn", TruthTable(all_inputs(5), outputs, list("abcde"), ["y"]))
+        super().__init__("drawn", Table(all_inputs(5), outputs, list("abcde"), ["y"]))
 
 
 def setup(task, *overrides):

@@ -1,5 +1,8 @@
 """Prints a trained network: its shape, its answers, its weights and the verdict."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import pandas as pd
 import torch
 
@@ -7,9 +10,12 @@ from gatelab.analysis.network import Network
 from gatelab.analysis.remarks import remarks_on
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
+from gatelab.sampling import TaskSampler
+from gatelab.tasks.table import Table
 from population_trainer import scoring
 from population_trainer.population import Population
-from population_trainer.runs.tables import are_identical, describe_rate
+from population_trainer.runs.results import THRESHOLD
+from population_trainer.runs.tables import accuracy_name, are_identical, describe_accuracy, describe_rate
 from population_trainer.terminal import say, show_table
 
 SHOWN_ROWS = 16
@@ -17,13 +23,29 @@ SHOWN_COLUMNS = 10
 SHOWN_PARAMETERS = 300
 
 
-def _numbers(values: torch.Tensor, form: str = ".4f") -> str:
-    more = " ..." if len(values) > SHOWN_COLUMNS else ""
-    return " ".join(f"{value:{form}}" for value in values[:SHOWN_COLUMNS].tolist()) + more
+def _cells(values: Iterable[float | str], form: str = "g") -> str:
+    cells = [value if isinstance(value, str) else f"{value:{form}}" for value in values]
+    return " ".join(cells[:SHOWN_COLUMNS]) + (" ..." if len(cells) > SHOWN_COLUMNS else "")
 
 
-def _names(names: list[str]) -> str:
-    return " ".join(names[:SHOWN_COLUMNS]) + (" ..." if len(names) > SHOWN_COLUMNS else "")
+def _input_names(network: Network) -> str:
+    table = network.task.table
+    return _cells(table.raw_columns if table else network.task.input_names)
+
+
+def _inputs(network: Network, x: torch.Tensor) -> str:
+    table = network.task.table
+    return _cells(table.decode(x.numpy()) if table else x.tolist(), ".4g" if network.task.classes else ".3f")
+
+
+def _answers(network: Network, y: torch.Tensor) -> str:
+    """Classes by name, or amounts."""
+    names = network.task.table.class_names if network.task.table else {}
+    answers = [
+        "-" if np.isnan(value) else dict(enumerate(names.get(output, []))).get(value, value)
+        for output, value in zip(network.task.output_names, y.tolist(), strict=True)
+    ]
+    return _cells(answers, "g" if network.task.classes else ".3f")
 
 
 def _show_answers(network: Network) -> None:
@@ -32,23 +54,27 @@ def _show_answers(network: Network) -> None:
     say(f"Network: {network.shape}, {network.size:,} parameters ({which})")
 
     x, y, w = network.table
+    if task.table and task.table.is_sample:  # where a row of no weight is padding
+        x, y, w = x[w.any(1)], y[w.any(1)], w[w.any(1)]
     total, shown = len(x), torch.linspace(0, len(x) - 1, min(len(x), SHOWN_ROWS)).long()
     x, y, w = x[shown], y[shown], w[shown]
     z = network.raw(x)
     is_right = (objective.is_right(z, y) | (w == 0)).all(1)
-    form = "g" if task.classes else ".3f"
+    # With so many classes, the outputs of the last would not be shown.
+    shows_answer = objective.units > SHOWN_COLUMNS
     rows = [
         (
-            _numbers(x[k], form),
-            _numbers(y[k].where(w[k] > 0, torch.nan), form).replace("nan", "-"),
-            _numbers(output),
+            _inputs(network, x[k]),
+            _answers(network, y[k].where(w[k] > 0, torch.nan)),
+            _answers(network, objective.decide(z)[k]) if shows_answer else _cells(output.tolist(), ".4f"),
             "yes" if is_right[k] else "NO",
         )
         for k, output in enumerate(objective.output(z))
     ]
-    show_table([_names(task.input_names), _names(task.output_names), "output", "right"], rows)
+    heading = "answer" if shows_answer else "output"
+    show_table([_input_names(network), _cells(task.output_names), heading, "right"], rows)
     if total > len(x):
-        say(f"These are {len(x)} of {total:,} rows.")
+        say(f"These are {len(x)} of {total:,} {'held-out ' * network.data.judges_held_out}rows.")
 
 
 def _show_workings(network: Network) -> None:
@@ -56,7 +82,7 @@ def _show_workings(network: Network) -> None:
     head, x = network.head, network.table.x[:SHOWN_ROWS]
     if network.size > SHOWN_PARAMETERS:
         return say(f"Weights are printed only up to {SHOWN_PARAMETERS} parameters; use gatelab.load(path).")
-    for name, parameter in head.named_parameters():
+    for name, parameter in (*head.named_parameters(), *head.named_buffers()):
         say(f"{name} {list(parameter.shape)}", "bold")
         for row in torch.atleast_2d(parameter).flatten(0, -2).tolist():
             say("".join(f"{value:10.4f}" for value in row))
@@ -64,10 +90,10 @@ def _show_workings(network: Network) -> None:
     for depth, values in enumerate(layers, 1):
         name = "factors" if isinstance(head, Polynomial) else f"hidden layer {depth}"
         rows = [
-            (_numbers(inputs, "g"), " ".join(f"{v:7.4f}" for v in row.tolist()))
+            (_inputs(network, inputs), " ".join(f"{v:7.4f}" for v in row.tolist()))
             for inputs, row in zip(x, values, strict=True)
         ]
-        show_table([_names(network.task.input_names), name], rows, left=[name])
+        show_table([_input_names(network), name], rows, left=[name])
 
 
 def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
@@ -79,19 +105,46 @@ def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
         diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
         rate = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
         lines = [f"{name}: {rate}{diverged}."]
+        if THRESHOLD in results and "accuracy" in results:
+            lines = [f"{name}: {describe_accuracy(results)}.", f"{rate}{diverged}."]
     else:
         row = next(results.itertuples())
-        scores = f"loss {row.loss:.4g}, accuracy {row.accuracy:.1%} after {row.steps:,} updates"
-        first = f"; first right at update {row.first_solved_step:,}" if row.status == "solved" else ""
+        accuracy, event = (
+            (accuracy_name(results), "solved") if THRESHOLD in results else ("accuracy", "right")
+        )
+        scores = f"loss {row.loss:.4g}, {accuracy} {row.accuracy:.1%} after {row.steps:,} updates"
+        first = f"; first {event} at update {row.first_solved_step:,}" if row.status == "solved" else ""
         lines = [f"{name} {row.status}: {scores}{first}."]
     if parts := [part for part in ("train", "val", "test") if f"{part}_accuracy" in results]:
         figures = ", ".join(f"{part} {results[f'{part}_accuracy'].median():.1%}" for part in parts)
         lines.append(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
-    if not data.listed:
-        lines.append(f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows.")
-    elif data.test_rows:
-        lines.append(f"The {data.test_rows:,} test rows have no part in the verdict.")
-    return lines
+    if THRESHOLD in results:
+        threshold = f"{100 * results[THRESHOLD].iloc[0]:g}%"
+        lines.append(f"Solved means an accuracy of at least {threshold}; solved_accuracy sets another.")
+        if not data.judges_held_out:
+            lines.append("It is judged on its training rows; data.val_size=0.25 holds out others.")
+    return lines + _notes_on_data(data)
+
+
+def _notes_on_data(data: TaskSampler) -> list[str]:
+    if not (table := data.task.table):
+        return [f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows."]
+    notes = []
+    if data.test_rows:
+        count = f"{data.test_rows:,} " * (data.distinct == data.rows)  # with repeats, it differs by seed
+        notes.append(f"The {count}test rows have no part in the verdict.")
+    if table.classes and data.distinct < data.rows and (best := _best_accuracy(table)) < 1:
+        notes.append(f"Equal inputs have different labels, so at most {best:.1%} of the table can be right.")
+    if table.left_out:
+        notes.append(f"Left out as identifiers or notes: {', '.join(table.left_out)}.")
+    return notes
+
+
+def _best_accuracy(table: Table) -> float:
+    """That of giving each input its commonest label."""
+    group = np.unique(table.inputs, axis=0, return_inverse=True)[1].ravel()
+    right = sum(pd.crosstab(group, labels).max(axis=1).sum() for labels in table.outputs.T)
+    return right / np.count_nonzero(~np.isnan(table.outputs))
 
 
 def show_verdict(population: Population, results: pd.DataFrame) -> None:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from gatelab.analysis.hidden_layers import look_inside
 from gatelab.heads import Polynomial
-from gatelab.objectives import Objective
+from gatelab.heads.scaling import scaled
+from gatelab.objectives import Objective, TanhMSE
 from gatelab.sampling import Batch
 from population_trainer.configs import keys
 from population_trainer.population import Population
@@ -42,6 +43,7 @@ class Network:
         self.objective = self.module.objective
         data = population.data(replica)
         self.data, self.task, self.parts = data.sampler, data.task, data.rows.parts
+        self._keys = data.rows.keys
         self.step = self.last_step = int(population.progress["steps"][replica])
         self.table: Batch = self.parts["table"]  # the rows that are judged
         self.size = sum(parameter.numel() for parameter in self.head.parameters())
@@ -86,12 +88,11 @@ class Network:
 
     @cached_property
     def rows(self) -> Batch:
-        """The judged rows and the test rows, or a sample if they are very many."""
+        """The table, or the held-out rows of one that is not listed. It is a sample if they are very many."""
         parts = [self.parts[name] for name in ("table", "test") if name in self.parts]
+        parts = [self.data.whole_table(self._keys)] if self.data.listed else parts
         x, y, w = map(torch.cat, zip(*parts, strict=True))
         chosen = sample_of(len(x), min(MOST_ROWS, max(64, self.affordable_rows)))
-        if self.data.listed and self.data.test_rows:  # the split shuffled them
-            chosen = chosen[np.lexsort(x[chosen].numpy().T[::-1])]
         return Batch(x[chosen], y[chosen], w[chosen])
 
     @cached_property
@@ -107,7 +108,8 @@ class Network:
     def output_range(self) -> tuple[float, float]:
         """The outputs that mean a clear 0 and a clear 1."""
         is_raw = type(self.objective).output is Objective.output
-        return (2 * self.objective.threshold - 1 if is_raw else 0, 1)
+        is_signed = is_raw or isinstance(self.objective, TanhMSE)
+        return (2 * self.objective.threshold - 1 if is_signed else 0, 1)
 
     def raw(self, x: np.ndarray | Tensor) -> Tensor:
         return torch.cat([self.head(part) for part in torch.as_tensor(x).to(self.data.dtype).split(2048)])
@@ -116,7 +118,7 @@ class Network:
         """Each hidden layer as [rows, units], and the `nn.Linear` that turns the last into the result."""
         x = torch.as_tensor(x).to(self.data.dtype)
         if isinstance(self.head, Polynomial):
-            return [as_array(self.head.factors(x).flatten(1))], None
+            return [as_array(self.head.factors(scaled(self.head, x)).flatten(1))], None
         inside = look_inside(self.head, x)
         return [as_array(layer) for layer in inside.layers], inside.readout
 

@@ -1,7 +1,8 @@
-"""Naming a table's columns, and deciding which of them are inputs and which are outputs."""
+"""Naming a table's columns, and finding those that the user names."""
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,17 @@ Columns = str | int | Sequence[str | int]
 
 #: A name that Hydra reads as text without quotes.
 _PLAIN_NAME = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z_]\w*", re.ASCII | re.IGNORECASE)
+
+
+class Choices(NamedTuple):
+    """What the user has said about a file. Each is a key of conf/data/table.yaml."""
+
+    outputs: Columns | None
+    inputs: Columns | None
+    ignore: Columns | None
+    categories: Columns | None
+    reals: Columns | None
+    header: bool | None
 
 
 def numbered(letter: str, count: int) -> list[str]:
@@ -28,34 +40,12 @@ def positions_of(key: str, columns: Columns, names: list[str] | None, count: int
         elif type(column) is int and 1 <= column <= count:
             positions.append(column - 1)
         else:
-            known = f"the names are {', '.join(names)}" if names else "the file gives no names"
+            known = f"the names are {', '.join(filter(None, names))}" if names else "the file gives no names"
             fix = f"{column!r} is not a column. Use a name or a position from 1 to {count}, or a [list]"
             raise refuse(key, columns, f"{fix}; {known}.")
     if not positions or len(set(positions)) < len(positions):
         raise refuse(key, columns, "list at least one column, and each only once.")
     return positions
-
-
-def inputs_and_outputs(
-    inputs: Columns | None, outputs: Columns | None, names: list[str] | None, count: int
-) -> tuple[list[int], list[int]]:
-    """Their positions. One that is not given is all the rest; with neither, the last is the output."""
-
-    def others(taken: list[int]) -> list[int]:
-        return sorted(set(range(count)) - set(taken))
-
-    chosen = None if outputs is None else positions_of("data.outputs", outputs, names, count)
-    if inputs is None:
-        chosen = chosen or [count - 1]
-        if not others(chosen):
-            raise refuse("data.outputs", outputs, "leave at least one column as an input.")
-        return others(chosen), chosen
-    given = positions_of("data.inputs", inputs, names, count)
-    if not others(given):
-        raise refuse("data.inputs", inputs, "leave at least one column as an output.")
-    if both := set(given) & set(chosen or []):
-        raise refuse("data.inputs", inputs, f"column {min(both) + 1} is in data.outputs too; list it in one.")
-    return given, chosen or others(given)
 
 
 def check_all_are_inputs(rows: np.ndarray, positions: list[int], names: list[str] | None) -> None:

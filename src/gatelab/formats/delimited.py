@@ -1,111 +1,92 @@
-"""Truth tables as delimited text: CSV, TSV, or columns set apart by spaces."""
+"""Tables as delimited text: CSV, TSV, Markdown, or columns set apart by spaces."""
 
+import re
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 import numpy as np
+import pandas as pd
 
-from gatelab.formats.cells import DONT_CARE, MINUS_ONE, ONE, ZERO, Layout, find_layout, meaning, split
-from gatelab.formats.columns import Columns, check_all_are_inputs, inputs_and_outputs, numbered
-from gatelab.formats.lines import Line, quoted
-from gatelab.tasks.task import MAX_BITS, TruthTable
-from population_trainer.errors import InputError
+from gatelab.formats import cells
+from gatelab.formats.assembly import table_of
+from gatelab.formats.columns import Choices
+from gatelab.formats.layout import Layout, find_layout, split
+from gatelab.formats.lines import Line, check_distinct, quoted
+from gatelab.formats.roles import NOTES, find_roles
+from gatelab.formats.values import Column, check_decimal_marks
+from gatelab.tasks.table import Table
 
-MAX_LINES_ABOVE_ROWS = 100
-
-
-@dataclass(frozen=True)
-class _Rows:
-    cells: np.ndarray  # uint8 [rows, columns], the meaning of each cell
-    line_numbers: array
-    first: Line
-
-    def error(self, row: int, problem: str) -> InputError:
-        return self.first._replace(number=self.line_numbers[row]).error(problem)
+TOP_LINES = 200  # from which the layout is worked out
+_RULE = re.compile(r"[\s|+:]*[-~=_][-~=_|+:]+[-~=_|+:\s]*|\|[-|:\s]+")
 
 
-def read_delimited(lines: Iterator[Line], outputs: Columns | None, inputs: Columns | None) -> TruthTable:
-    top = list(islice(lines, MAX_LINES_ABOVE_ROWS + 1))
-    layout = find_layout(top)
-    names = layout.names
-    input_columns, output_columns = inputs_and_outputs(inputs, outputs, names, layout.width)
-    if len(input_columns) > MAX_BITS:
-        raise top[layout.start].error(f"it has {len(input_columns):,} inputs. Use at most {MAX_BITS:,}.")
-
-    rows = _read_rows(top[layout.start], chain(top[layout.start :], lines), layout)
-    _check_columns(rows, input_columns, output_columns)
-    x, y = _merge_repeats(rows, input_columns, output_columns)
-    if inputs is None:
-        check_all_are_inputs(x, input_columns, names)
-    return TruthTable(
-        x,
-        y,
-        [names[n] for n in input_columns] if names else numbered("x", len(input_columns)),
-        [names[n] for n in output_columns] if names else numbered("y", len(output_columns)),
-    )
+def read_delimited(lines: Iterator[Line], choices: Choices) -> Table:
+    top = list(islice(lines, TOP_LINES))
+    if any(line.text.startswith("|") and _RULE.fullmatch(line.text) for line in top):
+        lines = _markdown_rows(chain(top, lines))
+    else:
+        lines = chain(top, lines)
+    lines = (line for line in lines if not _RULE.fullmatch(line.text))
+    top = list(islice(lines, TOP_LINES)) or top
+    layout = find_layout(top, choices.header)
+    columns, gap = _read_columns(chain(top[layout.start :], lines), layout, top[-1])
+    roles = find_roles(columns, gap, choices)
+    numeric = [columns[n] for n in roles.inputs + roles.outputs if n not in roles.categories]
+    check_decimal_marks([column for column in numeric if column.is_numbers], layout.separator)
+    return table_of(columns, roles, asks_for_inputs=choices.inputs is None and gap is None)
 
 
-def _read_rows(first: Line, lines: Iterable[Line], layout: Layout) -> _Rows:
-    meanings, line_numbers = bytearray(), array("L")
+def _markdown_rows(lines: Iterable[Line]) -> Iterator[Line]:
+    """The table without the prose around it, and without its marks for bold and code."""
+    return (line._replace(text=re.sub(r"\*\*|`", "", line.text)) for line in lines if "|" in line.text)
+
+
+def _read_columns(lines: Iterable[Line], layout: Layout, any_line: Line) -> tuple[list[Column], int | None]:
+    """The columns that are not empty, and how many come before the gap among them, if there is just one."""
+    # A table has millions of cells but often few spellings, so each cell is kept as its spelling's number.
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    codes, line_numbers = array("I"), array("I")
     for line in lines:
-        cells = split(line, layout.separator)
-        if not cells:
-            continue
-        if len(cells) != layout.width:
-            problem = f"expected {layout.width} cells in {quoted(line.text)}, found {len(cells)}."
-            raise line.error(f"{problem} Give each column one value, or start the line with # to skip it.")
-        row = bytes(map(meaning, cells))
-        if max(row) > DONT_CARE:
-            column = next(n for n, cell in enumerate(row) if cell > DONT_CARE)
-            value = quoted(cells[column].strip()) if cells[column].strip() else "nothing"
-            fix = "Use 0/1, -1/1, true/false or T/F, or - for an output that does not matter."
-            raise line.error(f"column {column + 1} holds {value}. {fix}")
-        meanings += row
-        line_numbers.append(line.number)
-    return _Rows(np.frombuffer(meanings, np.uint8).reshape(-1, layout.width), line_numbers, first)
+        if row := _row_of(line, layout):
+            codes.extend(map(code_of.__getitem__, row))
+            line_numbers.append(line.number)
+    if not line_numbers:
+        raise any_line.error("found no row below the names. Give the table a line for each row.")
+
+    columns: list[Column] = []
+    gaps, spellings = set(), list(code_of)
+    for n, column_codes in enumerate(np.asarray(codes).reshape(-1, layout.width).T):
+        places, distinct = pd.factorize(column_codes)
+        name, own = layout.names[n] if layout.names else None, [spellings[code] for code in distinct]
+        if not name and own == [""]:
+            gaps.add(len(columns))
+        else:
+            places = places.astype(np.min_scalar_type(len(own)))
+            columns.append(Column(len(columns) + 1, name, own, places, any_line, line_numbers))
+    if layout.header:
+        check_distinct(layout.header, [column.name for column in columns if column.name])
+    gaps -= {0, len(columns)}
+    return columns, gaps.pop() if len(gaps) == 1 else None
 
 
-def _check_columns(rows: _Rows, input_columns: list[int], output_columns: list[int]) -> None:
-    open_inputs = rows.cells[:, input_columns] == DONT_CARE
-    if open_inputs.any():
-        row, n = divmod(int(open_inputs.argmax()), len(input_columns))
-        fix = "Write out each row, use a PLA file, or list only the real inputs in data.inputs."
-        raise rows.error(row, f"column {input_columns[n] + 1} is an input but holds a don't-care. {fix}")
-    zeros, minus_ones = rows.cells == ZERO, rows.cells == MINUS_ONE
-    three_valued = zeros.any(axis=0) & minus_ones.any(axis=0)
-    three_valued &= np.isin(np.arange(len(three_valued)), input_columns + output_columns)
-    if three_valued.any():
-        column = three_valued.argmax()
-        zero_line = rows.line_numbers[zeros[:, column].argmax()]
-        problem = f"column {column + 1} holds -1 here and 0 on line {zero_line}. Use one of them for false."
-        raise rows.error(int(minus_ones[:, column].argmax()), problem)
+def _row_of(line: Line, layout: Layout) -> list[str]:
+    """A cell for each column. What is missing from a short row is reported once its column is needed."""
+    row, width = split(line, layout.separator), layout.width
+    if layout.names and row == layout.names:
+        raise line.error("the names of the columns come again here. Remove this line, or start it with #.")
+    if len(row) > width and not _ends_in_note(row, layout):
+        source = f", as line {layout.header.number} has," if layout.header else ""
+        problem = f"expected {width} cells{source} in {quoted(line.text)}, found {len(row)}."
+        raise line.error(f"{problem} Give each column one value, or start the line with # to skip it.")
+    return row and row[:width] + [""] * (width - len(row))
 
 
-def _merge_repeats(
-    rows: _Rows, input_columns: list[int], output_columns: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """A row per distinct input, so that a split can never have one input on both sides."""
-    inputs, outputs = rows.cells[:, input_columns] == ONE, rows.cells[:, output_columns]
-    packed = np.ascontiguousarray(np.packbits(inputs, axis=1))
-    keys = packed.view(f"V{packed.shape[1]}").ravel()
-    _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
-
-    says_true, says_false = outputs == ONE, (outputs == ZERO) | (outputs == MINUS_ONE)
-    merged = np.full((len(firsts), len(output_columns)), np.nan, np.float32)
-    for value, says in enumerate([says_false, says_true]):
-        row_of, column_of = says.nonzero()
-        merged[group[row_of], column_of] = value
-    overruled = says_false & (merged[group] == 1)
-    if overruled.any():
-        row, n = divmod(int(overruled.argmax()), len(output_columns))
-        other = rows.line_numbers[((group == group[row]) & says_true[:, n]).argmax()]
-        problem = (
-            f"column {output_columns[n] + 1} is false here but true on line {other}, for the same inputs."
-        )
-        fix = "Correct one of these contradictory rows, or set data.inputs if an input is missing."
-        raise rows.error(row, f"{problem} {fix}")
-    as_written = inputs[firsts].astype(np.float32)
-    as_written[rows.cells[firsts][:, input_columns] == MINUS_ONE] = -1
-    return as_written, merged
+def _ends_in_note(row: list[str], layout: Layout) -> bool:
+    """A note may hold separators, and beside a row of a truth table it needs no heading."""
+    if layout.names and NOTES.fullmatch(layout.names[-1]):
+        return cells.is_text(row[layout.width - 1])
+    note = next(cell for cell in row[layout.width :] if cell)
+    is_worded = cells.is_text(note) and not cells.looks_like_number(note)
+    return is_worded and all(map(cells.is_bit, filter(None, row[: layout.width])))

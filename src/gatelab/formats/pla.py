@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gatelab.formats.columns import Columns, numbered, positions_of
+from gatelab.formats.columns import Choices, numbered, positions_of
 from gatelab.formats.lines import Line, checked_names, quoted
-from gatelab.tasks.task import MAX_LISTED_BITS, TruthTable, all_inputs
+from gatelab.tasks.table import Table
+from gatelab.tasks.task import MAX_LISTED_BITS, all_inputs
 from population_trainer.errors import refuse
 
 MAX_OUTPUTS = 1024
@@ -41,22 +42,23 @@ class _Pla:
         return line and checked_names(line, line.text.split()[1:], count, "Name each one, on this line.")
 
 
-def read_pla(lines: Iterator[Line], outputs: Columns | None, inputs: Columns | None) -> TruthTable:
-    if inputs is not None:
-        raise refuse("data.inputs", inputs, "a PLA says itself which columns are inputs; leave this null.")
-    pla = _parse(lines)
+def read_pla(lines: Iterator[Line], choices: Choices) -> Table:
+    for key, value in choices._asdict().items():
+        if key != "outputs" and value is not None:
+            raise refuse(f"data.{key}", value, "a PLA says itself what its columns are; leave this null.")
+    pla = _parse(line._replace(text=line.text.lstrip()) for line in lines)
     input_names = pla.names(".ilb", pla.inputs) or numbered("x", pla.inputs)
     output_names = pla.names(".ob", pla.outputs) or numbered("y", pla.outputs)
     kept = list(range(pla.outputs))
-    if outputs is not None:
-        kept = positions_of("data.outputs", outputs, output_names, pla.outputs)
+    if choices.outputs is not None:
+        kept = positions_of("data.outputs", choices.outputs, output_names, pla.outputs)
 
     said = _cover(pla)
     _check_cells(pla, said, output_names)
     said = said.take(kept, axis=1)
     values = (said & TRUE).astype(np.float32)
     values[said == 0 if pla.type == "fr" else said & DONT_CARE > 0] = np.nan
-    return TruthTable(all_inputs(pla.inputs), values, input_names, [output_names[n] for n in kept])
+    return Table(all_inputs(pla.inputs), values, input_names, [output_names[n] for n in kept])
 
 
 def _parse(lines: Iterator[Line]) -> _Pla:

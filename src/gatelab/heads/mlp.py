@@ -28,7 +28,7 @@ class MLP(SeededHead):
         hidden: Sequence[int] = (4,),
         depth: int | None = None,
         width: int | Sequence[int] | None = None,
-        activation: str = "sigmoid",
+        activation: str | Sequence[str] = "sigmoid",
         bias: bool = True,
         output_bias: bool = True,
         init: str = "uniform",
@@ -46,20 +46,32 @@ class MLP(SeededHead):
         )
         if not flag("model.output_bias", output_bias):
             self.layers[-1].register_parameter("bias", None)
-        self.activation_name = one_of("model.activation", activation, ACTIVATIONS)
-        self.activation = ACTIVATIONS[activation]()
+        self.activation_names = activation_names(activation, len(self.layers) - 1)
+        self.activations = nn.ModuleList(ACTIVATIONS[name]() for name in self.activation_names)
         self.dropout = nn.Dropout(number("model.dropout", dropout, 0, 1))
         self.reset_parameters(seed)
 
     def forward(self, x: Tensor) -> Tensor:
-        for depth, layer in enumerate(self.layers):
-            if depth > 0:
-                x = self.dropout(self.activation(x))
-            x = layer(x)
-        return x  # [rows, outputs]
+        for depth, activation in enumerate(self.activations):
+            x = self.dropout(activation(self.layers[depth](x)))
+        return self.layers[-1](x)  # [rows, outputs]
 
     def extra_repr(self) -> str:
-        return "-".join(map(str, self.sizes)) + (f" {self.activation_name}" if len(self.layers) > 1 else "")
+        names = self.activation_names if len(set(self.activation_names)) > 1 else self.activation_names[:1]
+        return f"{'-'.join(map(str, self.sizes))} {', '.join(names)}".rstrip()
+
+
+def activation_names(activation: str | Sequence[str], depth: int) -> list[str]:
+    """One for each hidden layer."""
+    if not isinstance(activation, list | tuple):
+        return [one_of("model.activation", activation, ACTIVATIONS)] * depth
+    if len(activation) != depth:
+        fix = (
+            f"list one for each hidden layer, of which there are {depth}, or set model.depth. The output's "
+            "activation is chosen by objective=sigmoid_mse, tanh_mse or relu_mse."
+        )
+        raise refuse("model.activation", list(activation), fix)
+    return [one_of("model.activation", name, ACTIVATIONS) for name in activation]
 
 
 def hidden_widths(preset: Sequence[int], depth: int | None, width: int | Sequence[int] | None) -> list[int]:

@@ -39,7 +39,7 @@ KINDS: dict[str, Any] = {
     "gradients": (FiniteDifferences,),
     "logger": (Logger,),
 }
-OF_THE_MODULE = "model", "objective", "optimizer", "schedule", "gradients", "weights"
+OF_THE_MODULE = "model", "objective", "optimizer", "schedule", "gradients", "weights", "solved_accuracy"
 
 
 def is_of_gates(module: LightningModule, data: LightningDataModule) -> bool:
@@ -154,7 +154,7 @@ def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dic
         ),
         (
             ("data.seed",),
-            not (data.samples or data.noise or data.is_split or task.is_random),
+            not (data.samples or data.is_noisy or data.is_split or task.is_random),
             "nothing is sampled or split; use seed= to change the network or the batch order.",
         ),
     ]

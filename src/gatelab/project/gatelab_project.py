@@ -28,6 +28,7 @@ from population_trainer.errors import InputError, refuse
 from population_trainer.project import Config
 from population_trainer.runs import ranking
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.results import THRESHOLD
 
 PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
 #: Building one of these only sets up an object.
@@ -86,6 +87,8 @@ class GatelabProject:
             from gatelab.analysis.diagnosis import diagnose
 
             results.insert(list(results).index("status") + 1, "diagnosis", diagnose(population))
+            if (threshold := getattr(population.blueprint.feed.data, "solved_accuracy", None)) is not None:
+                results.insert(list(results).index("diagnosis") + 1, THRESHOLD, threshold)
         return results
 
     def hparams_of(self, config: Config) -> Config:

@@ -2,19 +2,24 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from gatelab.tasks.building import SAMPLING_KEYS
-from gatelab.tasks.task import TableTask, TruthTable
+from gatelab.tasks.files import TableFile
+from gatelab.tasks.table import Table
+from gatelab.tasks.task import TableTask
 from population_trainer.blueprint import Blueprint
 from population_trainer.project import Config
 
 
 def kept_of(blueprint: Blueprint) -> Config:
     task = getattr(blueprint.feed.data, "task", None)
-    if not isinstance(task, TableTask) or task.table is None or task.classes != 2:
+    if not isinstance(task, TableFile) or task.table is None:
         return {}
-    columns = {k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in vars(task.table).items()}
+    columns = {
+        k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in vars(task.table).items()
+    }
     return {"table": {"name": task.name, **columns}}
 
 
@@ -23,7 +28,7 @@ def restore(config: Config, kept: Config) -> None:
     columns: dict[str, Any] = {
         k: v.numpy() if isinstance(v, torch.Tensor) else v for k, v in kept["table"].items()
     }
-    task = TableTask(columns.pop("name"), TruthTable(**columns))
+    task = TableTask(columns.pop("name"), Table(**columns))
     config["data"] = {"_target_": f"{__name__}.as_it_is", "task": task, **sampling}
 
 

@@ -1,1 +1,1 @@
-"""What is learned: each task gives one kind of truth table."""
+"""What is learned: each task gives a table of inputs and outputs."""

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatelab.tasks.task import MAX_LISTED_BITS, Task, TruthTable
+from gatelab.tasks.table import Table
+from gatelab.tasks.task import MAX_LISTED_BITS, TableTask
 from population_trainer.errors import one_of, whole_number
 
 CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -16,10 +17,9 @@ CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Curve(Task):
-    classes = None
-
+class Curve(TableTask):
     def __init__(self, curve: str = "sine", points: int = 128) -> None:
-        super().__init__(one_of("data.curve", curve, CURVES), ["x"], [curve])
         x = np.linspace(-1, 1, whole_number("data.points", points, 2, 2**MAX_LISTED_BITS))[:, None]
-        self.table = TruthTable(x.astype(np.float32), CURVES[curve](x).astype(np.float32), ["x"], [curve])
+        y = CURVES[one_of("data.curve", curve, CURVES)](x)
+        table = Table(x.astype(np.float32), y.astype(np.float32), ["x"], [curve], classes=None)
+        super().__init__(curve, table)

@@ -1,37 +1,44 @@
-"""A user's own truth table, from a file of delimited text or a Berkeley PLA."""
+"""A user's own truth table or dataset, from a file of delimited text or a Berkeley PLA."""
 
 import os
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from gatelab.formats.columns import Columns
+from gatelab.formats.columns import Choices, Columns
 from gatelab.formats.delimited import read_delimited
 from gatelab.formats.lines import read_lines
 from gatelab.formats.pla import read_pla
-from gatelab.tasks.task import TableTask, TruthTable
-from population_trainer.errors import refuse
+from gatelab.tasks.table import Table
+from gatelab.tasks.task import TableTask
+from population_trainer.errors import flag, refuse
 
 
-def read_table(path: str | Path, outputs: Columns | None = None, inputs: Columns | None = None) -> TruthTable:
-    """The table in a file, with a row per distinct input, in counting order.
-
-    `outputs` and `inputs` give columns by name or by position, counted from 1. In delimited text, one that
-    is left out is all the other columns, and with neither the last column is the output. A PLA takes only
-    `outputs`, and by default keeps them all.
-    """
+def read_table(
+    path: str | Path,
+    outputs: Columns | None = None,
+    inputs: Columns | None = None,
+    ignore: Columns | None = None,
+    categories: Columns | None = None,
+    reals: Columns | None = None,
+    header: bool | None = None,
+) -> Table:
+    """The table in a file. The arguments are the keys of conf/data/table.yaml."""
     if path is None or path == "":
         raise refuse("data.path", path, "give the path of a table file.")
+    header = None if header is None else flag("data.header", header)
     # Hydra makes a number of a name such as 2024, and Path.expanduser raises on one such as ~draft.csv.
     file = Path(os.path.expanduser(str(path)))  # noqa: PTH111
     lines = read_lines(file)
     first = next(lines, None)
     if first is None:
         raise refuse("data.path", path, "the file is empty. Give it a line for each row of the table.")
-    is_pla = file.suffix.lower() == ".pla" or re.match(r"\.[a-z]", first.text)
-    table = (read_pla if is_pla else read_delimited)(chain([first], lines), outputs, inputs)
+    is_pla = file.name.lower().endswith((".pla", ".pla.gz")) or re.match(r"\s*\.[a-z]", first.text)
+    choices = Choices(outputs, inputs, ignore, categories, reals, header)
+    table = (read_pla if is_pla else read_delimited)(chain([first], lines), choices)
     if np.isnan(table.outputs).all():
         raise refuse("data.path", path, "every output is a don't-care. Set at least one to 0 or 1.")
     return table
@@ -39,6 +46,17 @@ def read_table(path: str | Path, outputs: Columns | None = None, inputs: Columns
 
 class TableFile(TableTask):
     def __init__(
-        self, path: str | Path, outputs: Columns | None = None, inputs: Columns | None = None
+        self,
+        path: str | Path,
+        outputs: Columns | None = None,
+        inputs: Columns | None = None,
+        ignore: Columns | None = None,
+        categories: Columns | None = None,
+        reals: Columns | None = None,
+        header: bool | None = None,
+        standardise: bool = True,
     ) -> None:
-        super().__init__(Path(str(path)).stem, read_table(path, outputs, inputs))
+        table = read_table(path, outputs, inputs, ignore, categories, reals, header)
+        if flag("data.standardise", standardise) and (table.real_inputs.any() or table.classes is None):
+            table = replace(table, is_standardised=True)
+        super().__init__(Path(str(path).removesuffix(".gz")).stem, table)

@@ -1,24 +1,18 @@
 """What every task gives the data module: names, labels and, if it is small enough, its whole table."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from gatelab.tasks.table import Table
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 MAX_LISTED_BITS = 20
 MAX_BITS = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class TruthTable:
-    inputs: np.ndarray  # float32 [rows, inputs], a row per distinct input
-    outputs: np.ndarray  # float32 [rows, outputs], NaN for don't-care
-    input_names: list[str]
-    output_names: list[str]
+SAMPLE_SOLVED_ACCURACY = 0.9
 
 
 def all_inputs(bits: int) -> np.ndarray:
@@ -34,6 +28,8 @@ class Task:
     classes: int | None = 2
     #: Whether building it drew random numbers, so that `data.seed` picks among several tasks.
     is_random = False
+    #: The held-out accuracy that counts as solved. With None, every row must be right.
+    solved_accuracy: float | None = None
 
     def __init__(self, name: str, input_names: list[str], output_names: list[str]) -> None:
         self.name, self.input_names, self.output_names = name, input_names, output_names
@@ -43,7 +39,7 @@ class Task:
         raise NotImplementedError
 
     @cached_property
-    def table(self) -> TruthTable | None:
+    def table(self) -> Table | None:
         """The whole table, or None if it is too large to list."""
         import torch  # here, so that reading a table file does not need it
 
@@ -51,12 +47,14 @@ class Task:
             return None
         inputs = all_inputs(len(self.input_names))
         outputs = self.label(torch.from_numpy(inputs)).numpy()
-        return TruthTable(inputs, outputs, self.input_names, self.output_names)
+        return Table(inputs, outputs, self.input_names, self.output_names, self.classes)
 
 
 class TableTask(Task):
     """A task that is its table."""
 
-    def __init__(self, name: str, table: TruthTable) -> None:
+    def __init__(self, name: str, table: Table) -> None:
         super().__init__(name, table.input_names, table.output_names)
-        self.table = table
+        self.table, self.classes = table, table.classes
+        if table.is_sample:
+            self.solved_accuracy = SAMPLE_SOLVED_ACCURACY

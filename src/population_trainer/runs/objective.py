@@ -9,14 +9,21 @@ from population_trainer.runs.results import loss_among
 
 DEFAULT = "median_loss"
 OF_VERDICTS = "rate", "rate_low", "median_steps_to_solve"
+MEAN_ACCURACY = "mean_accuracy"  # of the runs in which an accuracy counts as solved
 #: Words in a score's name that say whether it is to be minimised.
 LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "steps"}
 HIGHER = {"accuracy", "acc", "rate", "f1", "auc", "auroc", "precision", "recall", "r2"}
 
 
+def is_of_test_rows(name: str) -> bool:
+    """Such a score must never choose among settings, or it would no longer be a fair test of the best."""
+    return bool(re.match(r"(median_)?test[_/]", name))
+
+
 def column_of(config: dict[str, Any], scores: Collection[str]) -> str | None:
     """The default stands for whichever score is a loss."""
     name = str(config.get("optimized_metric", DEFAULT))
+    scores = [score for score in scores if not is_of_test_rows(score)]
     if name == DEFAULT:
         loss = loss_among(scores) or next(
             (score for score in scores if _is_lower_by_name(score) is not None), None
@@ -40,16 +47,18 @@ def _is_lower_by_name(name: str) -> bool | None:
 
 
 def check_measured(config: dict[str, Any], column: str, columns: Collection[str]) -> None:
-    if column not in columns:
-        known = ", ".join(name for name in columns if name in OF_VERDICTS or name.startswith("median_"))
-        raise refuse("optimized_metric", config["optimized_metric"], f"use one of {known}.")
+    known = [name for name in columns if name in (*OF_VERDICTS, MEAN_ACCURACY) or name.startswith("median_")]
+    if column not in columns or is_of_test_rows(column):
+        names = ", ".join(name for name in known if not is_of_test_rows(name))
+        raise refuse("optimized_metric", config["optimized_metric"], f"use one of {names}.")
 
 
 def check(config: dict[str, Any], scores: list[str] | None) -> None:
     """What training logs for an epoch is not known yet, so any name under train/ passes."""
     column = column_of(config, scores or [])
     if scores is not None and column and not column.removeprefix("median_").startswith("train/"):
-        medians = [f"median_{name}" for name in scores if name != "solved" and not name.startswith("test_")]
-        check_measured(config, column, [*OF_VERDICTS * ("solved" in scores), *medians])
+        medians = [f"median_{name}" for name in scores if name != "solved"]
+        of_verdicts = [*OF_VERDICTS, *[MEAN_ACCURACY] * ("accuracy" in scores)] if "solved" in scores else []
+        check_measured(config, column, [*of_verdicts, *medians])
     if column:
         is_lower_better(config, column)

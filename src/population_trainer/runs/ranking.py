@@ -7,7 +7,7 @@ import pandas as pd
 from population_trainer.runs import objective
 from population_trainer.runs.folders import SUMMARY, Collection
 from population_trainer.runs.results import has_verdicts, scores_in
-from population_trainer.runs.tables import are_identical, describe_rate
+from population_trainer.runs.tables import accuracy_name, are_identical, describe_rate
 from population_trainer.terminal import say, show_table
 
 SHOWN_BEST, SHOWN_WORST = 60, 4
@@ -32,6 +32,11 @@ def show_scores(results: pd.DataFrame) -> None:
         say("The module has no scores; log some in validation_step.")
 
 
+def _accuracy_cells(row: dict[Any, Any], name: str) -> dict[str, Any]:
+    deviation = "-" if pd.isna(row["accuracy_deviation"]) else f"{row['accuracy_deviation']:.1%}"
+    return {name: f"{row[objective.MEAN_ACCURACY]:.1%}", "deviation": deviation}
+
+
 def _verdict_cells(row: dict[Any, Any]) -> dict[str, Any]:
     interval = f"{100 * row['rate_low']:.1f}-{100 * row['rate_high']:.1f}%"
     return {
@@ -46,6 +51,7 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
     if len(summary):
         has_rate, scores = "rate" in summary, scores_in(collection.results)
         ranked = objective.column_of({} if has_rate else collection.config, scores)
+        accuracy = accuracy_name(collection.results) if objective.MEAN_ACCURACY in summary else None
         medians = [ranked] if ranked in summary else []
         if not has_rate:
             medians = list(dict.fromkeys([*medians, *(f"median_{name}" for name in scores)]))[:SHOWN_SCORES]
@@ -59,7 +65,7 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             values = {
                 str(name).removeprefix("median_"): f"{row[name]:.{3 if has_rate else 4}g}" for name in medians
             }
-            return counts | values
+            return (_accuracy_cells(row, accuracy) if accuracy else {}) | counts | values
 
         is_cut = len(summary) > SHOWN_BEST + SHOWN_WORST
         shown = pd.concat([summary.head(SHOWN_BEST), summary.tail(SHOWN_WORST)]) if is_cut else summary
@@ -69,6 +75,8 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
         show_table([*collection.keys, *cells(records[0])], rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
+        if accuracy:
+            say(f"Settings are ranked by their mean {accuracy}; the deviation is that between seeds.")
         if has_rate:
             say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
         else:

@@ -10,8 +10,10 @@ import pandas as pd
 
 NEVER = -1  # the step of something that has not happened
 EVENTS = "first_solved_step", "diverged_step"
+THRESHOLD = "solved_at"  # the accuracy that counted as solved, in runs that had such a threshold
 #: The columns after `status` that are not scores.
 BOOKKEEPING = {*EVENTS, "diagnosis", "steps", "fingerprint", "engine", "checkpoint", "replica", "folder"}
+BOOKKEEPING |= {THRESHOLD}
 
 
 def loss_among(names: Collection[str]) -> str | None:

@@ -10,7 +10,14 @@ import pandas as pd
 
 from population_trainer.runs import objective
 from population_trainer.runs.atomic import replacing
-from population_trainer.runs.results import EVENTS, has_verdicts, is_solved, scores_in, steps_to_solve
+from population_trainer.runs.results import (
+    EVENTS,
+    THRESHOLD,
+    has_verdicts,
+    is_solved,
+    scores_in,
+    steps_to_solve,
+)
 
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
@@ -62,6 +69,8 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     summary, column = summarise(results, []), objective.column_of(config, scores_in(results))
     if column is None:
         return math.nan
+    if column == objective.MEAN_ACCURACY and "accuracy" in results:
+        return float(results["accuracy"].mean())
     objective.check_measured(config, column, summary.columns)
     is_exact = column == "rate_low" and summary["identical"].iloc[0]
     value = summary["rate" if is_exact else column].astype(float).iloc[0]
@@ -69,11 +78,37 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     return worst if math.isnan(value) else float(value)
 
 
-def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
-    """A row for each combination of `keys`, best first.
+def ranked_column(results: pd.DataFrame, config: dict[str, Any] | None = None) -> str | None:
+    """The column of the networks that ranks their settings. It is never a score of the test rows.
 
-    Settings rank by their solve rate or, without one, by the optimised metric of `config`. The median steps
-    are blank unless half are solved. A loss that is not finite counts as infinitely bad.
+    Settings rank by the mean of `accuracy` where some accuracy counts as solved, and otherwise by the share
+    whose `status` is solved. Without verdicts, they rank by the median of the optimised metric of `config`.
+    """
+    if has_verdicts(results):
+        return "accuracy" if THRESHOLD in results and "accuracy" in results else "status"
+    scores = scores_in(results)
+    name = (objective.column_of(config or {}, scores) or "").removeprefix("median_")
+    return name if name in scores and not objective.is_of_test_rows(name) else None
+
+
+def accuracy_name(results: pd.DataFrame) -> str:
+    """What `accuracy` is, where it ranks the settings."""
+    is_held_out = "val_accuracy" in results and results["val_accuracy"].equals(results["accuracy"])
+    return "held-out accuracy" if is_held_out else "accuracy"
+
+
+def describe_accuracy(results: pd.DataFrame) -> str:
+    """For the networks of one setting."""
+    mean = f"mean {accuracy_name(results)} {results['accuracy'].mean():.1%}"
+    if are_identical(results):
+        return f"{mean} (every seed gives the identical network)"
+    return f"{mean} (standard deviation {results['accuracy'].std():.1%} over {len(results):,} networks)"
+
+
+def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
+    """A row for each combination of `keys`, best first by `ranked_column`.
+
+    The median steps are blank unless half are solved. A loss that is not finite counts as infinitely bad.
     """
     scores = [name for name in scores_in(results) if name not in keys]
     rows = results[keys].assign(
@@ -93,14 +128,18 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
         )
         summary.loc[groups["identical"].all(), ["rate_low", "rate_high"]] = math.nan
     summary["identical"], summary["diverged"] = groups["identical"].all(), groups["diverged"].sum()
-    ranking = {}
+    ranking, ranked = {}, ranked_column(results, config)
     if has_verdicts(results):
         steps = groups["steps"].quantile(0.5, interpolation="lower")
         summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array
         ranking, config = {"rate": False, "median_steps_to_solve": True}, {}
+        if ranked == "accuracy":
+            accuracy = groups["median_accuracy"]  # each network's own, until it is aggregated
+            summary[objective.MEAN_ACCURACY], summary["accuracy_deviation"] = accuracy.mean(), accuracy.std()
+            ranking = {objective.MEAN_ACCURACY: False}
     for name in scores:
         summary[f"median_{name}"] = groups[f"median_{name}"].median().array
-    if (column := objective.column_of(config or {}, scores)) and column in summary:
+    if ranked and (column := objective.column_of(config or {}, scores)) and column in summary:
         ranking[column] = objective.is_lower_better(config or {}, column)
     summary = summary.reset_index(drop=not keys)
     return summary.sort_values(

@@ -41,7 +41,9 @@ def symptoms(stack: Stack, member: Tensors) -> Tensors:
     found["fits_training"] = torch.tensor(False)
     if "train" in parts and (data.samples or data.is_split):
         x, y, w = parts["train"]
-        found["fits_training"] = (objective.is_right(stack.run(member, x).result, y) | (w == 0)).all()
+        wrong = (w * ~objective.is_right(stack.run(member, x).result, y)).sum()
+        needed = getattr(stack.network.module, "solved_accuracy", 1) if data.judges_held_out else 1
+        found["fits_training"] = wrong <= (1 - needed) * w.sum()
     return found
 
 

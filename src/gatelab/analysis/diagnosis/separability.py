@@ -30,10 +30,12 @@ def separability(x: Tensor, sides: Tensor, degree: int, bias: Bounds) -> Tensor:
     if x.shape[1] > MOST_ROWS:
         rows = torch.randperm(x.shape[1], generator=torch.Generator().manual_seed(0))[:MOST_ROWS]
         x, sides = x[:, rows], sides[:, rows]
-    are_bits = bool(((x == 1) | (x == x.amin((0, 1)).clamp(max=0))).all())  # each input has two values
+    are_bits = bool(((x == 1) | (x == x.amin((0, 1)).clamp(max=0).sign())).all())  # each has two values
     terms = sum(math.comb(x.shape[-1], size) for size in range(degree + 1))
-    if terms > MOST_TERMS or (degree > 1 and not are_bits):  # too large, or too ill-conditioned, to try
+    if terms > MOST_TERMS or (not are_bits and terms > 2):  # too large, or too ill-conditioned, to try
         return torch.full((len(sides),), NO_OBSTACLE)
+    if not are_bits:  # along one input only the order counts, and the solver would miss a narrow gap
+        x = x.sign() * (1 + x.abs().unique(return_inverse=True)[1])
     inverse = torch.arange(len(sides))
     if len(x) == 1 < len(sides):
         first, inverse = _distinct(x[0], sides, may_flip=bias == FREE or bool(x.min() == -1))

@@ -23,7 +23,7 @@ class Stack:
     def __init__(self, network: Network) -> None:
         self.network, self.population = network, network.population
         self.data = copy.copy(network.data)
-        self.data.noise = 0.0  # the question is which rows were drawn
+        self.data.noise = self.data.label_noise = 0.0  # the question is which rows were drawn
         self.data.merge_repeats = self.data.listed and (self.data.samples or 0) > self.data.train_rows
         # The table does not depend on the sample, which would be slow to draw for nothing.
         self._unsampled = copy.copy(self.data)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatelab.analysis.network import Network
-from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
+from gatelab.analysis.plots import classes, curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.scenes import Scene
@@ -38,7 +38,13 @@ def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
         yield lambda: surface(network).still()
     elif fits.has_fit(network):
         yield lambda: fits.fit(network, replicas).still()
-    elif not network.is_regression:
+    elif network.is_regression:
+        yield partial(fits.against_targets, network)
+    elif classes.has_grid(network):
+        yield partial(classes.grid, network)
+    elif classes.has_confusion(network):
+        yield partial(classes.confusion, network)
+    else:
         yield partial(truth_table, network)
     yield partial(curves.learning_curves, network, replicas)
 

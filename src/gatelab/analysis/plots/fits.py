@@ -1,4 +1,4 @@
-"""A regression network's fit to its curve."""
+"""A regression network's fit to its targets."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,7 +7,7 @@ from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import BLUE, INK, ORANGE, PALE, Picture, rendered, sheet, shortened
 
-POINTS, MOST_OTHERS = 400, 30
+POINTS, MOST_OTHERS, MOST_OUTPUTS = 400, 30, 4
 
 
 def has_fit(network: Network) -> bool:
@@ -20,8 +20,9 @@ def inputs_along(network: Network) -> np.ndarray:
 
 
 def _draw_target(panel: Axes, network: Network) -> None:
-    x, y = network.rows.x[:, 0].numpy(), network.rows.y[:, 0].numpy()
-    tolerance, held = getattr(network.objective, "tolerance", 0), network.is_held_out
+    order = network.rows.x[:, 0].argsort().numpy()  # a file's rows come in any order
+    x, y = network.rows.x[order, 0].numpy(), network.rows.y[order, 0].numpy()
+    tolerance, held = getattr(network.objective, "tolerance", 0), network.is_held_out[order]
     panel.fill_between(x, y - tolerance, y + tolerance, color=PALE, linewidth=0, label="tolerance")
     panel.plot(x[~held], y[~held], ".", color=INK, markersize=2.5, label="target")
     if held.any():
@@ -33,7 +34,8 @@ def _draw_target(panel: Axes, network: Network) -> None:
 
 def _paint_fit(panel: Axes, network: Network, **style: float | str) -> None:
     x = inputs_along(network)
-    panel.plot(x, network.answers(x).outputs[:, 0].clip(-1e6, 1e6), color=ORANGE, **style)  # type: ignore[arg-type]
+    far = 1e6 * max(1, float(network.rows.y.abs().max()))
+    panel.plot(x, network.answers(x).outputs[:, 0].clip(-far, far), color=ORANGE, **style)  # type: ignore[arg-type]
 
 
 def fit(network: Network, others: np.ndarray | None = None) -> Scene:
@@ -51,17 +53,45 @@ def fit(network: Network, others: np.ndarray | None = None) -> Scene:
     return Scene("fit", network, figure, lambda: _paint_fit(panel, network, linewidth=1.8))
 
 
+def _draw_against_targets(panel: Axes, network: Network, output: int = 0) -> None:
+    targets, held = network.rows.y[:, output].numpy(), network.is_held_out
+    outputs = network.answers(network.rows.x).outputs[:, output]
+    ends, tolerance = np.array([targets.min(), targets.max()]), getattr(network.objective, "tolerance", 0)
+    panel.fill_between(ends, ends - tolerance, ends + tolerance, color=PALE, linewidth=1)
+    panel.plot(targets[~held], outputs[~held], ".", color=INK, markersize=3)
+    panel.plot(targets[held], outputs[held], "^", color=BLUE, markersize=3)
+    panel.locator_params(nbins=4)
+
+
+def against_targets(network: Network) -> Picture:
+    """For several inputs, where there is no curve to draw."""
+    names = network.task.output_names[:MOST_OUTPUTS]
+    legend = "A point is a row, and the grey band is the tolerance."
+    legend += " Triangles are held out." if network.is_held_out.any() else ""
+    figure, panels = sheet(network.title, f"{network.caption} {legend}", (3, 3), len(names))
+    for output, (panel, name) in enumerate(zip(panels, names, strict=True)):
+        _draw_against_targets(panel, network, output)
+        panel.set(xlabel=shortened(name), ylabel="output")
+    return rendered("fit", figure)
+
+
 def fits_side_by_side(networks: dict[str, Network], settings: int) -> Picture:
     caption = (
         "Each line is the network with its setting's median loss; dots are the target, grey the tolerance."
     )
+    if not all(map(has_fit, networks.values())):
+        caption = "Each panel is the network with its setting's median loss; grey is the tolerance."
     if len(networks) < settings:
         caption += f" These are {len(networks)} of {settings:,} settings."
     figure, panels = sheet(
         "The fit of each setting", caption, (2.3, 1.6), len(networks), 3, 0.55, gap=(0.55, 0.65)
     )
     for panel, (label, network) in zip(panels, networks.items(), strict=True):
-        _draw_target(panel, network)
-        _paint_fit(panel, network, linewidth=1.6)
+        if has_fit(network):
+            _draw_target(panel, network)
+            _paint_fit(panel, network, linewidth=1.6)
+        else:
+            _draw_against_targets(panel, network)
+            panel.set(xlabel="target", ylabel="output")
         panel.set_title(shortened(label, 40))
     return rendered("fits", figure)

@@ -18,6 +18,7 @@ from gatelab.analysis.plots.style import (
     colour_bar,
     scatter,
     sheet,
+    short_number,
     shortened,
 )
 
@@ -34,7 +35,9 @@ class Plane:
         x = network.rows.x.double().numpy()
         self.low, self.high = x.min(0), x.max(0)
         border = np.maximum(
-            0.3 * np.where(self.high > self.low, self.high - self.low, 1), 2 * network.data.noise
+            (0.3 if len(x) <= LABELLED_ROWS else 0.08)
+            * np.where(self.high > self.low, self.high - self.low, 1),
+            2 * network.data.noise,
         )
         self.xs, self.ys = np.linspace(self.low - border, self.high + border, self.side).T
         self.extent = self.xs[0], self.xs[-1], self.ys[0], self.ys[-1]
@@ -88,11 +91,14 @@ def surface(network: Network, frames: int = 1) -> Scene:
     plane = Plane(network, frames)
     legend = "The line is the boundary; a cross marks a wrong row"
     legend += ", a ring a held-out one." if network.is_held_out.any() else "."
+    if table := network.task.table:
+        legend += "".join(f" Squares are {a}, and discs {b}." for a, b in table.class_names.values())
     figure, (panel,) = sheet(network.title, f"{network.caption} {legend}", (3, 3), left=0.6, right=0.95)
     plane.frame(panel)
     across, up = map(shortened, network.task.input_names)
-    ticks = np.stack([plane.low, plane.high]).T
-    panel.set(xlabel=across, ylabel=up, xticks=ticks[0], yticks=ticks[1])
+    panel.set(xlabel=across, ylabel=up)
+    for axis, ends in zip((panel.xaxis, panel.yaxis), zip(plane.low, plane.high, strict=True), strict=True):
+        axis.set_ticks(ends, [*map(short_number, ends)])
     colours = ScalarMappable(Normalize(*network.output_range), OUTPUT_COLOURS)
     colour_bar(panel, colours, "output", ticks=np.linspace(*network.output_range, 3))
 

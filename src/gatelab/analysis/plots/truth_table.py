@@ -26,6 +26,11 @@ def shown_rows(network: Network) -> np.ndarray:
     return sample_of(len(network.rows.x), SHOWN_ROWS)
 
 
+def class_labels(network: Network, output: str) -> list[str]:
+    names = network.task.table.class_names.get(output, []) if network.task.table else []
+    return names + [str(number) for number in range(len(names), network.task.classes or 2)]
+
+
 def targets_of(network: Network) -> tuple[list[str], np.ndarray]:
     """Names and values [rows, lines] to match `Answers.outputs`. A don't-care is NaN."""
     _, y, w = (values.numpy() for values in network.rows)
@@ -33,7 +38,9 @@ def targets_of(network: Network) -> tuple[list[str], np.ndarray]:
     if classes == 2:
         return names, np.where(w > 0, y, np.nan)
     one_hot = np.where(w[..., None] > 0, y[..., None] == np.arange(classes), np.nan)
-    return [f"{name} = {value}" for name in names for value in range(classes)], one_hot.reshape(len(y), -1)
+    return [f"{name} = {value}" for name in names for value in class_labels(network, name)], one_hot.reshape(
+        len(y), -1
+    )
 
 
 def paint_outputs(panel: Axes, network: Network, top: int = 0) -> None:

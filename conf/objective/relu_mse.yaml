@@ -1,0 +1,3 @@
+# Squared error of a ReLU.
+_target_: gatelab.objectives.ReluMSE
+reduction: mean

@@ -1,0 +1,126 @@
+"""How delimited text is laid out: what separates its cells, and which line names its columns."""
+
+import csv
+from statistics import mode
+from typing import NamedTuple
+
+from gatelab.formats.cells import is_text, value_in
+from gatelab.formats.lines import Line, quoted
+
+SPACES_AND_BAR = " |"  # as in Logisim's tables, where the bar parts the inputs from the outputs
+#: Of two that fit equally well, the first is taken. The later ones also turn up inside cells.
+SEPARATORS = ";", "\t", "|", ",", " ", SPACES_AND_BAR
+HEADER_HINT = "Set data.header=true if it names the columns, or data.header=false if it is a row."
+
+
+class Layout(NamedTuple):
+    separator: str
+    width: int
+    header: Line | None
+    names: list[str] | None  # one for each column, and empty for a column that has none
+    start: int  # how many lines come before the rows
+
+
+def split(line: Line, separator: str) -> list[str]:
+    """The cells of a line, less the empty ones at its end."""
+    text = line.text.replace("|", ' "" ') if separator == SPACES_AND_BAR else line.text
+    text = text.replace("\t", " ").strip() if separator[0] == " " else text
+    cells = list(map(str.strip, next(csv.reader([text], delimiter=separator[0], skipinitialspace=True), [])))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def find_layout(top: list[Line], has_header: bool | None) -> Layout:
+    separator = max(SEPARATORS, key=lambda separator: sum(_fit(line, separator) for line in top))
+    rows = [split(line, separator) for line in top]
+    if not (widths := [len(cells) for cells in rows if len(cells) > 1]):
+        raise top[-1].error(
+            f"found no row of a table up to here, {quoted(top[-1].text)}. Use a PLA file, or rows of two "
+            "or more values, separated by commas, semicolons, tabs, bars or spaces."
+        )
+    width = mode(reversed(widths))  # the commonest, so that a ragged first row is the one that is blamed
+    start = _first_row(rows, width)
+    if has_header is False:
+        start = min(start, next(n for n, cells in enumerate(rows) if len(cells) == width))
+    headers = [n for n in range(start) if _is_worded(rows[n]) and sum(map(bool, rows[n])) > 1]
+    if has_header is False or not headers:
+        # Only titles are skipped. A damaged first row stays among the rows, where it is reported.
+        start = next((n for n in range(start) if not _is_worded(rows[n])), start)
+        if not (has_header or (has_header is None and _is_header(top[start], rows[start:], width))):
+            return Layout(separator, width, None, None, start)
+        headers = [start]
+    *earlier, header = headers
+    names = rows[header]
+    if separator == " " and len(by_tabs := [*filter(None, split(top[header], "\t"))]) == width:
+        names = by_tabs  # rows that were typed by hand may mix tabs and spaces, and a name may hold a space
+    for n in earlier:
+        if [*map(bool, rows[n])] == [*map(bool, names)]:
+            problem = f"both this line and line {top[header].number} could name the columns."
+            raise top[n].error(f"{problem} Start the one that does not with #.")
+    if _lacks_first_name(names, rows[header + 1 :]):
+        names = ["", *names]
+    return Layout(separator, len(names), top[header], names, header + 1)
+
+
+def _fit(line: Line, separator: str) -> int:
+    """2 if it splits the line into nothing but values, 1 if some are text, and 0 if it does not split it."""
+    cells = split(line, separator)
+    filled = [cell for cell in cells if cell]
+    are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in map(str.split, cells))
+    if len(filled) < 2 or any(are_run_together):
+        return 0
+    # Tabs in a row often just line the columns up, and then they count as spaces.
+    is_aligned = separator == "\t" and "" in cells[cells.index(filled[0]) :]
+    return 1 if is_aligned or any(map(is_text, filled)) else 2
+
+
+def _first_row(rows: list[list[str]], width: int) -> int:
+    """The first line that has a value in each column that mostly holds values."""
+    full = [cells for cells in rows if len(cells) == width]
+    numeric = [n for n in range(width) if 2 * sum(value_in(row[n]) is not None for row in full) >= len(full)]
+    clean = (
+        place
+        for place, cells in enumerate(rows)
+        if len(cells) > max(numeric, default=width - 1) and not any(is_text(cells[n]) for n in numeric)
+        if len(cells) > 1
+    )
+    return next(clean, rows.index(full[-1]))
+
+
+def _is_worded(cells: list[str]) -> bool:
+    """Whether these are names or a title. A single letter may be a name, as in A,B,F or x,y,f."""
+    values = [cell for cell in cells if cell.isdigit() or not is_text(cell)]
+    truth_letters = sum(cell.lower() in ("t", "f") for cell in values)
+    return all(len(cell) == 1 and cell.isalpha() for cell in values) and 2 * truth_letters <= len(cells)
+
+
+def _is_header(line: Line, rows: list[list[str]], width: int) -> bool:
+    """For a first line that has the look of a row. A name does not come again in its column."""
+    first, below = rows[0], [cells for cells in rows[1:] if len(cells) == width]
+    columns = list(zip(*below, strict=True))
+    is_new = [
+        cell not in column
+        for cell, column in zip(first, columns, strict=False)
+        if cell and is_text(cell) and 2 * len(set(column)) <= len(column)  # a column of categories
+    ]
+    if all(map(is_text, first)) and all(is_new):
+        return True
+    # pandas numbers the columns that have no names.
+    numbers = first[not first[0] :] if first else []
+    if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
+        if not first[0]:
+            return True
+        is_new.append(not all(cell.isdigit() for cells in below for cell in cells))
+    if is_new and 2 * sum(is_new) >= len(is_new):
+        raise line.error(f"{quoted(line.text)} could be names or values. {HEADER_HINT}")
+    return False
+
+
+def _lacks_first_name(names: list[str], rows: list[list[str]]) -> bool:
+    """R's write.table starts each row with its name or number, and gives that column no heading."""
+    if not rows or mode(map(len, rows)) != len(names) + 1:
+        return False
+    firsts = [cells[0] for cells in rows if cells]
+    are_row_names = len(set(firsts)) == len(firsts) and all(c.isdigit() or is_text(c) for c in firsts)
+    return are_row_names or not any(firsts)
