@@ -28,7 +28,6 @@ REFERENCE = {
 }
 NEEDS = {
     "data=curve": "objective=regression",
-    "data=count_ones": "objective=cross_entropy",
     "objective=regression": "data=curve",
 }
 OPTIONS = [f"{path.parent.name}={path.stem}" for path in sorted(CONF.glob("*/*.yaml"))]

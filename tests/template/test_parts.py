@@ -67,6 +67,25 @@ def test_initialisers_have_their_textbook_moments(init, mean, deviation):
     assert weight.std().item() == pytest.approx(deviation, rel=0.02)
 
 
+def test_each_hidden_layer_may_have_its_own_activation():
+    head = MLP(2, 1, [3, 2], activation=["relu", "tanh"], seed=0)
+    first, second, last = head.layers
+    assert head(X).equal(last(second(first(X).relu()).tanh()))
+    assert head.extra_repr() == "2-3-2-1 relu, tanh"
+    with pytest.raises(InputError, match=r"model\.activation=.* there are 1, .* tanh_mse"):
+        MLP(2, 1, [3], activation=["relu", "tanh"])
+
+
+@pytest.mark.parametrize(("objective", "targets"), [("tanh_mse", 2 * Y - 1), ("relu_mse", Y)])
+def test_an_activation_on_the_output_reaches_its_targets(objective, targets):
+    setup = (
+        f"objective={objective} model.width=[8,4] model.activation=[relu,tanh] optimizer.lr=0.1 replicas=8"
+    )
+    population, results = gatelab.train(*setup.split(), "engine=compiled", "trainer.max_steps=1000")
+    outputs = population.module(results["loss"].argmin())(X)
+    torch.testing.assert_close(outputs, targets, atol=0.1, rtol=0)
+
+
 def test_unseeded_heads_differ_as_other_modules_do():
     assert not torch.equal(MLP(2, 1).layers[0].weight, MLP(2, 1).layers[0].weight)
 
@@ -75,6 +94,8 @@ ORACLES = {
     objectives.SigmoidBCE: lambda z, y, **how: F.binary_cross_entropy(z.sigmoid(), y, **how),
     objectives.MSE: F.mse_loss,
     objectives.SigmoidMSE: lambda z, y, **how: F.mse_loss(z.sigmoid(), y, **how),
+    objectives.ReluMSE: lambda z, y, **how: F.mse_loss(z.relu(), y, **how),
+    objectives.TanhMSE: lambda z, y, **how: F.mse_loss(z.tanh(), y.where(y == 1, -1), **how),
     objectives.Hinge: lambda z, y, **how: F.margin_ranking_loss(z, 0 * z, 2 * y - 1, margin=1, **how),
     objectives.SoftmaxCrossEntropy: lambda z, y, **how: F.cross_entropy(z, y[:, 0].long(), **how),
 }
@@ -174,7 +195,7 @@ def test_the_module_and_data_module_work_in_a_stock_trainer():
 
 def test_more_than_two_classes_need_a_softmax():
     with pytest.raises(InputError, match="objective=cross_entropy"):
-        gatelab.train("data=count_ones")
-    population = gatelab.train("experiment=count_ones").population
+        gatelab.train("data=count_ones", "objective=bce")
+    population = gatelab.train("data=count_ones", "data.bits=4", "model=wide").population
     x = population.data().rows.parts["table"].x
     assert population.module()(x).argmax(1).tolist() == x.sum(1).tolist()

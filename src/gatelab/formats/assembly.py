@@ -105,8 +105,7 @@ def _outputs(
 
 
 def _are_class_numbers(column: Column) -> bool:
-    values = np.unique(column.numbers())
-    return len(values) <= MOST_NUMBERED_CLASSES and bool((values % 1 == 0).all())
+    return column.is_whole_numbers and len(np.unique(column.numbers())) <= MOST_NUMBERED_CLASSES
 
 
 def _as_truth_table(table: Table) -> Table | None:

@@ -8,7 +8,7 @@ DONT_CARES = {"-", "x", "?", "nan"}
 MISSING = {"", "?", "na", "n/a", "nan", "null", "<na>"}
 
 # A leading zero is left out, because 01 is two bits that were run together, and not the number 1.
-_NUMBER = re.compile(r"[+-]?(?!0\d)(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(?!0\d)(\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?")
 
 
 def number_in(cell: str) -> float | None:

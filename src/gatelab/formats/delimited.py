@@ -12,14 +12,15 @@ import pandas as pd
 from gatelab.formats import cells
 from gatelab.formats.assembly import table_of
 from gatelab.formats.columns import Choices
-from gatelab.formats.layout import Layout, find_layout, split
+from gatelab.formats.layout import Layout, find_layout, split, without_indent
 from gatelab.formats.lines import Line, check_distinct, quoted
 from gatelab.formats.roles import NOTES, find_roles
 from gatelab.formats.values import Column, check_decimal_marks
 from gatelab.tasks.table import Table
 
 TOP_LINES = 200  # from which the layout is worked out
-_RULE = re.compile(r"[\s|+:]*[-~=_][-~=_|+:]+[-~=_|+:\s]*|\|[-|:\s]+")
+_RULE = re.compile(r"[\s|+:]*[-~=_][-~=_|+:]+[-~=_|+:\s]*|\|[-|:\s]+|```\w*")
+_OPEN_QUOTE = re.compile(r'(^|[,;\t ])"[^"]*$')
 
 
 def read_delimited(lines: Iterator[Line], choices: Choices) -> Table:
@@ -73,7 +74,10 @@ def _read_columns(lines: Iterable[Line], layout: Layout, any_line: Line) -> tupl
 
 def _row_of(line: Line, layout: Layout) -> list[str]:
     """A cell for each column. What is missing from a short row is reported once its column is needed."""
-    row, width = split(line, layout.separator), layout.width
+    width = layout.width
+    row = without_indent(split(line, layout.separator), width)
+    if line.text.count('"') % 2 and _OPEN_QUOTE.search(line.text) and any(map(cells.is_text, row)):
+        raise line.error(f"a quote in {quoted(line.text)} is not closed. Keep each cell on one line.")
     if layout.names and row == layout.names:
         raise line.error("the names of the columns come again here. Remove this line, or start it with #.")
     if len(row) > width and not _ends_in_note(row, layout):

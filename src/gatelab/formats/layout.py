@@ -4,7 +4,7 @@ import csv
 from statistics import mode
 from typing import NamedTuple
 
-from gatelab.formats.cells import is_text, value_in
+from gatelab.formats.cells import is_bit, is_text, value_in
 from gatelab.formats.lines import Line, quoted
 
 SPACES_AND_BAR = " |"  # as in Logisim's tables, where the bar parts the inputs from the outputs
@@ -31,8 +31,13 @@ def split(line: Line, separator: str) -> list[str]:
     return cells
 
 
+def without_indent(cells: list[str], width: int) -> list[str]:
+    """One line may start further right than the others."""
+    return cells[-width:] if not any(cells[:-width]) else cells
+
+
 def find_layout(top: list[Line], has_header: bool | None) -> Layout:
-    separator = max(SEPARATORS, key=lambda separator: sum(_fit(line, separator) for line in top))
+    separator = max(SEPARATORS, key=lambda separator: _fit(top, separator))
     rows = [split(line, separator) for line in top]
     if not (widths := [len(cells) for cells in rows if len(cells) > 1]):
         raise top[-1].error(
@@ -58,21 +63,30 @@ def find_layout(top: list[Line], has_header: bool | None) -> Layout:
         if [*map(bool, rows[n])] == [*map(bool, names)]:
             problem = f"both this line and line {top[header].number} could name the columns."
             raise top[n].error(f"{problem} Start the one that does not with #.")
+    names = without_indent(names, width)
     if _lacks_first_name(names, rows[header + 1 :]):
         names = ["", *names]
     return Layout(separator, len(names), top[header], names, header + 1)
 
 
-def _fit(line: Line, separator: str) -> int:
-    """2 if it splits the line into nothing but values, 1 if some are text, and 0 if it does not split it."""
-    cells = split(line, separator)
+def _fit(top: list[Line], separator: str) -> tuple[int, int]:
+    """How many lines it splits into nothing but values, and how many of the later ones it splits at all.
+
+    The earlier lines may be titles, whose spaces say nothing about the rows.
+    """
+    rows = [split(line, separator) for line in top]
+    of_values = sum(
+        _is_split(cells, separator) and not any(map(is_text, filter(None, cells))) for cells in rows
+    )
+    return of_values, sum(_is_split(cells, separator) for cells in rows[len(rows) // 2 :])
+
+
+def _is_split(cells: list[str], separator: str) -> bool:
     filled = [cell for cell in cells if cell]
-    are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in map(str.split, cells))
-    if len(filled) < 2 or any(are_run_together):
-        return 0
-    # Tabs in a row often just line the columns up, and then they count as spaces.
-    is_aligned = separator == "\t" and "" in cells[cells.index(filled[0]) :]
-    return 1 if is_aligned or any(map(is_text, filled)) else 2
+    # In a truth table that was typed by hand, more tabs just line the columns up, as spaces do.
+    is_aligned = separator == "\t" and "" in cells and all(map(is_bit, filled))
+    are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in map(str.split, filled))
+    return len(filled) > 1 and not is_aligned and not any(are_run_together)
 
 
 def _first_row(rows: list[list[str]], width: int) -> int:
@@ -104,7 +118,7 @@ def _is_header(line: Line, rows: list[list[str]], width: int) -> bool:
         for cell, column in zip(first, columns, strict=False)
         if cell and is_text(cell) and 2 * len(set(column)) <= len(column)  # a column of categories
     ]
-    if all(map(is_text, first)) and all(is_new):
+    if len(first) > 1 and all(map(is_text, first)) and all(is_new):
         return True
     # pandas numbers the columns that have no names.
     numbers = first[not first[0] :] if first else []

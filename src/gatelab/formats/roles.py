@@ -90,15 +90,14 @@ def _is_label(column: Column) -> bool:
         return True
     count = np.array(column.spellings, object).astype(bool)[column.codes].sum()
     is_distinct = len(filled) >= MOSTLY * count > 0
-    if name and ROW_NUMBERS.fullmatch(name) and not any("." in cell or "," in cell for cell in filled):
+    if name and ROW_NUMBERS.fullmatch(name) and (column.is_whole_numbers or not column.is_numbers):
         return is_distinct
     return is_distinct and all(cells.is_text(cell) and not cells.looks_like_number(cell) for cell in filled)
 
 
 def _check_is_no_counter(column: Column) -> None:
     """Row numbers give the class away in a sorted file, but 1, 2, 3, ... may also be a true input."""
-    rows = len(column.codes)
-    if rows > 2 and column.spellings in ([str(n + first) for n in range(rows)] for first in (0, 1)):
+    if len(column.spellings) > 2 and column.is_whole_numbers and (np.diff(column.numbers()) == 1).all():
         fix = "column 1 counts the rows. Leave it out with data.ignore=1, or use it with data.reals=1."
         raise refuse("data.ignore", None, fix)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Column:
     def is_numbers(self) -> bool:
         return all(cells.value_in(cell) is not None for cell in self.spellings)
 
+    @cached_property
+    def is_whole_numbers(self) -> bool:
+        return self.is_numbers and not (self.numbers() % 1).any()
+
     def error(self, cell: str, problem: str) -> InputError:
         """It points at the first line that has this cell."""
         row = int((self.codes == self.spellings.index(cell)).argmax())
@@ -52,7 +57,7 @@ class Column:
         values = np.array([cells.value_in(cell) for cell in self.spellings], float)
         for place in np.flatnonzero(abs(values) > LARGEST_FLOAT):
             raise self.error(self.spellings[place], f". Use numbers of at most {LARGEST_FLOAT:g}.")
-        return values.astype(np.float32)[self.codes]
+        return (values + 0).astype(np.float32)[self.codes]  # -0 + 0 is 0
 
     def categories(self) -> tuple[list[str], np.ndarray]:
         """Their names in order, and the number of each row's category."""
@@ -76,11 +81,11 @@ class Column:
             ),
             f", which is no plain number. {fix}",
         )
-        first_spelling = dict(zip(reversed(lowered), reversed(self.spellings), strict=True))
-        self.refuse_any(
-            lambda cell: first_spelling[cell.lower()] != cell,
-            f", and the same in other capitals above. {fix}",
-        )
+        first_spellings: dict[str, str] = {}
+        for cell in self.spellings:
+            first = first_spellings.setdefault(normalize("NFKC", cell).casefold().strip(".*"), cell)
+            if first != cell:
+                raise self.error(cell, f", which is nearly the {quoted(first)} above it. {fix}")
 
 
 def check_decimal_marks(columns: list[Column], separator: str) -> None:

@@ -27,6 +27,7 @@ from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.api import load_population
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.objective import MEAN_ACCURACY
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
@@ -109,6 +110,8 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
     measures = (
         [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
     )
+    if MEAN_ACCURACY in summary:
+        measures = [Measure("accuracy", "median_accuracy", "final accuracy", False), *measures]
     return [measure for measure in measures if measure.column in summary]
 
 

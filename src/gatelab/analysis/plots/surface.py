@@ -93,7 +93,7 @@ def surface(network: Network, frames: int = 1) -> Scene:
     legend += ", a ring a held-out one." if network.is_held_out.any() else "."
     if table := network.task.table:
         legend += "".join(f" Squares are {a}, and discs {b}." for a, b in table.class_names.values())
-    figure, (panel,) = sheet(network.title, f"{network.caption} {legend}", (3, 3), left=0.6, right=0.95)
+    figure, (panel,) = sheet(network.title, f"{network.caption} {legend}", (3, 3), left=0.75, right=0.95)
     plane.frame(panel)
     across, up = map(shortened, network.task.input_names)
     panel.set(xlabel=across, ylabel=up)
