@@ -63,7 +63,8 @@ class TaskSampler(Sampler):
         if self.test_rows and not self.judges_held_out:
             self.judged_rows = self.train_rows + self.val_rows
         # `signed` must leave real inputs as they are, and those that a file writes as -1 and 1 already.
-        self._keeps_sign = (~np.isin(table.inputs, (0, 1)).all(0)).tolist() if table and signed else []
+        keeps_sign: Any = np.isin(table.inputs, (0, 1), invert=True).any(0) if table and signed else []
+        self._keeps_sign = [*map(bool, keeps_sign)]
         trained = self.batch_size if self.online else self.samples or self.train_rows
         assert trained is not None
         size = min(self.batch_size or trained, trained)

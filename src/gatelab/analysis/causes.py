@@ -30,7 +30,7 @@ MEANINGS: dict[str, str] = {
     Cause.UNTRAINED: "no update was made",
     Cause.DIVERGED: "the loss overflowed",
     Cause.MISSING_ROWS: "wrong only on rows that the sample never contained",
-    Cause.NOT_GENERALISING: "it solves the rows that it was trained on, but not the others",
+    Cause.NOT_GENERALISING: "right enough on the rows that it was trained on, but not on the others",
     Cause.STOPPED_EARLY: "stop.loss or EarlyStopping ended it before every row was right",
     Cause.IDENTICAL_UNITS: "units that start equal get equal updates, so the symmetry never breaks",
     Cause.DEAD_UNITS: "units that are off on every row get no gradient",

@@ -15,7 +15,13 @@ from gatelab.tasks.table import Table
 from population_trainer import scoring
 from population_trainer.population import Population
 from population_trainer.runs.results import THRESHOLD
-from population_trainer.runs.tables import accuracy_name, are_identical, describe_accuracy, describe_rate
+from population_trainer.runs.tables import (
+    accuracy_name,
+    are_identical,
+    describe_accuracy,
+    describe_rate,
+    has_threshold,
+)
 from population_trainer.terminal import say, show_table
 
 SHOWN_ROWS = 16
@@ -105,12 +111,12 @@ def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
         diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
         rate = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
         lines = [f"{name}: {rate}{diverged}."]
-        if THRESHOLD in results and "accuracy" in results:
+        if has_threshold(results):
             lines = [f"{name}: {describe_accuracy(results)}.", f"{rate}{diverged}."]
     else:
         row = next(results.itertuples())
         accuracy, event = (
-            (accuracy_name(results), "solved") if THRESHOLD in results else ("accuracy", "right")
+            (accuracy_name(results), "solved") if has_threshold(results) else ("accuracy", "right")
         )
         scores = f"loss {row.loss:.4g}, {accuracy} {row.accuracy:.1%} after {row.steps:,} updates"
         first = f"; first {event} at update {row.first_solved_step:,}" if row.status == "solved" else ""
@@ -118,7 +124,7 @@ def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
     if parts := [part for part in ("train", "val", "test") if f"{part}_accuracy" in results]:
         figures = ", ".join(f"{part} {results[f'{part}_accuracy'].median():.1%}" for part in parts)
         lines.append(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
-    if THRESHOLD in results:
+    if has_threshold(results):
         threshold = f"{100 * results[THRESHOLD].iloc[0]:g}%"
         lines.append(f"Solved means an accuracy of at least {threshold}; solved_accuracy sets another.")
         if not data.judges_held_out:

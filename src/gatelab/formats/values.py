@@ -62,7 +62,8 @@ class Column:
     def categories(self) -> tuple[list[str], np.ndarray]:
         """Their names in order, and the number of each row's category."""
         numbers = [cells.number_in(cell) for cell in self.spellings]
-        distinct, places = np.unique(self.spellings if None in numbers else numbers, return_inverse=True)  # type: ignore[arg-type]
+        keys = np.array(self.spellings if None in numbers else numbers)
+        distinct, places = np.unique(keys, return_inverse=True)
         return list(map(category_name, distinct.tolist())), places[self.codes]
 
     def check_are_names(self) -> None:

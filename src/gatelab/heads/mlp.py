@@ -52,8 +52,8 @@ class MLP(SeededHead):
         self.reset_parameters(seed)
 
     def forward(self, x: Tensor) -> Tensor:
-        for depth, activation in enumerate(self.activations):
-            x = self.dropout(activation(self.layers[depth](x)))
+        for layer, activation in zip(self.layers, self.activations):  # noqa: B905, as TorchScript lacks strict
+            x = self.dropout(activation(layer(x)))
         return self.layers[-1](x)  # [rows, outputs]
 
     def extra_repr(self) -> str:

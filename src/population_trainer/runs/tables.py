@@ -78,6 +78,11 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     return worst if math.isnan(value) else float(value)
 
 
+def has_threshold(results: pd.DataFrame) -> bool:
+    """Whether an accuracy counts as solved, for any of these networks."""
+    return THRESHOLD in results and "accuracy" in results and bool(results[THRESHOLD].notna().any())
+
+
 def ranked_column(results: pd.DataFrame, config: dict[str, Any] | None = None) -> str | None:
     """The column of the networks that ranks their settings. It is never a score of the test rows.
 
@@ -85,7 +90,7 @@ def ranked_column(results: pd.DataFrame, config: dict[str, Any] | None = None) -
     whose `status` is solved. Without verdicts, they rank by the median of the optimised metric of `config`.
     """
     if has_verdicts(results):
-        return "accuracy" if THRESHOLD in results and "accuracy" in results else "status"
+        return "accuracy" if has_threshold(results) else "status"
     scores = scores_in(results)
     name = (objective.column_of(config or {}, scores) or "").removeprefix("median_")
     return name if name in scores and not objective.is_of_test_rows(name) else None

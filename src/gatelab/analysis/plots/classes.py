@@ -59,7 +59,7 @@ def confusion(network: Network) -> Picture:
         matrix = np.zeros((len(labels), len(labels)), int)
         np.add.at(matrix, (targets[rows], answers[rows]), counts[rows])
         panel.imshow(matrix, "Blues", vmin=0, vmax=1.8 * matrix.max(), origin="upper")
-        for (target, answer), count in np.ndenumerate(matrix if len(labels) <= MOST_TICKS else []):  # type: ignore[misc]
+        for (target, answer), count in np.ndenumerate(matrix if len(labels) <= MOST_TICKS else []):
             panel.text(answer, target, f"{count:,}", ha="center", va="center", color=INK)
         panel.set_title(f"{side} rows: {matrix.trace():,} of {matrix.sum():,} right")
         _mark(panel.xaxis, labels, "answer")
@@ -79,8 +79,9 @@ def grid(network: Network) -> Picture:
 
     caption = _caption(network, "Each cell is a row of the table.")
     figure, panels = sheet(network.title, caption, (2.8, 2.8), 2, right=1.5, bottom=0.75, gap=(1.5, 0))
-    colours = ScalarMappable(Normalize(-0.5, len(labels) - 0.5), colormaps["viridis"].resampled(len(labels)))
-    panels[0].imshow(answers, colours.cmap, colours.norm, aspect="auto", origin="upper")
+    norm = Normalize(-0.5, len(labels) - 0.5)
+    colours = ScalarMappable(norm, colormaps["viridis"].resampled(len(labels)))
+    panels[0].imshow(answers, colours.cmap, norm, aspect="auto", origin="upper")
     _mark(colour_bar(panels[0], colours, "").ax.yaxis, labels, "")
     shades = ListedColormap([*OUTCOMES.values()])
     panels[1].imshow(outcomes, shades, vmin=-0.5, vmax=3.5, aspect="auto", origin="upper")
