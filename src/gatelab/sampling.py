@@ -1,4 +1,4 @@
-"""Splits, samples and batches a task, as pure functions of a seed and a step that `torch.vmap` can map."""
+"""Samples and batches a task, as pure functions of a seed and a step that `torch.vmap` can map."""
 
 import copy
 import math
@@ -8,17 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gatelab.repeats import Repeats
+from gatelab.splitting import Split
 from gatelab.tasks.task import Task
 from population_trainer import randomness
 from population_trainer.data.sampler import Draw, Sampler
-from population_trainer.errors import InputError, flag, number, refuse, whole_number
+from population_trainer.errors import flag, number, refuse, whole_number
 from population_trainer.tensors import Tensors
 
-HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
 MAX_CELLS = 100_000_000  # rows times columns of a sample or a batch
 NUMBERED_BITS = 30  # of an unlisted row; its other bits are simply random
-AUTO_VAL_SIZE, AUTO_VAL_ROWS = 0.25, 40  # held out by default, of a dataset with at least so many rows
 CHANCES = 2**30  # label noise is drawn in whole numbers, which every engine computes alike
 
 
@@ -55,7 +53,9 @@ class TaskSampler(Sampler):
         table = self.task.table
         self.listed = table is not None
         self.rows = len(table.inputs) if table else 2 ** min(len(self.task.input_names), NUMBERED_BITS)
-        self._split(val_size, test_size, most)
+        self.split = Split(table, self.rows, val_size, test_size, most)
+        self.train_rows, self.val_rows, self.test_rows = self.split.places
+        self.is_split = self.split.held_out > 0
         self._check_combination()
         #: Whether the verdict rests on the validation rows alone.
         self.judges_held_out = not self.listed or (has_threshold and self.val_rows > 0)
@@ -72,33 +72,6 @@ class TaskSampler(Sampler):
         self.judged_batches = math.ceil(self.judged_rows / size)
         #: Serve each distinct sample once, weighted by its count.
         self.merge_repeats = False
-
-    def _split(self, val_size: float | Literal["auto"], test_size: float, most: int) -> None:
-        """Sizes the parts. What is dealt out among them is the distinct inputs, each with all its rows."""
-        table = self.task.table
-        repeats = Repeats(table.inputs) if table and table.is_sample else None
-        self.distinct = distinct = len(repeats.sizes) if repeats else self.rows
-        if val_size == "auto":
-            val_size = AUTO_VAL_SIZE if repeats and distinct >= AUTO_VAL_ROWS else 0
-        test = self._part_size("data.test_size", test_size, most)
-        val = self._part_size("data.val_size", val_size, most) or (0 if table else HELD_OUT_ROWS)
-        if val + test >= distinct:
-            what = "rows" if distinct == self.rows else "distinct inputs"
-            raise InputError(
-                f"data.val_size and data.test_size hold out {val + test} of {distinct} {what}; lower them."
-            )
-        self.is_split, self._dealt = val + test > 0, [distinct - val - test, val, test]
-        self._repeats = repeats if self.is_split and distinct < self.rows else None
-        rows = [repeats.most_rows[count] if repeats else count for count in self._dealt]
-        self.train_rows, self.val_rows, self.test_rows = rows
-
-    def _part_size(self, key: str, size: float, most: int) -> int:
-        """A fraction of the distinct inputs, or a number of them."""
-        if not isinstance(size, float) or size == 0:
-            return whole_number(key, size or 0, 0, most)
-        if not self.listed:
-            raise refuse(key, size, "this table is too large to list, so give a number of rows.")
-        return max(1, round(number(key, size, 0, 1) * self.distinct))
 
     def _check_combination(self) -> None:
         if self.online and self.samples is not None:
@@ -188,15 +161,10 @@ class TaskSampler(Sampler):
         return randomness.stream(settings["seed"] if self.seed is None else torch.tensor(self.seed), purpose)
 
     def _keys(self, settings: Tensors) -> Tensors:
-        keys = {"split": self._data_key(settings, "split")}
+        keys = self.split.order(self._data_key(settings, "split"))
         keys["order"] = randomness.stream(settings["seed"], "order")
         if "data.number" in settings:
             keys["function"] = settings["data.number"]
-        if self._repeats:
-            groups = randomness.shuffled(keys["split"], torch.arange(self.distinct), self.distinct)
-            parts = [self._repeats.rows_of(part) for part in groups.split(self._dealt) if len(part)]
-            keys["rows"], keys["counts"] = map(torch.cat, zip(*parts, strict=True))
-            keys["train_rows"] = parts[0][1].sum()
         return keys
 
     def batch(self, draw: Draw, step: Tensor, is_short: bool = False) -> Batch:
@@ -236,11 +204,9 @@ class TaskSampler(Sampler):
 
     def _take(self, keys: Tensors, places: Tensor, key: Tensor | None = None) -> Batch:
         """The rows at some places in the split order. Different parts never give the same input."""
-        if self._repeats:
-            x, y, w = self._rows(keys, keys["rows"][places])
-            return Batch(x, y, w * keys["counts"][places].unsqueeze(1))
-        rows = randomness.shuffled(keys["split"], places, self.rows) if self.is_split else places
-        return self._rows(keys, rows, key)
+        rows, counts = self.split.rows_at(keys, places)
+        x, y, w = self._rows(keys, rows, key)
+        return Batch(x, y, w if counts is None else w * counts.unsqueeze(1))
 
     def _rows(self, keys: Tensors, rows: Tensor, key: Tensor | None = None) -> Batch:
         if self.task.table:

@@ -172,7 +172,7 @@ def test_overlapping_cubes_mean_what_the_type_says(read, kind):
         ("a,b,y\n0,0\n" + AND_NOT, "line 2: column 3 .y. holds nothing"),
         ("0,oops,0\n" + AND_NOT, "line 1: '0,oops,0' could be names or values"),
         ("T,oops,F\nT,T,T\n", "line 1: column 2 holds 'oops'"),
-        ("000\n" + AND_NOT, "line 1: column 1 holds '000'"),
+        ("000\n" + AND_NOT, "line 1: '000' could be"),
         (NAMED + "1,,0\n", "line 6: column 2 .b. holds nothing"),
         (NAMED + "#N/A,0,0\n", "line 6: column 1 .a. holds '#N/A'"),
         ("00 0\n01 1\n", "line 1: column 1 holds '00'"),

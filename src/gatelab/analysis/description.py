@@ -137,9 +137,11 @@ def _notes_on_data(data: TaskSampler) -> list[str]:
         return [f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows."]
     notes = []
     if data.test_rows:
-        count = f"{data.test_rows:,} " * (data.distinct == data.rows)  # with repeats, it differs by seed
+        count = f"{data.test_rows:,} " * (
+            data.split.distinct == data.rows
+        )  # with repeats, it differs by seed
         notes.append(f"The {count}test rows have no part in the verdict.")
-    if table.classes and data.distinct < data.rows and (best := _best_accuracy(table)) < 1:
+    if table.classes and data.split.distinct < data.rows and (best := _best_accuracy(table)) < 1:
         notes.append(f"Equal inputs have different labels, so at most {best:.1%} of the table can be right.")
     if table.left_out:
         notes.append(f"Left out as identifiers or notes: {', '.join(table.left_out)}.")

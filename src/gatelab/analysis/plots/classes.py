@@ -21,7 +21,11 @@ def has_grid(network: Network) -> bool:
     """Whether it has one output, and one row for each of some pairs of categories."""
     table = network.task.table
     is_of_pairs = bool(table and len(table.features) == 2 and all(table.features.values()))
-    return is_of_pairs and len(network.task.output_names) == 1 and network.data.distinct == network.data.rows
+    return (
+        is_of_pairs
+        and len(network.task.output_names) == 1
+        and network.data.split.distinct == network.data.rows
+    )
 
 
 def has_confusion(network: Network) -> bool:

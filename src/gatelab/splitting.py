@@ -1,0 +1,83 @@
+"""Deals a task's distinct inputs to training, validation and test, each with all the rows that have it."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatelab.tasks.table import Table
+from population_trainer import randomness
+from population_trainer.errors import InputError, number, refuse, whole_number
+from population_trainer.tensors import Tensors
+
+HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
+AUTO_VAL_SIZE, AUTO_VAL_INPUTS = 0.25, 40  # held out by default, of a dataset with at least so many inputs
+
+
+class Split:
+    """An order of the rows for each key: first the training rows, then validation, then test."""
+
+    def __init__(
+        self, table: Table | None, rows: int, val_size: float | Literal["auto"], test_size: float, most: int
+    ) -> None:
+        repeats = Repeats(table.inputs) if table and table.is_sample else None
+        self.distinct = len(repeats.sizes) if repeats else rows
+        if val_size == "auto":
+            val_size = AUTO_VAL_SIZE if repeats and self.distinct >= AUTO_VAL_INPUTS else 0
+        test = self._count("data.test_size", test_size, table, most)
+        val = self._count("data.val_size", val_size, table, most) or (0 if table else HELD_OUT_ROWS)
+        self.held_out = val + test
+        if self.held_out >= self.distinct:
+            held = f"{self.held_out} of {self.distinct} {'rows' if self.distinct == rows else 'inputs'}"
+            raise InputError(f"data.val_size and data.test_size hold out {held}; lower them.")
+        self._inputs = [self.distinct - self.held_out, val, test]
+        self._repeats = repeats if self.held_out and self.distinct < rows else None
+        #: How many places each part has in the order.
+        self.places = [repeats.most_rows[count] if repeats else count for count in self._inputs]
+
+    def _count(self, key: str, size: float, table: Table | None, most: int) -> int:
+        """A fraction of the distinct inputs, or a number of them."""
+        if not isinstance(size, float) or size == 0:
+            return whole_number(key, size or 0, 0, most)
+        if not table:
+            raise refuse(key, size, "this table is too large to list, so give a number of rows.")
+        return max(1, round(number(key, size, 0, 1) * self.distinct))
+
+    def order(self, key: Tensor) -> Tensors:
+        """Without repeats the key is enough, so a huge table is never listed."""
+        if not self._repeats:
+            return {"split": key}
+        groups = randomness.shuffled(key, torch.arange(self.distinct), self.distinct)
+        parts = [self._repeats.rows_of(part) for part in groups.split(self._inputs) if len(part)]
+        rows, counts = map(torch.cat, zip(*parts, strict=True))
+        return {"split": key, "rows": rows, "counts": counts, "train_rows": parts[0][1].sum()}
+
+    def rows_at(self, order: Tensors, places: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Also gives which of them count, if some may be padding."""
+        if self._repeats:
+            return order["rows"][places], order["counts"][places]
+        return randomness.shuffled(order["split"], places, self.distinct) if self.held_out else places, None
+
+
+class Repeats:
+    """A table's rows, in a group for each distinct input."""
+
+    def __init__(self, inputs: np.ndarray) -> None:
+        _, group, sizes = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+        self.sizes = torch.from_numpy(sizes)
+        self.rows = torch.from_numpy(group.ravel().argsort(kind="stable"))  # group after group
+        self.ends = self.sizes.cumsum(0)
+        self.most_rows = [0, *np.sort(sizes)[::-1].cumsum().tolist()]  # that 0, 1, 2, ... groups can have
+
+    def rows_of(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """Their rows, and which of those count.
+
+        All networks need one shape, so there are as many as the largest groups would have. The spare places
+        repeat the first rows, and count for nothing.
+        """
+        ends = self.sizes[groups].cumsum(0)
+        places = torch.arange(self.most_rows[len(groups)])
+        wrapped = places % ends[-1]
+        group = torch.searchsorted(ends, wrapped, right=True)
+        return self.rows[self.ends[groups][group] - ends[group] + wrapped], places < ends[-1]
