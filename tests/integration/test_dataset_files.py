@@ -93,6 +93,10 @@ def test_a_file_of_nothing_but_words(read, header):
     assert table.outputs[:, 0].tolist() == [row.endswith("won") for row in rows]
 
 
+def test_a_column_of_nothing_but_x_is_no_dont_care(read):
+    assert read("x,o,won\nx,b,lost\nx,o,lost\nx,o,won\nx,b,won\n").input_names == ["x1=x", "x2=o"]
+
+
 def test_a_gap_or_a_bar_parts_the_inputs_from_several_outputs(read):
     text = "a b | sum carry\n0 0 | 0 0\n0 1 | 1 0\n1 0 | 1 0\n1 1 | 0 1\n"
     for saved in (text, text.replace(" ", ",").replace("|", "")):

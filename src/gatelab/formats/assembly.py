@@ -17,7 +17,7 @@ MAX_CLASSES = 1024
 
 
 def table_of(columns: list[Column], roles: Roles, asks_for_inputs: bool) -> Table:
-    are_bits = all(columns[n].is_bits and n not in roles.categories for n in roles.inputs)
+    are_bits = all(_is_bit_input(n, columns[n], roles) for n in roles.inputs)
     x, features = _inputs(columns, roles)
     y, classes, class_names = _outputs(columns, roles, has_dont_cares=are_bits)
     table = Table(
@@ -44,6 +44,11 @@ def _named(columns: list[Column], chosen: list[int], letter: str) -> list[tuple[
     return [(n, columns[n].name or name, columns[n]) for n, name in zip(chosen, defaults, strict=True)]
 
 
+def _is_bit_input(n: int, column: Column, roles: Roles) -> bool:
+    """A column of nothing but x is a category, as on a board of noughts and crosses."""
+    return column.is_bits and column.spellings != ["x"] and n not in roles.categories
+
+
 def _is_categorical(n: int, column: Column, roles: Roles) -> bool:
     column.refuse_missing()
     if n in roles.reals:
@@ -58,7 +63,7 @@ def _is_categorical(n: int, column: Column, roles: Roles) -> bool:
 def _inputs(columns: list[Column], roles: Roles) -> tuple[np.ndarray, dict[str, list[str]]]:
     parts, features, count = [], {}, 0
     for n, name, column in _named(columns, roles.inputs, "x"):
-        if column.is_bits and n not in roles.categories:
+        if _is_bit_input(n, column, roles):
             column.refuse_any(
                 lambda cell: cell.lower() in cells.DONT_CARES,
                 ", but an input can be neither missing nor a don't-care. Write out each row, use a PLA file, "
