@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gatelab.heads.scaling import standardise_inputs, standardise_outputs
+from gatelab.heads import scaling
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
@@ -38,21 +38,21 @@ class GateDataModule(SampledDataModule):
         self.inputs, self.outputs, self.classes = len(task.input_names), len(task.output_names), task.classes
         if samples == "auto":
             samples = GATE_SAMPLES if isinstance(task, Gate) and not online else None
+        self.is_standardised = bool(task.table and task.table.is_standardised)
         self.solved_accuracy = task.solved_accuracy
         if solved_accuracy is not None:
             self.solved_accuracy = number("solved_accuracy", solved_accuracy, 0, 1)
         sampling = samples, noise, signed, batch_size, online, val_size, test_size, seed, label_noise
         super().__init__(TaskSampler(task, *sampling, has_threshold=self.solved_accuracy is not None))
 
-    def adapt(self, module: Any, seed: int) -> None:
-        """Gives a GateModule the accuracy that counts as solved, and the scaling of its own training rows."""
-        if self.solved_accuracy is not None:
-            module.solved_accuracy = self.solved_accuracy
-        if (table := self.task.table) and table.is_standardised:
-            x, y, _ = self.sampler.training_rows(seed)
-            standardise_inputs(module.head, x, torch.from_numpy(table.real_inputs))
-            if self.classes is None:
-                standardise_outputs(module.head, y)
+    def standardise(self, head: nn.Module, seed: int) -> None:
+        """Gives a head the scaling of its own training rows."""
+        assert self.task.table is not None
+        is_real, real_targets = (
+            torch.from_numpy(self.task.table.real_inputs),
+            self.outputs * (not self.classes),
+        )
+        scaling.standardise(head, self.sampler.training_rows, seed, is_real, real_targets)
 
     def encode(self, rows: Any) -> Tensor:
         """New rows, with their categories by name, as the inputs of a network."""

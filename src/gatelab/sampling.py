@@ -150,12 +150,10 @@ class TaskSampler(Sampler):
     def whole_table(self, keys: Tensors) -> Batch:
         return self._rows(keys, torch.arange(self.rows))
 
-    def training_rows(self, seed: int) -> Batch:
-        """What a network is trained on, without any noise or padding."""
-        keys = self._keys(settings := {"seed": torch.tensor(seed)})
-        x, y, w = self._take(keys, self._places(keys, self._data_key(settings, "sample"), self.samples))
-        counts = w.any(1)
-        return Batch(x[counts], y[counts], w[counts])
+    def training_rows(self, seed: Tensor) -> Batch:
+        """What a network is trained on, without any noise. Padding has no weight."""
+        keys = self._keys(settings := {"seed": seed})
+        return self._take(keys, self._places(keys, self._data_key(settings, "sample"), self.samples))
 
     def _data_key(self, settings: Tensors, purpose: str) -> Tensor:
         return randomness.stream(settings["seed"] if self.seed is None else torch.tensor(self.seed), purpose)

@@ -33,11 +33,13 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
     head = instantiate(cfg.model, data.inputs, data.outputs * objective.units, seed=cfg.seed)
     if not isinstance(cfg.weights, str | None):
         set_given_weights(head, cfg.weights)
+    if getattr(data, "is_standardised", False):
+        data.standardise(head, cfg.seed)
     optimizer = instantiate(cfg.optimizer, _partial_=True)
     schedule, gradients = instantiate(cfg.schedule), instantiate(cfg.gradients)
     module = instantiate(cfg.module, head, objective, optimizer, schedule, gradients)
-    if isinstance(data, GateDataModule):
-        data.adapt(module, cfg.seed)
+    if (accuracy := getattr(data, "solved_accuracy", None)) is not None:
+        module.solved_accuracy = accuracy
     return module
 
 

@@ -29,6 +29,7 @@ from population_trainer.tracing.private import (
     memory_of,
     schema_of,
     tree_leaves,
+    tree_map_only,
 )
 
 aten = torch.ops.aten
@@ -40,15 +41,17 @@ SEED = SweptOption("seed")  # any use of it raises
 class Conversions(TorchFunctionMode):
     """Notices a tensor's value becoming a Python value."""
 
-    happened = False
+    def __init__(self, matters: Callable[[Any], bool] = lambda _: True) -> None:
+        super().__init__()
+        self.matters, self.happened = matters, False
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        self.happened |= func.__name__ in CONVERSIONS
+        self.happened |= func.__name__ in CONVERSIONS and self.matters(args)
         return func(*args, **kwargs or {})
 
 
 class Recipe(TorchDispatchMode):
-    """Running `steps` again refills the very tensors of the recorded build."""
+    """Running `steps` again refills those tensors of the recorded build that depend on the generator."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,69 +59,85 @@ class Recipe(TorchDispatchMode):
         self.steps: list[Callable[[], object]] = []
         self.made: dict[int, Tensor] = {}  # by their memory
         self.random: set[int] = set()
-        self.keys: dict[seeded.Seeded, Any] = {}  # of the parts that draw all their seeds at once, later
-        self.left_to_draw: set[int] = set()
+        self.fillings: list[seeded.Filling] = []  # which are made later, for all seeds at once
+        self.left_to_fill: set[int] = set()
 
     @classmethod
     def of(cls, build: Callable[[Any], nn.Module]) -> "Recipe | None":
         """`build` takes the seed."""
         recipe, before = cls(), global_generators()
+        conversions = Conversions(
+            lambda given: bool(_memories(given) & (recipe.random | recipe.left_to_fill))
+        )
         try:
-            with _without_seeds(), seeded.deferring(recipe._defer), Conversions() as conversions, recipe:
+            with _without_seeds(), seeded.deferring(recipe._defer), conversions, recipe:
                 recipe.module = build(SEED)
                 draws_in_python = global_generators() != before
         except (Exception, ReadOutsideNetwork):
             return None
-        is_own = all(memory_of(parameter) in recipe.made for parameter in recipe.module.parameters())
-        has_all_parts = recipe.keys.keys() <= set(recipe.module.modules())
-        is_exact = is_own and has_all_parts and not (conversions.happened or draws_in_python)
-        return recipe if is_exact else None
+        is_own = _memories(list(recipe.module.parameters())) <= recipe.made.keys()
+        has_all_parts = {filling.part for filling in recipe.fillings} <= set(recipe.module.modules())
+        return recipe if is_own and has_all_parts and not (conversions.happened or draws_in_python) else None
 
-    def _defer(self, part: seeded.Seeded, key: Any) -> None:
-        self.keys[part] = key
-        self.left_to_draw |= set(map(memory_of, weights_of(part).values()))
+    def _defer(self, filling: seeded.Filling) -> None:
+        self.fillings.append(filling)
+        self.left_to_fill |= _memories(weights_of(filling.part))
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        given = {memory_of(leaf) for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
-        if UNREPEATABLE & set(op.tags) or kwargs.get("generator") or given & self.left_to_draw:
+        given = _memories((args, kwargs))
+        is_random = bool(given & self.random) or torch.Tag.nondeterministic_seeded in op.tags
+        if given & self.left_to_fill or (
+            is_random and (UNREPEATABLE & set(op.tags) or kwargs.get("generator"))
+        ):
             raise Unsupported(str(op))
-        if op is aten.lift_fresh.default:  # a literal tensor, which may be written to later
-            op = aten.clone.default
-        result = op(*args, **kwargs)
-        results = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
-        if schema_of(op).is_mutable:
-            if not results or any(memory_of(tensor) not in self.made for tensor in results):
-                raise Unsupported(f"{op} writes to a tensor from outside")
-            self.steps.append(partial(op, *args, **kwargs))
-        elif not op.is_view:
-            self.made |= {memory_of(tensor): tensor for tensor in results}
-            if op.overloadpacket is not aten.empty:
-                self.steps.append(partial(_refill, results, partial(op, *args, **kwargs)))
-        if torch.Tag.nondeterministic_seeded in op.tags or given & self.random:
-            self.random |= set(map(memory_of, results))
+        if not is_random or op.is_view:
+            result = op(*args, **kwargs)
+        elif schema_of(op).is_mutable:
+            result = self._write(op, args, kwargs)
+        else:
+            compute = self._call_of(op, args, kwargs)
+            self.steps.append(partial(_refill, result := compute(), compute))
+            self.random |= _memories(result)
+        if not (op.is_view or schema_of(op).is_mutable) or op is aten.lift_fresh.default:
+            self.made |= {memory_of(leaf): leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)}
         return result
 
+    def _write(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if "out" in kwargs or (memory := memory_of(args[0])) not in self.made:
+            raise Unsupported(f"{op} writes to a tensor from outside")
+        if memory not in self.random:  # each seed must find it as it is now
+            self.steps.append(partial(self.made[memory].copy_, self.made[memory].clone()))
+            self.random.add(memory)
+        self.steps.append(self._call_of(op, args, kwargs))
+        return self.steps[-1]()
+
+    def _call_of(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Callable[[], Any]:
+        """With copies of the fixed tensors, which the build may yet change."""
+        args, kwargs = tree_map_only(
+            Tensor, lambda t: t if memory_of(t) in self.random else t.clone(), (args, kwargs)
+        )
+        return partial(op, *args, **kwargs)
+
     def weights(self, spread: Spread) -> Tensors:
-        seeds = spread.settings["seed"]
-        parts = {
-            f"{name}.".lstrip("."): part for name, part in self.module.named_modules() if part in self.keys
-        }
-        keys = {prefix: self.keys[part] for prefix, part in parts.items()}
-        drawn_keys = self._for_each(seeds, {prefix: key for prefix, key in keys.items() if key is not SEED})
-        rows = {"seed": seeds} | {f"key/{prefix}": drawn_keys.get(prefix, seeds) for prefix in parts}
-        rows |= {
-            f"scale/{prefix}": spread.for_each_network(part.init_scale) for prefix, part in parts.items()
-        }
+        seeds, prefixes = spread.settings["seed"], {part: name for name, part in self.module.named_modules()}
+        keys = self._for_each(
+            seeds, {str(k): f.key for k, f in enumerate(self.fillings) if f.key is not SEED}
+        )
+        rows = {"seed": seeds}
+        for place, filling in enumerate(self.fillings):
+            rows[f"key/{place}"] = keys.get(str(place), seeds)
+            rows[f"scale/{place}"] = spread.for_each_network(filling.scale)
 
         def drawn(row: Tensors) -> Tensors:
             return {
-                prefix + name: values
-                for prefix, part in parts.items()
-                for name, values in part.draw(row[f"key/{prefix}"], row[f"scale/{prefix}"]).items()
+                f"{prefixes[part]}.{name}".lstrip("."): values
+                for place, (part, draw, *_) in enumerate(self.fillings)
+                for name, values in draw(row[f"key/{place}"], row[f"scale/{place}"]).items()
             }
 
-        built, found = weights_of(self.module), for_each_network(drawn, rows, "parameters") if parts else {}
+        built = weights_of(self.module)
+        found = for_each_network(drawn, rows, "parameters") if self.fillings else {}
         found |= self._for_each(seeds, {name: t for name, t in built.items() if name not in found})
         return {name: found[name].to(values.dtype).contiguous() for name, values in built.items()}
 
@@ -139,10 +158,18 @@ class Recipe(TorchDispatchMode):
         return found | {name: values[places] for name, values in stacks.items()}
 
 
-def _refill(results: list[Tensor], compute: Callable[[], Any]) -> None:
-    fresh = compute()
-    for result, values in zip(results, [fresh] if isinstance(fresh, Tensor) else fresh, strict=True):
-        result.copy_(values)
+def _memories(things: Any) -> set[int]:
+    return {
+        memory_of(leaf) for leaf in tree_leaves(things) if isinstance(leaf, Tensor | torch.UntypedStorage)
+    }
+
+
+def _refill(results: Any, compute: Callable[[], Any]) -> None:
+    if isinstance(results, Tensor):
+        results.copy_(compute())
+    else:
+        for result, values in zip(results, compute(), strict=True):
+            result.copy_(values)
 
 
 @contextmanager

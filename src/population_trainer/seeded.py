@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,18 @@ from torch import Tensor, nn
 from population_trainer import randomness, varying
 from population_trainer.swept import SweptOption
 
-_DEFER: ContextVar[Callable[["Seeded", Any], None] | None] = ContextVar("defer", default=None)
+#: From a seed and a scale to tensors by name, in ops that `torch.vmap` can map.
+Drawing = Callable[[Tensor, Tensor | float], dict[str, Tensor]]
+
+
+class Filling(NamedTuple):
+    part: nn.Module
+    draw: Drawing
+    key: Any
+    scale: Any
+
+
+_DEFER: ContextVar[Callable[[Filling], None] | None] = ContextVar("defer", default=None)
 
 
 class Seeded(nn.Module):
@@ -25,16 +36,23 @@ class Seeded(nn.Module):
 
     def reset_parameters(self, seed: int | None = None) -> None:
         """Without a seed, take one from torch's generator, as any other module would."""
-        key: Any = torch.randint(randomness.MAX_SEED, ()) if seed is None else seed
-        key = key if isinstance(key, Tensor | SweptOption) else torch.tensor(key)
-        if defer := _DEFER.get():
-            return defer(self, key)
-        self.load_state_dict(self.draw(key, varying.first_of(self.init_scale)), strict=False)
+        fill(
+            self, self.draw, torch.randint(randomness.MAX_SEED, ()) if seed is None else seed, self.init_scale
+        )
+
+
+def fill(part: nn.Module, draw: Drawing, seed: Any, scale: float = 1.0) -> None:
+    """Sets some of the parameters and buffers of `part` to what `draw` gives."""
+    key: Any = seed if isinstance(seed, Tensor | SweptOption) else torch.tensor(seed)
+    if defer := _DEFER.get():
+        defer(Filling(part, draw, key, scale))
+    else:
+        part.load_state_dict(draw(key, varying.first_of(scale)), strict=False)
 
 
 @contextmanager
-def deferring(note: Callable[[Seeded, Any], None]) -> Iterator[None]:
-    """Parts that are built meanwhile draw nothing, and give their keys to `note` instead."""
+def deferring(note: Callable[[Filling], None]) -> Iterator[None]:
+    """Meanwhile `fill` only tells `note` what it was asked for."""
     token = _DEFER.set(note)
     try:
         yield

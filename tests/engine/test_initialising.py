@@ -1,5 +1,6 @@
 """Every network starts as `seed_everything(s); make_module()` would, however its weights were found."""
 
+import copy
 import os
 import random
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from lightning import LightningModule, seed_everything
 from torch import initial_seed, nn
+from torchmetrics import MeanMetric
 
 from gatelab.data import GateDataModule
 from gatelab.heads import MLP
@@ -39,6 +41,7 @@ RECORDED = {
     "layers": lambda: Holder(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.LSTM(3, 2), nn.Embedding(4, 2, 0)),
     "arithmetic": lambda: Holder(torch.randn(3, 20).exp().T * 2, torch.tensor([1.0, 2]).add_(torch.rand(2))),
     "in place": lambda: Holder(changed(nn.Linear(2, 3), lambda weight: weight[0].normal_().mul_(3))),
+    "a copy and a metric": lambda: Holder(copy.deepcopy(nn.Linear(2, 2)), MeanMetric()),
     "seeded parts": lambda: Holder(nn.Linear(2, 2), MLP(2, 1), MLP(2, 1, seed=seed()), MLP(2, 1, seed=9)),
 }
 BUILT_EACH = {
@@ -50,6 +53,7 @@ BUILT_EACH = {
     "python": lambda: Holder(torch.full((2,), float(random.random() < 0.3))),
     "manual_seed": lambda: Holder(torch.rand(2), torch.rand(2, generator=torch.manual_seed(1))),
     "a changed seeded part": lambda: Holder(changed(MLP(2, 1), lambda weight: weight.clamp_(max=0.9))),
+    "a copied tensor": lambda: Holder(copy.deepcopy(torch.rand(2))),
     "orthogonal": lambda: Holder(changed(nn.Linear(3, 2), nn.init.orthogonal_)),
 }
 

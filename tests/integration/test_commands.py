@@ -181,7 +181,7 @@ BAD = {
     "model=3": "model=3: choose one of",
     "optimizer=adam optimizer.betas=[0.9]": "optimizer.betas=[0.9]: use a list of 2 numbers",
     "optimizer.lr=1e39": "optimizer.lr=1e+39: use a number from 0 to",
-    "-m optimizer.lr=1,1e35": "optimizer.lr=1e+35: use a number from 0 to",
+    "-m optimizer=adam optimizer.lr=1,1e35": "optimizer.lr=1e+35: use a number from 0 to",
     "model.init_scale=1e39": "model.init_scale=1e+39: use a number from 0 to",
     "optimizer.momentum=nan": "optimizer.momentum=nan: use a number",
     "optimizer.nesterov=no": "optimizer.nesterov=no: use true or false",

@@ -15,6 +15,7 @@ from scipy import stats
 
 import gatelab
 from population_trainer.errors import InputError
+from population_trainer.runs import tables
 
 QUICK = "figures=false", "logger=none", "model=narrow", "trainer.max_steps=300"
 
@@ -96,3 +97,24 @@ def test_the_lottery_tickets_agree_with_the_reference(capsys):
     rates = np.array(re.findall(r"([\d.]+)% solved", capsys.readouterr().out), float) / 100
     expected = np.array([0.988, 0.754, 0.274])  # from an independent implementation in JAX, of 6,000 seeds
     assert (abs(rates - expected) < 3.5 * np.sqrt(2 * expected * (1 - expected) / 6000)).all()
+
+
+def test_a_ranking_marks_what_its_seeds_cannot_tell_from_the_best():
+    def summary(chances, seed):
+        solved = np.random.default_rng(seed).random((len(chances), 60)) < np.array(chances)[:, None]
+        results = pd.DataFrame(
+            {"lr": np.repeat(range(len(chances)), 60), "seed": [*range(60)] * len(chances)}
+        )
+        results["status"] = np.where(solved.ravel(), "solved", "unsolved")
+        return tables.summarise(results.assign(first_solved_step=10, loss=0.1), ["lr"]).set_index("lr")
+
+    trials = [summary([0.72, *[0.7] * 30, 0.05], seed)["as_good_as_best"] for seed in range(40)]
+    assert sum(marks[0] for marks in trials) >= 38  # the truly best, however unlucky
+    assert not any(marks[31] for marks in trials)
+    assert all(marks.iloc[0] for marks in trials)
+
+
+@pytest.mark.parametrize(("solved", "networks"), [(0, 1), (1, 1), (0, 50), (17, 50), (999_999, 10**6)])
+def test_the_interval_is_scipys(solved, networks):
+    expected = stats.binomtest(solved, networks).proportion_ci(method="wilson")
+    assert tables.wilson_interval(solved, networks) == pytest.approx(expected, abs=1e-15)

@@ -4,26 +4,38 @@ The means and deviations are buffers of the head, so they are saved with its wei
 takes raw rows. Hooks apply them, so any head keeps its class and the names of its parameters.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from population_trainer.seeded import fill
 
-def standardise_inputs(head: nn.Module, x: Tensor, is_real: Tensor) -> None:
-    """From now on, the head sees the real columns of these rows with mean 0 and deviation 1."""
-    mean, deviation = _moments(x)
-    head.register_buffer("input_mean", mean.where(is_real, 0))
-    head.register_buffer("input_deviation", deviation.where(is_real, 1))
+
+def standardise(
+    head: nn.Module, rows_of: Callable[[Tensor], Any], seed: int, is_real: Tensor, targets: int
+) -> None:
+    """From now on, the head sees the real columns of its seed's rows with mean 0 and deviation 1.
+
+    If there are real `targets`, its values are deviations from their mean.
+    """
+
+    def moments(seed: Tensor, _scale: Any) -> dict[str, Tensor]:
+        x, y, w = rows_of(seed)
+        mean, deviation = _moments(x, w.any(1, keepdim=True))
+        found = {"input_mean": mean.where(is_real, 0), "input_deviation": deviation.where(is_real, 1)}
+        if targets:
+            found["output_mean"], found["output_deviation"] = _moments(y, w > 0)
+        return found
+
+    for side, columns in {"input": len(is_real), "output": targets}.items():
+        for name in (f"{side}_mean", f"{side}_deviation") if columns else ():
+            head.register_buffer(name, torch.ones(columns))
+    fill(head, moments, seed)
     head.register_forward_pre_hook(_before_head)
-
-
-def standardise_outputs(head: nn.Module, y: Tensor) -> None:
-    """From now on, the head's values are deviations from the mean of these targets."""
-    mean, deviation = _moments(y)
-    head.register_buffer("output_mean", mean)
-    head.register_buffer("output_deviation", deviation)
-    head.register_forward_hook(_after_head)
+    if targets:
+        head.register_forward_hook(_after_head)
 
 
 def scaled(head: nn.Module, x: Tensor) -> Tensor:
@@ -31,8 +43,9 @@ def scaled(head: nn.Module, x: Tensor) -> Tensor:
     return _before_head(head, (x,))[0] if hasattr(head, "input_mean") else x
 
 
-def _moments(values: Tensor) -> tuple[Tensor, Tensor]:
-    deviation, mean = torch.std_mean(values.double(), 0, correction=0)
+def _moments(values: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    mean = (values.double() * counts).sum(0) / counts.sum(0)
+    deviation = (((values - mean) * counts).square().sum(0) / counts.sum(0)).sqrt()
     return mean.float(), deviation.float().where(deviation > 0, 1)
 
 

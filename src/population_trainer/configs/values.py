@@ -9,7 +9,7 @@ import torch
 from lightning import Trainer
 
 from population_trainer.configs import targets
-from population_trainer.errors import flag, number, refuse, whole_number
+from population_trainer.errors import LARGEST_FLOAT, flag, number, refuse, whole_number
 
 #: Optimisers multiply their numbers, and Adam divides its rate by 1 - beta, so this stays short of 3e38.
 LARGEST_FOR_OPTIMIZER = 1e30
@@ -41,7 +41,9 @@ def _check_arguments(section: str, values: dict[str, Any], target: type) -> None
             flag(key, value)
         # Other classes check their own arguments, and may take more than their defaults suggest.
         if target.__module__.startswith("torch.optim"):
-            _check_optimizer_argument(key, value, parameter)
+            _check_optimizer_argument(
+                key, value, parameter, is_plain_rate=(target, name) == (torch.optim.SGD, "lr")
+            )
         elif target.__module__.startswith("lightning."):
             _check_lightning_argument(key, value, parameter)
         elif section == "optimizer" and isinstance(value, float) and math.isnan(value):
@@ -60,9 +62,13 @@ def _check_lightning_argument(key: str, value: Any, parameter: inspect.Parameter
         whole_number(key, value, 1)
 
 
-def _check_optimizer_argument(key: str, value: Any, parameter: inspect.Parameter) -> None:
+def _check_optimizer_argument(
+    key: str, value: Any, parameter: inspect.Parameter, is_plain_rate: bool
+) -> None:
     default = parameter.default
-    if _is_flag(parameter):
+    if is_plain_rate:
+        number(key, value, 0, LARGEST_FLOAT)
+    elif _is_flag(parameter):
         unusable = ["differentiable"] if torch.cuda.is_available() else ["differentiable", "capturable"]
         if flag(key, value) and parameter.name in unusable:
             raise refuse(key, value, "PyTorch cannot train with it here; leave it false.")

@@ -102,7 +102,7 @@ def _verdicts(steps: np.ndarray, solved: np.ndarray, first: np.ndarray, are_iden
     """The steps have a value even if most fail, since TensorBoard's plots leave out a run that lacks one."""
     counts, networks = solved.sum(1), solved.shape[1]
     rate = counts / networks
-    low, high = np.transpose([wilson_interval(count, networks) for count in counts.tolist()])
+    low, high = wilson_interval(counts, networks)
     slowness = steps.astype(float)  # an unsolved network has taken all the steps so far
     for row in np.flatnonzero(2 * counts >= networks):
         taken = np.where(solved[row] & (first != NEVER), first.clip(max=steps[row]), steps[row])

@@ -33,6 +33,31 @@ def per_network(results: pd.DataFrame, score: str) -> pd.Series:
     return values.fillna(np.inf) if score.endswith("loss") else values
 
 
+def worse_than(
+    best: int, settings: np.ndarray, results: pd.DataFrame, measures: dict[str, bool]
+) -> np.ndarray:
+    """For each setting, whether its seeds show that it is worse than `best` on some measure.
+
+    `settings` numbers each network's setting from 0, and `measures` says of each whether lower is better.
+    The level is divided among all the tests, since the best was picked for looking good.
+    """
+    has_functions = results["seed"][settings == best].duplicated().any()
+    pairing = ["seed", *results.columns.intersection(["data.number"] * int(has_functions))]
+    twins = results.groupby(pairing, dropna=False).ngroup().to_numpy()
+    count = settings.max() + 1
+    is_worse, level = np.zeros(count, bool), LEVEL / ((count - 1) * len(measures))
+    for name, is_lower_better in measures.items():
+        badness = per_network(results, name).to_numpy() * (1 if is_lower_better else -1)
+        of_best = np.full(twins.max() + 1, np.nan)
+        of_best[twins[settings == best]] = badness[settings == best]
+        behind, ahead = (
+            np.bincount(settings[side], minlength=count)
+            for side in (badness > of_best[twins], badness < of_best[twins])
+        )
+        is_worse |= chance_of_lead(behind, ahead) < level
+    return is_worse
+
+
 @dataclass
 class Comparison:
     score: str

@@ -7,7 +7,7 @@ import pandas as pd
 from population_trainer.runs import objective
 from population_trainer.runs.folders import SUMMARY, Collection
 from population_trainer.runs.results import has_verdicts, scores_in
-from population_trainer.runs.tables import accuracy_name, are_identical, describe_rate
+from population_trainer.runs.tables import AS_GOOD, accuracy_name, are_identical, describe_rate
 from population_trainer.terminal import say, show_table
 
 SHOWN_BEST, SHOWN_WORST = 60, 4
@@ -70,10 +70,13 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
         is_cut = len(summary) > SHOWN_BEST + SHOWN_WORST
         shown = pd.concat([summary.head(SHOWN_BEST), summary.tail(SHOWN_WORST)]) if is_cut else summary
         records = shown.to_dict("records")
-        rows = [[*(row[key] for key in collection.keys), *cells(row).values()] for row in records]
+        rows = [
+            [*(row[key] for key in collection.keys), *cells(row).values(), "*" * row.get(AS_GOOD, False)]
+            for row in records
+        ]
         if is_cut:
             rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
-        show_table([*collection.keys, *cells(records[0])], rows)
+        show_table([*collection.keys, *cells(records[0]), ""], rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
         if accuracy:
             say(f"Settings are ranked by their mean {accuracy}; the deviation is that between seeds.")
@@ -81,6 +84,9 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
         else:
             say(f"Scores are medians, and the settings are ranked by the first.{rest}")
+        if AS_GOOD in summary:
+            rivals = f"the {summary[AS_GOOD].sum() - 1:,} that" if summary[AS_GOOD].sum() > 2 else "any that"
+            say(f"A star marks the best, and {rivals} these seeds cannot tell from it.")
         if has_rate and summary["identical"].any():
             say("Where it says identical, every seed gives the identical network, so there is no interval.")
         if remarks:

@@ -1,14 +1,14 @@
 """From a row per network to a row per setting. This module does not import torch."""
 
 import math
-from functools import cache
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from population_trainer.runs import objective
+from population_trainer.runs import comparison, objective
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.results import (
     EVENTS,
@@ -19,17 +19,17 @@ from population_trainer.runs.results import (
     steps_to_solve,
 )
 
+AS_GOOD = "as_good_as_best"
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
 
 
-@cache
-def wilson_interval(solved: int, networks: int) -> tuple[float, float]:
-    """The 95% interval of a rate."""
-    from scipy.stats import binomtest  # slow to import, and `--help` has no use for it
-
-    interval = binomtest(solved, networks).proportion_ci(method="wilson")
-    return float(interval.low), float(interval.high)
+def wilson_interval(solved: Any, networks: Any) -> tuple[Any, Any]:
+    """The 95% interval of a rate, or of each of an array. SciPy's takes a second to import."""
+    z = NormalDist().inv_cdf(0.975)
+    centre, reach = solved + z**2 / 2, z * np.sqrt(solved * (networks - solved) / networks + z**2 / 4)
+    low, high = (centre - reach) / (networks + z**2), (centre + reach) / (networks + z**2)
+    return low * (solved > 0) + 0.0, 1 - (1 - high) * (solved < networks)
 
 
 def describe_rate(solved: int, networks: int, is_identical: bool = False) -> str:
@@ -128,9 +128,7 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
     if has_verdicts(results):
         summary["solved"] = groups["solved"].sum()
         summary["rate"] = summary["solved"] / summary["networks"]
-        summary[["rate_low", "rate_high"]] = list(
-            map(wilson_interval, summary["solved"], summary["networks"])
-        )
+        summary["rate_low"], summary["rate_high"] = wilson_interval(summary["solved"], summary["networks"])
         summary.loc[groups["identical"].all(), ["rate_low", "rate_high"]] = math.nan
     summary["identical"], summary["diverged"] = groups["identical"].all(), groups["diverged"].sum()
     ranking, ranked = {}, ranked_column(results, config)
@@ -147,9 +145,18 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
     if ranked and (column := objective.column_of(config or {}, scores)) and column in summary:
         ranking[column] = objective.is_lower_better(config or {}, column)
     summary = summary.reset_index(drop=not keys)
-    return summary.sort_values(
-        list(ranking), ascending=list(ranking.values()), kind="stable", ignore_index=True
-    )
+    summary = summary.sort_values(list(ranking), ascending=list(ranking.values()), kind="stable")
+    if ranked and len(summary) > 1:
+        if ranked == "status":
+            measures = {"solved": False, "steps_to_solve": True}
+        else:
+            measures = {ranked: next(iter(ranking.values()))}
+        is_worse = comparison.worse_than(summary.index[0], groups.ngroup().to_numpy(), results, measures)
+        # Where no seed makes a difference, there is no chance to allow for.
+        differs = (summary[list(ranking)].fillna(-1) != summary[list(ranking)].fillna(-1).iloc[0]).any(axis=1)
+        is_exactly_worse = summary["identical"] & summary["identical"].iloc[0] & differs
+        summary[AS_GOOD] = ~is_worse[summary.index] & ~is_exactly_worse
+    return summary.reset_index(drop=True)
 
 
 def _worst_if_diverged(results: pd.DataFrame, name: str) -> pd.Series:

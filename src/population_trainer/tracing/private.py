@@ -48,8 +48,8 @@ def is_inside_vmap(tensor: Tensor) -> bool:
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
-def memory_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+def memory_of(values: Tensor | torch.UntypedStorage) -> int:
+    return (values.untyped_storage() if isinstance(values, Tensor) else values)._cdata
 
 
 def seek(trainer: Trainer, updates: int, batches: int, epoch: int) -> None:
