@@ -68,6 +68,11 @@ def test_the_python_examples_on_digits(page, own_files, capsys):
     assert "val/acc" in capsys.readouterr().out
 
 
+def test_the_python_example_of_a_study(capsys):
+    exec(blocks(ROOT / "docs/studies.md", "python")[0], {})
+    assert "more than chance explains" in capsys.readouterr().out
+
+
 def test_the_tutorials_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

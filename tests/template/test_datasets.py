@@ -182,7 +182,7 @@ def test_only_a_threshold_changes_the_ranking_and_test_rows_never_do():
         often,unsolved,0.9,1,0.5,,1
         close,unsolved,0.9,2,0.89,,0
         close,unsolved,0.9,2,0.87,,0"""
-    results = pd.read_csv(io.StringIO(rows), skipinitialspace=True)
+    results = pd.read_csv(io.StringIO(rows), skipinitialspace=True).assign(seed=[0, 1, 0, 1])
     released = results.drop(columns="solved_at")
     assert tables.summarise(results, ["k"])["k"].tolist() == ["close", "often"]
     assert tables.summarise(released, ["k"])["k"].tolist() == ["often", "close"]
