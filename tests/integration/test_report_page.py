@@ -280,7 +280,7 @@ def test_any_network_can_be_chosen(command, tmp_path):
     command("report", "sweep", "--best=0", "--rank=2", "--replica=1")
     assert [path.name for path in (tmp_path / "sweep/figures").glob("rank_*")] == ["rank_2"]
     page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
-    assert "With seed 7," in page and "With seed 4," not in page and "seed=4,7 -m" in page
+    assert "With seed 7," in page and "With seed 4," not in page and "seed=4,7&#34; -m" in page
     assert "--rank=3: use a whole number from 1 to 2" in command("report", "sweep", "--rank=3", status=1)
     assert "--replica=2: use a whole number from 0 to 1" in command(
         "report", "sweep", "--replica=2", status=1

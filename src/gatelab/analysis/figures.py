@@ -32,8 +32,7 @@ def draw_run(
         board.write_pictures(events, pictures, network.last_step)
         if any(picture.name == "surface.png" for picture in pictures):
             with drawing():
-                _say(recover_training(network))
-                board.write_surfaces(events, network)
+                _write_slider(events, network)
 
 
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
@@ -49,15 +48,15 @@ def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | Non
             if is_run:
                 pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
             if events and network.has_surface:
-                _say(recover_training(network))
-                board.write_surfaces(events, network, "surface.figures")  # a relaunch replaces *.figures
+                _write_slider(events, network)
     if events and pictures:
         board.write_pictures(events, pictures)
 
 
-def _say(note: str) -> None:
-    if note:
-        terminal.say(note)
+def _write_slider(events: Path, network: Network) -> None:
+    if problem := recover_training(network):
+        terminal.say(problem)
+    board.write_surfaces(events, network)
 
 
 def draw(

@@ -1,30 +1,41 @@
 """The command and the config of one setting. A folder's own describe all the settings folded into it."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from population_trainer.runs import provenance
 from population_trainer.runs.folders import Manifest, key_of
 
-SEEDING = "seed", "replicas", "replica", "hydra.mode"
-_words_of = cache(shlex.split)
+SEEDING = "seed", "replicas", "replica"
 
 
 def _own_values(run: Manifest, row: dict[Any, Any]) -> dict[str, Any]:
     return {key: row[key] for key in run.keys if key in row}
 
 
+@cache
+def _program_and_flags(command: str) -> list[str]:
+    """All but the overrides. A search's jobs have the command of the whole search."""
+    first, *rest = shlex.split(command)
+    program = [first, rest.pop(0)] if first == "python" else [first]
+    flags = [word for word in rest if re.match(r"--config-|[+~]*hydra[./]", word)]
+    return program + [flag for flag in flags if not re.match(provenance.NOT_OF_THE_JOB, flag)]
+
+
 def without_seeds(run: Manifest, row: dict[Any, Any]) -> str:
     """For the setting of this row of the results. It trains one network once `seed=N` is added."""
     values = _own_values(run, row)
-    words = [
-        f"{word.partition('=')[0]}={values[key_of(word)]}" if key_of(word) in values else word
-        for word in _words_of(run.command)
-        if word != "-m" and key_of(word) not in SEEDING
+    overrides = [
+        f"{line.partition('=')[0]}={values[key_of(line)]}" if key_of(line) in values else line
+        for line in run.overrides
+        if key_of(line) not in SEEDING
     ]
-    # An experiment can have replicas of its own, or be a sweep.
-    return shlex.join(words + ["hydra.mode=RUN", "replicas=1"] * bool(run.config.get("experiment")))
+    if run.config.get("experiment"):  # which can be a sweep, or have replicas of its own
+        overrides += ["hydra.mode=RUN", "replicas=1"]
+    return " ".join(map(provenance.quoted, [*_program_and_flags(run.command), *overrides]))
 
 
 def with_seeds(command: str, run: Manifest, seeds: Sequence[int]) -> str:
@@ -35,8 +46,8 @@ def with_seeds(command: str, run: Manifest, seeds: Sequence[int]) -> str:
     is_range = seeds[-1] - seeds[0] == len(seeds) - 1
     if is_range and not run.seed_followers:
         return f"{command.removesuffix(' replicas=1')} seed={seeds[0]} replicas={len(seeds)}"
-    listed = f"'seed=range({seeds[0]},{seeds[-1] + 1})'" if is_range else f"seed={','.join(map(str, seeds))}"
-    return f"{command.replace(' hydra.mode=RUN', '')} {listed} -m"
+    listed = f"range({seeds[0]},{seeds[-1] + 1})" if is_range else ",".join(map(str, seeds))
+    return f"{command.replace(' hydra.mode=RUN', '')} {provenance.quoted(f'seed={listed}')} -m"
 
 
 def config_of(run: Manifest, row: dict[Any, Any], seeds: Sequence[int]) -> dict[str, Any]:

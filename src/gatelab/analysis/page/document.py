@@ -23,6 +23,7 @@ from population_trainer import terminal
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import RUN, SWEEP, Collection, Manifest
 from population_trainer.runs.ledger import Ledger
+from population_trainer.tensors import picked
 
 
 def page(
@@ -63,15 +64,13 @@ def page(
 def _data(
     sources: list[Path], collection: Collection, summary: pd.DataFrame, sections: list[Section]
 ) -> dict[str, Any]:
-    """All that the scripts need. The lists beside `networks` have an entry for each of its rows."""
+    """All that the scripts need. `ranks`, `groups` and `places` have an entry for each listed network."""
     results = listing.ranked(collection, summary)
     listed, settings = listing.listed_among(results), listing.settings_of(collection, results)
     ranks, replicas = (listed.index.get_level_values(level).tolist() for level in (0, 1))
     shown = summary.head(len(settings)).assign(rank=range(1, len(settings) + 1))
     if any(setting["causes"] for setting in settings):
         shown["commonest_cause"] = [next((cause for cause, _ in each["causes"]), None) for each in settings]
-    folders = listed.groupby("folder", sort=False)
-    detail = portraits.detail_for(len(listed))
     arguments = [*map(terminal.short, sources), *(f"--class={k}={v}" for k, v in collection.classes.items())]
     if sources != [collection.root]:
         arguments += ["--out", terminal.short(collection.root)]
@@ -80,9 +79,7 @@ def _data(
         "settings": settings,
         "networksTable": listing.table_of(listed.assign(replica=replicas), collection.keys),
         "ranks": ranks,
-        "folders": folders.ngroup().tolist(),
-        "places": folders.cumcount().tolist(),  # among the portraits of its folder
-        "portraits": [_portraits(collection, rows, detail, sections) for _, rows in folders],
+        **_portraits(collection, listed, sections),
         "report": provenance.command(arguments, "report"),
         "meanings": causes.MEANINGS,
         "colours": {name.lower(): getattr(style, name) for name in ("BLUE", "ORANGE", "INK", "GREY", "PALE")},
@@ -90,18 +87,33 @@ def _data(
     }
 
 
-def _portraits(
-    collection: Collection, rows: pd.DataFrame, detail: int, sections: list[Section]
-) -> dict[str, Any]:
-    """Of the networks of one folder, or else the reason why they have none."""
-    if not (rows["checkpoint"] != "").all():
-        return {"problem": "Its run kept no checkpoint, so there is nothing to draw."}
-    folder, notes = (collection.root / rows["folder"].iloc[0]).resolve(), [""]
-    opened = [each.network.population for each in sections if each.network and each.setting.folder == folder]
-    with drawing(notes):
-        population = opened[0] if opened else load_population(folder, collection.classes)
-        return portraits.portraits_of(population, rows["replica"].to_numpy(copy=True), detail)
-    return {"problem": notes[-1]}
+def _portraits(collection: Collection, listed: pd.DataFrame, sections: list[Section]) -> dict[str, Any]:
+    """They come in groups that share a model and a data module. A row has a group, and a place in it."""
+    opened = {each.setting.home: each.network.population for each in sections if each.network}
+    detail = portraits.detail_for(len(listed))
+    found: list[dict[str, Any]] = []
+    groups, places = np.zeros((2, len(listed)), int)
+
+    def add(rows: np.ndarray, group: dict[str, Any]) -> None:
+        groups[rows], places[rows] = len(found), np.arange(len(rows))
+        found.append(group)
+
+    for folder, rows in listed.groupby("folder").indices.items():
+        replicas = listed["replica"].to_numpy()[rows]
+        problems: list[str] = []
+        if (listed["checkpoint"].iloc[rows] == "").any():
+            add(rows, {"problem": "Its run kept no checkpoint, so there is nothing to draw."})
+            continue
+        with drawing(problems):
+            population = opened.get(str(folder)) or load_population(
+                collection.root / str(folder), collection.classes
+            )
+            for members in population.blueprint.feed.groups_in(picked(population.settings, replicas)):
+                own = members.numpy()
+                add(rows[own], portraits.portraits_of(population, replicas[own], detail))
+        if problems:
+            add(rows, {"problem": problems[0]})
+    return {"portraits": found, "groups": groups.tolist(), "places": places.tolist()}
 
 
 def _as_json_and_bytes(data: dict[str, Any]) -> list[bytes]:

@@ -16,8 +16,10 @@ from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.swept import ranked_score, setting_name
 from gatelab.analysis.remarks import Remarks, remarks_on
 from population_trainer.runs import tables
-from population_trainer.runs.folders import Collection
+from population_trainer.runs.folders import SWEEP, Collection
+from population_trainer.runs.objective import MEAN_ACCURACY
 from population_trainer.runs.results import scores_in
+from population_trainer.sweeps.conclusion import RETEST
 
 
 @dataclass
@@ -36,7 +38,7 @@ def opening_of(collection: Collection, summary: pd.DataFrame, best: Section | No
     if not len(summary):
         return Opening("Nothing has finished.")
     record = summary.to_dict("records")[0]
-    headline, *details = _verdict_from_tables(collection, record)
+    headline, *details = _verdict_from_tables(collection.results, collection.keys, record)
     opening = Opening(headline, details, _classes_in(best.config if best else collection.config))
     if len(summary) == 1:
         opening.remarks = Remarks(causes.described(collection.results).splitlines(), [])
@@ -48,13 +50,25 @@ def opening_of(collection: Collection, summary: pd.DataFrame, best: Section | No
     if len(summary) > 1:
         ranked = None if "rate" in summary else ranked_score(collection, summary)
         order = f" by {ranked.label}" if ranked else ""
-        opening.details.insert(0, opening.headline)
+        if MEAN_ACCURACY in summary:
+            order = f" by mean {tables.accuracy_name(collection.results)}"
+        opening.details = [opening.headline, *opening.details, *_retest(collection)]
         opening.headline = (
             f"Best of {len(summary):,} settings{order}: {setting_name(record, collection.keys)}"
         )
         total = _outcome(summary.sum(numeric_only=True).to_dict(), has_interval=False)
         opening.overall = [f"Over all settings: {total}.", *causes.counted_lines(collection.results)]
     return opening
+
+
+def _retest(collection: Collection) -> list[str]:
+    """A search measures its best setting again, once all its jobs have finished."""
+    is_one_search = (collection.root / SWEEP).exists() and not len(collection.unfinished)
+    if not is_one_search or not (path := collection.root / RETEST).exists():
+        return []
+    fresh = tables.read_results(path)
+    outcome = _verdict_from_tables(fresh, [], tables.summarise(fresh, []).to_dict("records")[0])
+    return [f"The best of many is partly luck. On fresh seeds it gives: {'. '.join(outcome)}"]
 
 
 def _describe(opening: Opening, setting: ChosenSetting, network: Network) -> None:
@@ -105,9 +119,9 @@ def _outcome(record: dict[Any, Any], has_interval: bool = True) -> str:
     return outcome + f"; {diverged:,} diverged" * bool(diverged)
 
 
-def _verdict_from_tables(collection: Collection, record: dict[Any, Any]) -> list[str]:
+def _verdict_from_tables(results: pd.DataFrame, keys: list[str], record: dict[Any, Any]) -> list[str]:
     """For any module, and for networks that cannot be rebuilt."""
-    names = [name for name in scores_in(collection.results) if name not in collection.keys]
+    names = [name for name in scores_in(results) if name not in keys]
     if values := ", ".join(f"{name} {record[f'median_{name}']:.4g}" for name in names):
         return [_outcome(record), f"{'Medians' if record['networks'] > 1 else 'Scores'}: {values}."]
     advice = ["The module has no scores; log some in validation_step."] * ("rate" not in record)

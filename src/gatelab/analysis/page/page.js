@@ -28,7 +28,7 @@ function showNetwork(data, row, neighbours) {
     ...scores.map(({ name }) => `, ${name} ${text(name)}`),
     cause in data.meanings ? `. The diagnosis is “${cause}”: ${data.meanings[cause]}.` : ".",
   );
-  const [canvases, note] = portrait(data.portraits[data.folders[row]], data.places[row], cell("steps"), data);
+  const [canvases, note] = portrait(data.portraits[data.groups[row]], data.places[row], cell("steps"), data);
   byId("portrait").replaceChildren(...canvases);
   byId("portrait-note").textContent = note;
   byId("network-command").textContent = [setting.alone, ...ownFunction, `seed=${cell("seed")}`].join(" ");

@@ -149,7 +149,7 @@ function drawCurves(panel, place, allSteps, last, { colours }) {
   return pen.canvas;
 }
 
-// The canvases of the network at `place` among the portraits of its folder, and a note on them.
+// The canvases of the network at `place` in its group of portraits, and a note on them.
 function portrait({ picture, panels, steps, problem }, place, lastStep, look) {
   if (problem) return [[], problem];
   const curves = panels.map((panel) => drawCurves(panel, place, steps, lastStep, look));

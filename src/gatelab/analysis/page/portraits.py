@@ -34,7 +34,7 @@ def detail_for(networks: int) -> int:
 
 
 def portraits_of(population: Population, replicas: np.ndarray, detail: int) -> dict[str, Any]:
-    """Every array has the `replicas` along its first axis."""
+    """The `replicas` must share a data module. Every array has them along its first axis."""
     picture, steps = None, population.curve_steps
     if is_of_gates(population.module(0), population.blueprint.feed.data):
         network = Network(population, int(replicas[0]))
@@ -85,13 +85,18 @@ def _panel(
     }
 
 
+def _row_count(network: Network) -> int:
+    data = network.data
+    return data.rows if data.listed else data.val_rows + data.test_rows
+
+
 def _answers(
     network: Network, replicas: np.ndarray, most_rows: int, points: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
     """Some of each network's own rows, in order, with its answers there and at the `points`."""
     inputs = network.rows.x[:1] if points is None else torch.as_tensor(points).to(network.data.dtype)
     measure = partial(_rows_and_values, most_rows, inputs)
-    pieces = list(measured(network, replicas, measure, len(inputs) + len(network.table.x)))
+    pieces = list(measured(network, replicas, measure, len(inputs) + _row_count(network)))
     found = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
     for name, z in (("", found.pop("z")), ("point_", found.pop("point_z"))):
         outputs, margins = network.answers_from(z.flatten(0, 1))
@@ -107,8 +112,10 @@ def _answers(
 
 def _rows_and_values(most: int, points: torch.Tensor, stack: Stack, member: Tensors) -> Tensors:
     """If there are too many rows, wrong ones get up to half of the room, so that a rare mistake is seen."""
-    parts, objective = stack.data.draw(member).parts, stack.network.objective
-    x, y, w = map(torch.cat, zip(*(parts[name] for name in ("table", "test") if name in parts), strict=True))
+    (parts, keys), objective = stack.data.draw(member), stack.network.objective
+    held_out = [parts[name] for name in ("table", "test") if name in parts]
+    tables = [stack.data.whole_table(keys)] if stack.data.listed else held_out
+    x, y, w = map(torch.cat, zip(*tables, strict=True))
     z = stack.run(member, x).result
     is_wrong = ~objective.is_right(z, y) & (w > 0)
     rows = {
@@ -129,7 +136,7 @@ def _rows_and_values(most: int, points: torch.Tensor, stack: Stack, member: Tens
 
 def _common(network: Network, kind: str, found: dict[str, np.ndarray]) -> dict[str, Any]:
     task, (_, shown, _) = network.task, found["x"].shape
-    total = sum(len(network.parts[name].x) for name in ("table", "test") if name in network.parts)
+    total = _row_count(network)
     notes = [f"These are {shown:,} of {total:,} rows, with wrong ones preferred."] * (shown < total)
     for names, what in ((task.input_names, "inputs"), (task.output_names, "outputs")):
         notes += [f"The first {TABLE_LINES} of {len(names):,} {what} are shown."] * (len(names) > TABLE_LINES)

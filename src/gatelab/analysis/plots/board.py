@@ -10,7 +10,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, OUTPUT_COLOURS, Picture, encoded
 from gatelab.analysis.plots.surface import LABELLED_ROWS, Plane
-from population_trainer.runs.board import write_events
+from population_trainer.logs.board import write_events
 
 GRID, PIXELS = 48, 240
 SHADES = 200  # of a frame's palette; the entry after them is for outputs that are not finite
@@ -27,10 +27,10 @@ def write_pictures(folder: Path, pictures: list[Picture], step: int = 0) -> None
     write_events(folder, "figures", summaries)
 
 
-def write_surfaces(folder: Path, network: Network, file: str = "surface") -> None:
+def write_surfaces(folder: Path, network: Network) -> None:
     """One tag with an image for each step, which TensorBoard shows with a slider."""
     plane = Plane(network, len(network.steps), GRID)
-    write_events(folder, file, [(step, _summary("surface", _frame(plane))) for step in network.replay()])
+    write_events(folder, "surface", [(step, _summary("surface", _frame(plane))) for step in network.replay()])
 
 
 def _frame(plane: Plane) -> bytes:

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gatelab.analysis.network import Network
-from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
+from gatelab.analysis.plots import classes, curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery_of
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
 from gatelab.analysis.plots.swept import (
+    ACCURACY,
     HELD_OUT,
     LOSS,
     MOST_TICKS,
@@ -29,6 +30,7 @@ from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.api import load_population
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.objective import MEAN_ACCURACY
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
@@ -41,7 +43,13 @@ def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
         yield lambda: surface(network).still()
     elif fits.has_fit(network):
         yield lambda: fits.fit(network, replicas).still()
-    elif not network.is_regression:
+    elif network.is_regression:
+        yield partial(fits.against_targets, network)
+    elif classes.has_grid(network):
+        yield partial(classes.grid, network)
+    elif classes.has_confusion(network):
+        yield partial(classes.confusion, network)
+    else:
         yield partial(truth_table, network)
     yield partial(curves.learning_curves, network, replicas)
 
@@ -96,9 +104,10 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
     elif len(axes) > 1 and heat_maps.suits_heat_map(axes, summary):
         yield from (partial(heat_maps.heat_map, measure, axes, summary) for measure in measures)
     else:
-        if "rate" in summary:
+        is_ranked_by_rate = "rate" in summary and MEAN_ACCURACY not in summary
+        if is_ranked_by_rate:
             yield partial(sweep_curves.ranking, axes, summary)
-        if "rate" not in summary or len(summary) > MOST_TICKS:  # the ranking says all about a few
+        if not is_ranked_by_rate or len(summary) > MOST_TICKS:  # the ranking says all about a few
             yield from (partial(sweep_curves.by_each_axis, measure, axes, summary) for measure in measures)
     if is_regression and (collection.results["checkpoint"] != "").all():
         yield partial(_typical_fits, collection, axes)
@@ -111,7 +120,10 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
     measures = (
         [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
     )
-    measures += [HELD_OUT] * (not is_regression)
+    if MEAN_ACCURACY in summary:
+        measures = [ACCURACY, *measures]
+    elif not is_regression:
+        measures.append(HELD_OUT)
     return [measure for measure in measures if measure.column in summary]
 
 

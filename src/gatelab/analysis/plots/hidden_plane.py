@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from scipy.sparse.csgraph import connected_components
 
 from gatelab.analysis.network import Network, as_array
 from gatelab.analysis.plots.scenes import Scene
@@ -103,9 +102,10 @@ def _set_apart(panel: Axes, places: np.ndarray, boundary: np.ndarray) -> np.ndar
     dots, corners = panel.transData.transform(places), panel.transData.transform(boundary)
     direction = np.linalg.svd(corners - corners.mean(0))[2][0] if len(corners) > 1 else np.array([1.0, 0])
     moved, room = dots.copy(), panel.bbox.padded(-ROW_DOTS / 3)
-    count, crowds = connected_components(np.linalg.norm(dots[:, None] - dots, axis=2) < 0.6 * ROW_DOTS)
-    for members in (np.flatnonzero(crowds == crowd) for crowd in range(count)):
-        if len(members) == 1:
+    touches = np.linalg.norm(dots[:, None] - dots, axis=2) < 0.6 * ROW_DOTS
+    crowds = np.linalg.matrix_power(touches, len(dots))  # each row's neighbours, and theirs in turn
+    for members in map(np.flatnonzero, np.unique(crowds, axis=0)):
+        if len(members) < 2:
             continue
         along = dots[members] @ direction
         slots = (along.argsort().argsort() - (len(members) - 1) / 2) * min(

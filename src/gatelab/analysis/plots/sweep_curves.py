@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from gatelab.analysis.plots.curves import as_shares
 from gatelab.analysis.plots.style import (
@@ -68,8 +69,10 @@ def _positions(panel: Axes, axis: SweptAxis) -> np.ndarray:
 
 
 def _scale(panel: Axes, measure: Measure, values: np.ndarray) -> None:
-    if measure.is_share:
+    if measure is RATE:
         return as_shares(panel)
+    if measure.is_share:  # accuracies may all lie within a few points
+        return panel.yaxis.set_major_formatter(PercentFormatter(1))
     if spans_decades(values):
         panel.set_yscale("log")
     plain_ticks(panel.yaxis)

@@ -11,9 +11,10 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from gatelab.analysis.plots.style import DOTS_PER_INCH, keep_apart, short_number, shortened, spans_decades
 from population_trainer.runs import objective
 from population_trainer.runs.folders import Collection
-from population_trainer.runs.results import scores_in
+from population_trainer.runs.results import THRESHOLD, scores_in
 
 MOST_TICKS = 12
+SHARES = "rate", "rate_low", "rate_high", "accuracy_deviation", THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,13 @@ class Measure:
 
 def is_share(column: str) -> bool:
     """Whether a column of the tables is shown as a percentage."""
-    return column in ("rate", "rate_low", "rate_high") or column.endswith("accuracy")
+    return column in SHARES or column.endswith("accuracy")
 
 
 RATE = Measure("solve_rate", "rate", "networks solved", is_lower_better=False)
 STEPS = Measure("steps_to_solve", "median_steps_to_solve", "updates to solve")
 LOSS = Measure("loss", "median_loss", "final loss")
+ACCURACY = Measure("accuracy", "median_accuracy", "final accuracy", is_lower_better=False)
 HELD_OUT = Measure("val_accuracy", "median_val_accuracy", "validation accuracy", is_lower_better=False)
 
 
