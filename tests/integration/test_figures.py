@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex, to_rgba
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -66,6 +67,12 @@ def strict(monkeypatch):
 
 
 @pytest.fixture
+def unrendered(monkeypatch):
+    """For tests of which files are written. Others render each kind of figure."""
+    monkeypatch.setattr(FigureCanvasAgg, "draw", FigureCanvasAgg.get_renderer)
+
+
+@pytest.fixture
 def drawn(monkeypatch):
     """The Matplotlib figures behind the pictures, by name."""
     kept = {}
@@ -78,7 +85,7 @@ def names_in(folder):
     return {path.stem for path in (folder / "figures").iterdir()}
 
 
-def test_a_run_writes_figures_and_a_slider_for_tensorboard(command, tmp_path):
+def test_a_run_writes_figures_and_a_slider_for_tensorboard(command, tmp_path, unrendered):
     command(
         "train",
         "engine=eager",
@@ -130,7 +137,7 @@ def test_every_kind_of_run_is_drawn(overrides, expected, tmp_path):
     assert small["wrong"].any((1, 2)).tolist() == (results["status"] != "solved").tolist()
 
 
-def test_a_network_too_large_for_snapshots_gets_one_frame(tmp_path):
+def test_a_network_too_large_for_snapshots_gets_one_frame(tmp_path, unrendered):
     population, results = trained(f"{QUICK} model.depth=2 model.width=510")
     figures.draw_run(population, results, 0, tmp_path, tmp_path)
     assert [frame.step for frame in EventAccumulator(str(tmp_path)).Reload().Images("surface")] == [3]
@@ -154,7 +161,7 @@ def test_a_network_that_overflows_at_once_is_drawn(shape):
     assert len(hidden_plane(Network(population, 0), 4).film().frames) == 4
 
 
-def test_a_head_that_cannot_be_drawn_costs_only_that_figure(command, tmp_path, monkeypatch):
+def test_a_head_that_cannot_be_drawn_costs_only_that_figure(command, tmp_path, monkeypatch, unrendered):
     monkeypatch.delenv("HYDRA_FULL_ERROR")
     text = command("train", *own("BitsOnly").split(), "hydra.run.dir=run")
     assert "A figure was left out: ValueError: bits only" in text
@@ -200,7 +207,8 @@ def test_replay_runs_from_the_initial_weights_to_where_the_network_stopped():
     network = Network(population, replica)
     losses = {step: float(network.module.judge(network.parts["table"])["loss"]) for step in network.replay()}
     assert max(losses) == population.progress["steps"][replica] < 3000
-    assert list(losses.values()) == pytest.approx(population.curve("loss")[: len(losses), replica], rel=1e-4)
+    moments = np.searchsorted(population.curve_steps, list(losses))
+    assert list(losses.values()) == pytest.approx(population.curve("loss")[moments, replica], rel=1e-4)
     assert Network(population, 100).steps == [population.progress["steps"][100]]
 
 
@@ -243,7 +251,7 @@ def test_a_replay_calls_no_callback_that_a_stranger_named(monkeypatch, tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_chosen_replica_gets_its_slider_in_tensorboard(tmp_path):
+def test_the_chosen_replica_gets_its_slider_in_tensorboard(tmp_path, unrendered):
     figures.draw_run(*trained(NARROW), 21, tmp_path, tmp_path)
     frames = EventAccumulator(str(tmp_path), {"images": 0}).Reload().Images("surface")
     assert [frame.step for frame in frames] == trained(NARROW).population.snapshot_steps
@@ -359,7 +367,9 @@ def test_every_kind_of_sweep_is_drawn(axes, seeds, expected, tmp_path):
 @pytest.mark.parametrize(("metric", "best"), [("val/acc", 0.9), ("val/loss", 0.1)])
 def test_a_sweep_without_verdicts_is_mapped_with_the_best_score_in_yellow(metric, best, drawn, tmp_path):
     scores = [0.1, 0.4, 0.6, 0.9]
-    results = pd.DataFrame({"a": [1, 1, 2, 2], "b": [1, 2, 1, 2], "status": "trained", metric: scores})
+    results = pd.DataFrame(
+        {"a": [1, 1, 2, 2], "b": [1, 2, 1, 2], "seed": 0, "status": "trained", metric: scores}
+    )
     run = Manifest("", [], {}, {"optimized_metric": metric})
     collection = Collection(results, ["a", "b"], {tmp_path: run}, pd.DataFrame(), tmp_path)
     (draw,) = catalogue.of_sweep(collection, tables.summarise(results, ["a", "b"], run.config))
@@ -416,7 +426,7 @@ def test_a_random_search_has_each_key_on_its_own_scale(drawn, tmp_path):
         assert panel.lines[0].get_xydata().tolist() == summary[[key, "rate"]].to_numpy().tolist()
 
 
-def test_a_sweep_of_seeds_alone_is_drawn_as_a_run(command, tmp_path):
+def test_a_sweep_of_seeds_alone_is_drawn_as_a_run(command, tmp_path, unrendered):
     command("train", "-m", *QUICK.split(), "seed=0,1", "hydra.sweep.dir=sweep")
     assert names_in(tmp_path / "sweep") == {"surface", "curves"}
 

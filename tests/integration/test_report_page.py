@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -68,10 +69,11 @@ def visit(browsers, request):
 
 @pytest.fixture(autouse=True)
 def fewer_pictures(monkeypatch, request):
-    """Drawing is most of these tests' time. Only the reports that several share get layouts for a phone."""
+    """Rendering is most of a report's time, and test_figures.py covers it. Only one run gets real pixels."""
     monkeypatch.setattr(sections, "MOST_FRAMES", 3)
-    if "reported" not in request.fixturenames:
+    if "run_folder" not in request.fixturenames:
         monkeypatch.setattr(Picture, "fits_phone", True)
+        monkeypatch.setattr(FigureCanvasAgg, "draw", FigureCanvasAgg.get_renderer)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +92,16 @@ def reported(made, command):
         return folder
 
     return report
+
+
+@pytest.fixture
+def run_folder(reported):
+    return reported("run", *RUN)
+
+
+@pytest.fixture
+def sweep_folder(reported):
+    return reported("sweep", *SWEEP)
 
 
 def column(table, heading, clicks=0):
@@ -111,9 +123,8 @@ def trained_by(page, selector):
 
 
 @in_both_browsers
-def test_a_failed_seed_is_found_and_seen(reported, visit):
-    folder = reported("run", *RUN)
-    results, page = pd.read_csv(folder / "results.csv"), visit(folder)
+def test_a_failed_seed_is_found_and_seen(run_folder, visit):
+    results, page = pd.read_csv(run_folder / "results.csv"), visit(run_folder)
     table, failed = page.locator("#networks"), results[results["status"] == "unsolved"]
     assert 1 < len(failed) < len(results)
     assert set(filtered(table, "solved", "status")) == {"solved"}
@@ -128,7 +139,7 @@ def test_a_failed_seed_is_found_and_seen(reported, visit):
 
     # The canvas is 500 dots across inputs from -0.3 to 1.3. It is orange where the network says 1.
     inputs = torch.cartesian_prod(*[torch.tensor([-0.2, 0.25, 0.5, 0.75, 1.2])] * 2)
-    outputs = gatelab.load(folder, int(last["replica"]))(inputs)[:, 0]
+    outputs = gatelab.load(run_folder, int(last["replica"]))(inputs)[:, 0]
     dots = ((inputs + 0.3) / 1.6 * torch.tensor([500, -500]) + torch.tensor([100, 508])).tolist()
     read = (
         "(canvas, dots) => dots.map(([x, y]) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data])"
@@ -143,10 +154,9 @@ def test_a_failed_seed_is_found_and_seen(reported, visit):
 
 
 @in_both_browsers
-def test_a_sweep_is_filtered_and_leads_to_its_seeds(reported, visit):
-    folder = reported("sweep", *SWEEP)
-    results, summary = (pd.read_csv(folder / f"{name}.csv") for name in ("results", "summary"))
-    page = visit(folder)
+def test_a_sweep_is_filtered_and_leads_to_its_seeds(sweep_folder, visit):
+    results, summary = (pd.read_csv(sweep_folder / f"{name}.csv") for name in ("results", "summary"))
+    page = visit(sweep_folder)
     settings, networks = page.locator("#settings"), page.locator("#networks")
     assert column(settings, "rate") == [f"{rate:.1%}" for rate in summary["rate"]]
     assert column(settings, "median_steps_to_solve")[-1] == "under half solved"
@@ -170,23 +180,21 @@ def test_a_sweep_is_filtered_and_leads_to_its_seeds(reported, visit):
     assert page.locator("#portrait canvas:visible").count() == 3
 
 
-def test_the_best_setting_has_its_own_config_command_and_slider(reported, visit):
-    folder = reported("sweep", *SWEEP)
-    page, best = visit(folder), pd.read_csv(folder / "summary.csv").iloc[0]
+def test_the_best_setting_has_its_own_config_command_and_slider(sweep_folder, visit):
+    page, best = visit(sweep_folder), pd.read_csv(sweep_folder / "summary.csv").iloc[0]
     assert best["optimizer.lr"] == 0.3  # so it is not the first of its job, and has no snapshots of its own
     expect(page.locator("section dt:text-is('optimizer.lr') + dd")).to_have_text("0.3")
-    rows = pd.read_csv(folder / "results.csv").merge(best[["model.width", "optimizer.lr"]].to_frame().T)
+    rows = pd.read_csv(sweep_folder / "results.csv").merge(best[["model.width", "optimizer.lr"]].to_frame().T)
     assert trained_by(page, "section pre").results["fingerprint"].tolist() == rows["fingerprint"].tolist()
     expect(page.locator("output")).to_have_text("update 40")
-    events = EventAccumulator(str(folder / "tensorboard/figures"), {"images": 0}).Reload()
+    events = EventAccumulator(str(sweep_folder / "tensorboard/figures"), {"images": 0}).Reload()
     assert [frame.step for frame in events.Images("surface")] == gatelab.load_population(
-        folder / "1"
+        sweep_folder / "1"
     ).snapshot_steps
 
 
-def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(reported, visit):
-    folder = reported("run", *RUN)
-    results, page = pd.read_csv(folder / "results.csv"), visit(folder)
+def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(run_folder, visit):
+    results, page = pd.read_csv(run_folder / "results.csv"), visit(run_folder)
     expect(page.locator("#subject")).to_contain_text("2-2-1 tanh")
     expect(page.locator("h1")).to_contain_text(f"XOR: {(results['status'] == 'solved').sum()} of 10 solved")
     expect(page.locator("header img")).to_have_attribute("alt", re.compile("Each way that training ended"))
@@ -210,13 +218,13 @@ def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(reported, vis
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("img[src^='data:image/gif']").count() == 0
     for name in ("surface", "hidden_plane"):
-        with Image.open(folder / f"figures/{name}.gif") as gif:
+        with Image.open(run_folder / f"figures/{name}.gif") as gif:
             assert gif.n_frames == int(slider.get_attribute("max")) + 1
             assert "loop" not in gif.info
 
 
-def test_on_a_phone_figures_keep_their_size_and_the_slider_stays_in_view(reported, visit):
-    page = visit(reported("run", *RUN))
+def test_on_a_phone_figures_keep_their_size_and_the_slider_stays_in_view(run_folder, visit):
+    page = visit(run_folder)
     page.set_viewport_size({"width": 390, "height": 700})
     page.reload()
     page.locator(".film").nth(2).evaluate("film => film.scrollIntoView()")
@@ -263,8 +271,8 @@ def test_users_text_stays_text(command, tmp_path, visit):
     assert page.locator("b, img[onerror]").count() == 0
 
 
-def test_an_unfinished_sweep_lists_what_is_missing(reported, command, tmp_path, visit):
-    shutil.copytree(reported("sweep", *SWEEP), tmp_path / "sweep")
+def test_an_unfinished_sweep_lists_what_is_missing(sweep_folder, command, tmp_path, visit):
+    shutil.copytree(sweep_folder, tmp_path / "sweep")
     (tmp_path / "sweep/1/results.csv").unlink()
     assert "left out" not in command("report", "sweep", "--best", 0)
     page = visit(tmp_path / "sweep")
@@ -286,6 +294,19 @@ def test_any_network_can_be_chosen(command, tmp_path):
         "report", "sweep", "--replica=2", status=1
     )
     assert "--tables draws nothing" in command("report", "sweep", "--replica=1", "--tables", status=1)
+
+
+def test_a_search_over_its_data_gives_each_row_its_own_command_and_picture(command, tmp_path, visit):
+    drawn = "optimizer.lr=interval(0.1,1.0)", "data.noise=interval(0.1,0.9)", "hydra.sweeper.samples=2"
+    command("train", "-m", "trainer.max_steps=3", *drawn, "figures=false", "hydra.sweep.dir=search")
+    assert "left out" not in command("report", "search", "--best=0")
+    page, results = visit(tmp_path / "search"), pd.read_csv("search/results.csv")
+    expect(page.locator("header")).to_contain_text("On fresh seeds it gives: 0 of 1 solved")
+    noisiest = results.loc[results["data.noise"].idxmax()]
+    assert len(filtered(page.locator("#networks"), f"noise={noisiest['data.noise']}", "seed")) == 1
+    page.locator("#networks tbody tr").press("Enter")
+    assert page.locator("#portrait canvas:visible").count() == 3
+    assert trained_by(page, "#network-command").results["fingerprint"].item() == noisiest["fingerprint"]
 
 
 def test_a_table_that_is_cut_keeps_each_settings_rare_outcomes(monkeypatch):

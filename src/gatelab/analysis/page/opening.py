@@ -13,7 +13,7 @@ from gatelab.analysis.network import Network
 from gatelab.analysis.page.sections import Section
 from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.analysis.plots.style import Picture
-from gatelab.analysis.plots.swept import ranked_score, setting_name
+from gatelab.analysis.plots.swept import is_share, ranked_score, setting_name
 from gatelab.analysis.remarks import Remarks, remarks_on
 from population_trainer.runs import tables
 from population_trainer.runs.folders import SWEEP, Collection
@@ -122,7 +122,8 @@ def _outcome(record: dict[Any, Any], has_interval: bool = True) -> str:
 def _verdict_from_tables(results: pd.DataFrame, keys: list[str], record: dict[Any, Any]) -> list[str]:
     """For any module, and for networks that cannot be rebuilt."""
     names = [name for name in scores_in(results) if name not in keys]
-    if values := ", ".join(f"{name} {record[f'median_{name}']:.4g}" for name in names):
+    forms = {name: ".1%" if is_share(name) else ".4g" for name in names}
+    if values := ", ".join(f"{name} {record[f'median_{name}']:{form}}" for name, form in forms.items()):
         return [_outcome(record), f"{'Medians' if record['networks'] > 1 else 'Scores'}: {values}."]
     advice = ["The module has no scores; log some in validation_step."] * ("rate" not in record)
     return [_outcome(record), *advice]

@@ -17,7 +17,7 @@ from gatelab.analysis.replay import recover_training
 from gatelab.project.checks import is_of_gates
 from population_trainer import checkpoint, terminal
 
-MOST_FRAMES = 30
+MOST_FRAMES = 24
 
 
 @dataclass

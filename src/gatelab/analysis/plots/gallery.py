@@ -26,7 +26,7 @@ def outcomes_of(network: Network, replicas: np.ndarray) -> pd.DataFrame:
     Unsolved networks are alike if each output is low, undecided or high in both. Solved ones all have the
     same table, so on a plane they are told apart by their decision at its centre.
     """
-    results = PROJECT.results_of(network.population).iloc[replicas]
+    results = PROJECT.results_of(network.population.part(torch.tensor(replicas))).assign(replica=replicas)
     x, is_specified = network.rows.x, network.rows.w.numpy() > 0
     x, (low, high) = torch.cat([x, x.mean(0, keepdim=True)]), network.output_range
     chunks = measured(network, replicas, lambda stack, member: {"z": stack.run(member, x).result}, len(x))
