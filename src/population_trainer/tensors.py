@@ -55,7 +55,7 @@ def for_each_network(function: Callable[[Tensors], Tensors], settings: Tensors, 
         return {name: value for name, value in function(row).items() if name in differing}
 
     if differing and count > 1:
-        chunk_size = max(1, min(10_000, 1_000_000 // size))  # keeps the temporaries small
+        chunk_size = max(1, min(50_000, 1_000_000 // size))  # keeps the temporaries small
         results |= torch.vmap(own, chunk_size=chunk_size)(settings)
     return results
 

@@ -449,3 +449,12 @@ def test_unsolved_networks_are_censored_not_dropped():
 def test_text_in_a_table_is_not_a_formula(tmp_path):
     tables.write_csv(pd.DataFrame({"a": ["=1+1", "-a", "-1.5", "x", None], "b": 1}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().split() == ["a,b", "'=1+1,1", "'-a,1", "-1.5,1", "x,1", ",1"]
+
+
+def test_a_long_table_reads_back_as_a_short_one_does(tmp_path, monkeypatch):
+    results = gatelab.train(*QUICK, "replicas=9").results.assign(key="=1,2", flag=True, tiny=1e-30)
+    results.loc[[2, 3], "loss"] = float("nan"), float("inf")
+    tables.write_csv(results, tmp_path / "short.csv")
+    monkeypatch.setattr(tables, "MANY_ROWS", 1)
+    tables.write_csv(results, tmp_path / "long.csv")
+    pd.testing.assert_frame_equal(*(tables.read_results(tmp_path / f"{n}.csv") for n in ("short", "long")))

@@ -34,6 +34,8 @@ UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
 FIRST_CHECKED_STEPS = 3
 LARGE_UPDATE = 10_000_000  # operations; above it, a replay costs about as much as five updates
 UPDATES_FOR_A_REPLAY = 50
+NETWORKS_IN_THE_CACHE = 100_000  # with more, each pause reads them all from memory again
+UPDATES_FOR_A_PAUSE = 200
 SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait for each other
 
 
@@ -61,11 +63,7 @@ class Replays(Callback):
         self._leave_epochs_to_the_backend()
         points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS
         logging = fit.logging_interval(points)
-        if (
-            not fit.options.get("log_every_n_steps")
-            and self.trace.unmerged["update"].operations > LARGE_UPDATE
-        ):
-            logging *= math.ceil(UPDATES_FOR_A_REPLAY / (logging * len(runner.population)))
+        logging *= 1 if fit.options.get("log_every_n_steps") else self._thinning(logging)
         validation = fit.options.get("val_check_interval")
         if (
             not isinstance(validation, int) or fit.cadence.accumulated > 1
@@ -83,6 +81,13 @@ class Replays(Callback):
             log_every_n_steps=logging,
             val_check_interval=validation,
         )
+
+    def _thinning(self, interval: int) -> int:
+        """By default there are fewer replays where they would slow the run."""
+        networks = len(self.runner.population)
+        if self.trace.unmerged["update"].operations > LARGE_UPDATE:
+            return math.ceil(UPDATES_FOR_A_REPLAY / (interval * networks))
+        return math.ceil(UPDATES_FOR_A_PAUSE / interval) if networks > NETWORKS_IN_THE_CACHE else 1
 
     def _leave_epochs_to_the_backend(self) -> None:
         """Lightning sees only some updates, so what it would log for an epoch would be wrong."""

@@ -58,6 +58,7 @@ class Runner:
         self.firsts = FirstNetworks.of(trace, group.firsts)
         self._write(self.watchers.rates() | trace.tables_at(self.step))
         self._observe()
+        self._count_stopped()
 
     @property
     def is_finished(self) -> bool:
@@ -148,7 +149,8 @@ class Runner:
             )
             if self.firsts.is_full:
                 self._gather_scores()
-        self._count_stopped()
+        if self.fit.verdicts.can_stop:
+            self._count_stopped()
 
     def _count_stopped(self) -> None:
         stopped = self.backend.read(("progress/stopped",))["progress/stopped"]

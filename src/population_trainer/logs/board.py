@@ -5,7 +5,7 @@ import socket
 import struct
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,14 @@ from population_trainer.runs.results import cell_of
 EVENTS = "events.out.tfevents.*"
 
 
+class _OnUse:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make(), name)
+
+
 class Board(TensorBoardLogger):
     """It continues the curves that are in its folder, and writes its row of the HParams tab when closed."""
 
@@ -30,6 +38,11 @@ class Board(TensorBoardLogger):
         self._file: Path | None = None
         self._unwritten: list[bytes] = []
         self._events: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}  # to fill in again, by their tags
+
+    @property
+    def experiment(self) -> Any:
+        """Lightning asks for the SummaryWriter in every fit, but it is made only when something uses it."""
+        return self._experiment or _OnUse(lambda: super(Board, self).experiment)
 
     @cached_property
     def _earlier(self) -> dict[str, int]:

@@ -77,7 +77,8 @@ class Comparison:
             figures += f"{self.first_higher:,} of the {len(self.pairs):,} seeds, "
             figures += f"and the second for {self.second_higher:,}."
         verdict = "more than chance explains" if self.p_value < LEVEL else "within what chance explains"
-        return f"{figures} That is {verdict} (p = {self.p_value:.2g})."
+        chance = f"p = {self.p_value:.2g}" if self.p_value >= 1e-6 else "p < 0.000001"
+        return f"{figures} That is {verdict} ({chance})."
 
 
 def compare(first: Any, second: Any, score: str | None = None) -> Comparison:

@@ -19,6 +19,7 @@ from population_trainer.runs.results import (
     steps_to_solve,
 )
 
+MANY_ROWS = 50_000
 AS_GOOD = "as_good_as_best"
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
@@ -123,7 +124,7 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
     )
     if has_verdicts(results):
         rows = rows.assign(solved=is_solved(results), steps=steps_to_solve(results))
-    groups = rows.groupby(keys or (lambda _: 0), sort=False, dropna=False)
+    groups = rows.groupby(keys or np.zeros(len(rows), np.int8), sort=False, dropna=False)
     summary = groups.agg(networks=("diverged", "size"))
     if has_verdicts(results):
         summary["solved"] = groups["solved"].sum()
@@ -175,7 +176,24 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         if _has_formula(texts[name])
     }
     with replacing(path) as file:
-        table.assign(**inert).to_csv(file, index=False)
+        if len(table) < MANY_ROWS:
+            table.assign(**inert).to_csv(file, index=False)
+        else:
+            _as_polars(table.assign(**inert)).write_csv(file)
+
+
+def _as_polars(table: pd.DataFrame) -> Any:
+    """It writes ten times as fast as pandas, which repays its import only on a long table."""
+    import polars
+
+    def column(values: pd.Series) -> Any:
+        if values.dtype.kind in "fiu" and isinstance(values.dtype, np.dtype):
+            return polars.Series(values.to_numpy(), nan_to_null=True)
+        places, distinct = values.factorize()
+        texts = polars.Series([*(str(value) or None for value in distinct), None], dtype=polars.String)
+        return texts.gather(places % len(texts))
+
+    return polars.DataFrame({name: column(table[name]) for name in table})
 
 
 def _has_formula(column: pd.Series) -> bool:

@@ -41,7 +41,8 @@ class Blocks:
 
     def _fill(self, buffer: Buffer, values: Tensor) -> None:
         cells, values = self.cells[buffer], values.to(self.blocks.device)
-        cells.copy_((values if buffer.is_shared else values[self.members]).reshape(cells.shape))
+        is_whole = buffer.is_shared or len(self.members) == self.networks
+        cells.copy_((values if is_whole else values[self.members]).reshape(cells.shape))
 
     def write(self, arrays: Tensors) -> None:
         for name in arrays.keys() & self.plan.buffers.keys():
@@ -71,5 +72,7 @@ class Blocks:
         }
 
     def _first(self, buffer: Buffer, networks: int) -> Tensor:
-        cells = self.cells[buffer][: math.ceil(networks / self.lanes)].flatten(0, 1)
-        return cells[:networks].clone(memory_format=torch.contiguous_format)
+        if networks < self.lanes:
+            return self.cells[buffer][0, :networks].clone(memory_format=torch.contiguous_format)
+        cells = self.cells[buffer][: math.ceil(networks / self.lanes)]
+        return cells.clone(memory_format=torch.contiguous_format).flatten(0, 1)[:networks]
