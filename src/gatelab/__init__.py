@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from population_trainer import imported_on_use
 
 if TYPE_CHECKING:
+    from gatelab.analysis.hidden_units import units
+    from gatelab.analysis.learned_circuits import circuits
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
     from gatelab.project.api import load, load_population, train
@@ -15,16 +17,20 @@ __all__ = [
     "GateDataModule",
     "GateModule",
     "PopulationTrainer",
+    "circuits",
     "load",
     "load_population",
     "read_table",
     "train",
+    "units",
 ]
 
 __getattr__ = imported_on_use(
     GateDataModule="gatelab.data",
     GateModule="gatelab.module",
     PopulationTrainer="population_trainer",
+    circuits="gatelab.analysis.learned_circuits",
+    units="gatelab.analysis.hidden_units",
     read_table="gatelab.tasks.files",
     **dict.fromkeys(("load", "load_population", "train"), "gatelab.project.api"),
 )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from population_trainer.fit import Fit
     from population_trainer.population import Population
     from population_trainer.tensors import Tensors
+    from population_trainer.tracing.trace import Trace
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Surroundings:
     on_progress: Callable[[float], None] | None = None
     #: Called before anything is trained. It may raise, to check a run without making it.
     on_fit: "Callable[[Fit, Blueprint, Tensors], None]" = lambda *_: None
+    on_trace: "Callable[[Trace], None]" = lambda _: None  # before each program is compiled
     on_step_down: Callable[[], None] = lambda: None  # to eager. It may raise, too.
     fits: int = 0
 

@@ -12,6 +12,7 @@ class Cause(StrEnum):
     MISSING_ROWS = "missing rows"
     NOT_GENERALISING = "not generalising"
     STOPPED_EARLY = "stopped early"
+    SQUASHED_TWICE = "squashed twice"
     IDENTICAL_UNITS = "identical units"
     DEAD_UNITS = "dead units"
     SATURATED_UNITS = "saturated units"
@@ -32,6 +33,8 @@ MEANINGS: dict[str, str] = {
     Cause.MISSING_ROWS: "wrong only on rows that the sample never contained",
     Cause.NOT_GENERALISING: "right on every row that it was trained on, but not on the others",
     Cause.STOPPED_EARLY: "stop.loss or EarlyStopping ended it before every row was right",
+    Cause.SQUASHED_TWICE: "the sigmoid or softmax is applied twice, by the head and again by the objective; "
+    "remove it from the head",
     Cause.IDENTICAL_UNITS: "units that start equal get equal updates, so the symmetry never breaks",
     Cause.DEAD_UNITS: "units that are off on every row get no gradient",
     Cause.SATURATED_UNITS: "units on the flat ends of their activation get almost no gradient",

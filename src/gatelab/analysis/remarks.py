@@ -1,13 +1,16 @@
-"""What the terminal and the report say after the verdict: why the networks ended so, and what to try."""
+"""What the terminal and the report say after the verdict: what was learned, why not, and what to try."""
 
 from typing import NamedTuple
 
 import pandas as pd
 
 from gatelab.analysis.causes import commonest_failure, described
-from gatelab.analysis.diagnosis import explain, overrides_for
+from gatelab.analysis.diagnosis import advice_for, explain
+from gatelab.analysis.diagnosis.explanation import epoch_limit_of
+from gatelab.analysis.learned_circuits import circuit_lines
 from gatelab.analysis.network import Network
 from population_trainer.population import Population
+from population_trainer.runs.results import is_solved
 
 
 class Remarks(NamedTuple):
@@ -17,13 +20,14 @@ class Remarks(NamedTuple):
 
 def remarks_on(population: Population, results: pd.DataFrame) -> Remarks:
     """For the networks of one setting. `results` has a row for each, in order."""
-    remarks = Remarks([], [])
+    solved = is_solved(results).to_numpy()
+    explanation = circuit_lines(population, solved)
     if len(results) > 1:
-        remarks.explanation.extend(described(results).splitlines())
+        explanation += described(results).splitlines()
     elif cause := results["diagnosis"].iloc[0]:
-        remarks.explanation.extend(explain(Network(population, 0), cause))
-    if (results["status"] != "solved").any():
-        cause, replica = commonest_failure(results)
-        lead = f'For "{cause}", try adding' if len(results) > 1 else "Try adding"
-        remarks.advice.append(f"{lead}: {' '.join(overrides_for(Network(population, replica), cause))}")
-    return remarks
+        explanation += explain(Network(population, 0), cause)
+    if solved.all():
+        return Remarks(explanation, [])
+    cause, replica = commonest_failure(results)
+    network = Network(population, replica)
+    return Remarks(explanation + epoch_limit_of(network), advice_for(network, cause, int(solved.sum())))

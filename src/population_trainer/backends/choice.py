@@ -61,6 +61,7 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
                 guards.check_fit(fit)
                 guards.check_hooks(start.trainable(0), fit.feed.data)
                 trace = Trace(start, fit, spread)
+                fit.surroundings.on_trace(trace)
                 backend, reason = backend_for(trace, engine, fit.gpus or [CPU])
                 place = f" on {', '.join(map(str, fit.gpus))}" if fit.gpus else ""
                 updates = fit.max_steps - int(start.progress["steps"].max())

@@ -25,7 +25,7 @@ from population_trainer.settings import settings_of
 from population_trainer.swept import OWN_OPTIONS, ReadOutsideNetwork, SweptOption
 from population_trainer.tensors import Tensors, picked
 
-STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits", "span"
+STORED = "config", "choices", "overrides", "folded", "flags", "kept", "edits", "span", "links"
 
 
 def _per_network(key: str, *otherwise: Any) -> Any:
@@ -51,6 +51,7 @@ class Job:
     flags: list[str] = field(default_factory=list)  # such as --config-dir, which a rerun needs too
     kept: Config = field(default_factory=dict)  # see `Project.kept_of`
     edits: Config = field(default_factory=dict)  # that the user's `train` made to the config, by dotted key
+    links: dict[str, str] | None = None  # the interpolations that `config` had before it was resolved
     start: Population | None = None  # if it resumes
     output: Path | None = None  # without a folder, nothing is written
     composed: DictConfig | None = None  # as Hydra gave it, with its interpolations
@@ -66,6 +67,7 @@ class Job:
         choices = {name: option for name, option in hydra.runtime.choices.items() if "hydra/" not in name}
         overrides, flags = keys.typed(hydra.overrides.task), provenance.flags_of(hydra, project.conf)
         job = cls(project, project.resolved(cfg), choices, overrides, folded or {}, flags, composed=cfg)
+        job.links = keys.links_in(cfg)
         job.is_in_sweep = hydra.mode == RunMode.MULTIRUN
         if job.config["replicas"] != 1 and (followers := job.readers_of("seed")):
             fix = f"{followers[0]} reads the seed, which replicas would not follow; use -m 'seed=range(N)'."

@@ -82,10 +82,15 @@ def escaped(node: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node
 
 
+def links_in(cfg: DictConfig) -> dict[str, str]:
+    """The text of each value that has an interpolation, by dotted key."""
+    return {name: str(value) for name, value in leaves(OmegaConf.to_container(cfg)) if "${" in str(value)}
+
+
 def readers_of(cfg: DictConfig, key: str) -> list[str]:
     """The other keys whose interpolations read `key`, found by seeing what breaks without it."""
     raw: Any = OmegaConf.to_container(cfg)
-    candidates = [name for name, value in leaves(raw) if name != key and "${" in str(value)]
+    candidates = [name for name in links_in(cfg) if name != key]
     if not candidates:
         return []
     broken = OmegaConf.create(raw)

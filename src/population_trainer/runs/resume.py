@@ -61,7 +61,7 @@ def resumed(job: Job) -> Job:
     trust.check_config(job.project, config, file, own)
     trust.check_targets(choices, file)
     flags = list({key_of(flag): flag for flag in [*saved.get("flags", []), *job.flags]}.values())
-    stored = {name: saved[name] for name in ("folded", "kept", "span") if name in saved}
+    stored = {name: saved[name] for name in ("folded", "kept", "span", "links") if name in saved}
     return Job(job.project, config, choices, overrides, flags=flags, start=population, **stored)
 
 

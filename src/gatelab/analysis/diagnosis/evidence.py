@@ -1,11 +1,14 @@
 """What a network's units, outputs, data and learning curve show, as a few numbers."""
 
 from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
 from gatelab.analysis.diagnosis.stack import Stack
+from gatelab.analysis.network import Network
 from gatelab.heads import Polynomial
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
@@ -16,6 +19,9 @@ TIED_WITHIN = 0.05
 #: The inputs at which an activation's slope has fallen to about a twentieth of its usual size, or less.
 OFF: dict[type | None, float] = {nn.ReLU: 0.0, nn.ELU: -3.0, nn.GELU: -2.4}  # and below
 FLAT: dict[type | None, float] = {nn.Sigmoid: 4.4, nn.Tanh: 2.2}  # and beyond, either way
+#: Operations as autograd names them.
+SQUASHING = "Sigmoid", "Softmax"
+RESHAPING = "View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Clone"
 
 
 def ties(stack: Stack, member: Tensors) -> Tensors:
@@ -30,7 +36,7 @@ def symptoms(stack: Stack, member: Tensors) -> Tensors:
     head, objective, data = stack.network.head, stack.network.objective, stack.data
     parts = data.draw(member).parts
     x, y, w = parts["table"]
-    z, activations, _, _ = stack.run(member, x)
+    z, activations, *_ = stack.run(member, x)
     layers = [_states(kind, inputs) for kind, inputs in activations]
     if isinstance(head, Polynomial):
         layers.append(_states(None, member["head.weight"].mT.flatten(0, 1)))  # a column for each factor
@@ -58,6 +64,29 @@ def trend(population: Population, replicas: Tensor) -> Tensors:
     return earlier | {"best": curve.amin(0), "jump": jump}
 
 
+def ends_in_squashing(function: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Whether its last step is a sigmoid or a softmax. Autograd sees that for modules and functions alike."""
+    with torch.enable_grad(), suppress(RuntimeError):  # a user's head may not be differentiable in x
+        step = function(x.clone().requires_grad_()).grad_fn
+        while step and step.name().startswith(RESHAPING):
+            step = step.next_functions[0][0]
+        return bool(step and step.name().startswith(SQUASHING))
+    return False
+
+
+def is_squashed_twice(network: Network) -> bool:
+    x = network.table.x[:2]
+    return ends_in_squashing(network.head, x) and ends_in_squashing(network.objective.output, network.raw(x))
+
+
+def unit_states(activation: type | None, inputs: Tensor) -> Tensors:
+    """Which of a layer's units are in each state on every row. `inputs` is [rows, units]."""
+    return {
+        "dead": inputs.amax(0) <= OFF.get(activation, -torch.inf),
+        "saturated": inputs.abs().amin(0) >= FLAT.get(activation, torch.inf),
+    }
+
+
 def _worst_cell(objective: Objective, z: Tensor, table: Batch) -> Tensors:
     """The most confident mistake, and the row with another target whose output is nearest to it."""
     _, y, w = table
@@ -80,7 +109,6 @@ def _states(activation: type | None, inputs: Tensor) -> Tensors:
     spread = (inputs - inputs[:, :1]).abs().amax()
     return {
         "units": torch.tensor(inputs.shape[1]),
-        "dead": (inputs.amax(0) <= OFF.get(activation, -torch.inf)).sum(),
-        "saturated": (inputs.abs().amin(0) >= FLAT.get(activation, torch.inf)).sum(),
+        **{state: holds.sum() for state, holds in unit_states(activation, inputs).items()},
         "identical": (spread <= 1e-4 * inputs.abs().amax()) & (inputs.shape[1] > 1),
     }

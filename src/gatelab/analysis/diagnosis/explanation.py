@@ -10,6 +10,7 @@ from gatelab.analysis.diagnosis.rules import has_saturated_layer
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule
+from population_trainer.limits import limit_of, updates_allowed
 from population_trainer.runs.results import NEVER
 from population_trainer.tensors import Tensors, picked
 
@@ -31,6 +32,17 @@ def explain(network: Network, cause: str) -> list[str]:
             f"{rows} exactly on the boundary, and right only through the tie rule: the lower class wins."
         )
     return lines
+
+
+def epoch_limit_of(network: Network) -> list[str]:
+    """A line if the epoch limit ended the run, which is easy to overlook beside `trainer.max_steps`."""
+    trainer = network.config["trainer"]
+    epochs, steps = limit_of(trainer, "max_epochs"), limit_of(trainer, "max_steps")
+    allowed = updates_allowed(trainer, network.population.blueprint.feed.batches_per_epoch)
+    if epochs is None or network.last_step != allowed or allowed == steps:
+        return []
+    unused = "" if steps is None else f", whatever trainer.max_steps={steps} says"
+    return [f"The epoch limit ended it: trainer.max_epochs={epochs} allows {allowed:,} updates{unused}."]
 
 
 def _inputs_of(network: Network, row: Tensor) -> str:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
-from gatelab.analysis.diagnosis.evidence import FLAT, symptoms, ties, trend
+from gatelab.analysis.diagnosis.evidence import FLAT, is_squashed_twice, symptoms, ties, trend
 from gatelab.analysis.diagnosis.separability import INSEPARABLE, NO_OBSTACLE, UNDECIDED
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
@@ -103,6 +103,7 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
         (Cause.UNTRAINED, steps == 0),
         (Cause.DIVERGED, ~loss.isfinite()),
         (Cause.NOT_GENERALISING if data.val_rows else Cause.MISSING_ROWS, seen["fits_training"]),
+        (Cause.SQUASHED_TWICE, torch.tensor(is_squashed_twice(stack.network))),
         (Cause.IDENTICAL_UNITS, seen["identical"].any(1) & (~is_random | is_given)),
         (Cause.DEAD_UNITS, is_crippled.any(1) & ~is_improving),
         (Cause.SATURATED_UNITS, (has_saturated_layer(seen) | is_output_flat) & ~is_improving),

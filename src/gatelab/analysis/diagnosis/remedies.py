@@ -1,0 +1,173 @@
+"""Changes that might help a run, likeliest first. They are only proposals: the trials decide between them."""
+
+import math
+from itertools import chain
+
+from gatelab import objectives
+from gatelab.analysis.causes import Cause
+from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
+from gatelab.analysis.diagnosis.command import Changes, Command
+from gatelab.analysis.diagnosis.evidence import ends_in_squashing
+from gatelab.heads import MLP, Polynomial
+from population_trainer.configs.run_length import EPOCHS, STEPS
+from population_trainer.fit import USUAL_UPDATES
+from population_trainer.limits import limit_of, updates_allowed
+
+RATE, SCALE = "optimizer.lr", "model.init_scale"
+RATES = 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
+#: A class's default for one of these is no safer than any other value.
+NEVER_RESET = RATE, "model.hidden", "model.depth", "model.width", "model.degree", "model.activation"
+#: Values that switch off something that can hinder learning.
+HARMLESS: Changes = {
+    **dict.fromkeys(("weights", "trainer.gradient_clip_val")),
+    **dict.fromkeys(("data.noise", "data.label_noise", "optimizer.weight_decay"), 0),
+    "schedule.gamma": 1,
+}
+TOO_FAST = Cause.DIVERGED, Cause.UNSTABLE, Cause.DEAD_UNITS, Cause.SATURATED_UNITS
+
+Proposal = list[Changes]  # its parts, each of which makes sense without the others
+
+
+class Remedies:
+    def __init__(self, command: Command, cause: Cause) -> None:
+        self.command, self.cause, self.values = command, cause, command.values
+        self.network = network = command.network
+        self.inputs = len(network.task.input_names)
+        self.hidden = network.head.sizes[1:-1] if isinstance(network.head, MLP) else []
+        self.is_linear = is_linear(network.head, network.data)
+        self.rate = self.values.get(RATE)
+        self.usual_rate = command.option("optimizer", self.values["optimizer"]).get("lr", self.rate)
+
+    def likely(self) -> list[Proposal]:
+        """What the cause suggests, and then what the command has that the defaults do not."""
+        proposals = [*self._for_cause(), self._unusual()]
+        return [parts for parts in map(self._possible, proposals) if parts]
+
+    def last_resorts(self) -> list[Proposal]:
+        stronger = [*chain(*self._for_cause()[:1]), *self._unusual(), self._larger(), self._signed()]
+        strongest = [*stronger, self._longer(), {"optimizer": "adam"}]
+        return [parts for parts in map(self._possible, (stronger, strongest)) if parts]
+
+    def _possible(self, parts: Proposal) -> Proposal:
+        possible = list(map(self.command.possible, parts))
+        return [part for k, part in enumerate(possible) if part and part not in possible[:k]]
+
+    def tunings(self) -> list[Changes]:
+        """Rates and scales, which one program can try side by side with any proposal."""
+        rates = [{RATE: rate} for rate in self._rates()]
+        tunings = [{SCALE: 1.0}, *rates, {SCALE: 3.0}] if self.values["weights"] is None else rates
+        return [{}, *filter(None, map(self.command.possible, tunings))]
+
+    def _rates(self) -> list[float]:
+        """First those on the side that the cause suggests, and among them the nearest to the usual one."""
+        if not (isinstance(rate := self.rate, int | float) and (usual := self.usual_rate)):
+            return []
+        is_too_fast = self.cause in TOO_FAST
+        others = {*RATES, usual} - {rate}
+        return sorted(others, key=lambda r: ((r < rate) != is_too_fast, abs(math.log(r / usual)), r))
+
+    def _for_cause(self) -> list[Proposal]:
+        # Only a rate on the wrong side of the usual one is suspect before anything is tried.
+        is_suspect = self.rate != self.usual_rate and self._rates()[:1] == [self.usual_rate]
+        usual = {RATE: self.usual_rate} if is_suspect else {}
+        match self.cause:
+            case Cause.CANNOT_REPRESENT:
+                return [self._able_to_represent()]
+            case Cause.UNTRAINED:
+                return [[self._longer()]]
+            case Cause.STOPPED_EARLY:
+                stopping = [key for key in self.values if "EarlyStopping" in self._target_of(key)]
+                return [[dict.fromkeys(["stop.loss", *stopping])]]
+            case Cause.MISSING_ROWS | Cause.NOT_GENERALISING:
+                return [[self._better_fed()], [self._longer()]]
+            case Cause.SQUASHED_TWICE:
+                return [[self._suitable_objective()]]
+            case Cause.IDENTICAL_UNITS | Cause.TINY_INITIALISATION:
+                return [self._restarted()]
+            case Cause.WEIGHT_DECAY:
+                return [[{"optimizer.weight_decay": 0}]]
+            case Cause.DIVERGED | Cause.UNSTABLE:
+                return [[usual or {RATE: rate} for rate in self._rates()[:1]]]
+            case Cause.DEAD_UNITS:
+                return [[usual], [self._larger()], [{"model.activation": "tanh"}]]
+            case Cause.SATURATED_UNITS:
+                return [[usual, {SCALE: 1.0}], [self._larger()]]
+            case Cause.LOCAL_MINIMUM:
+                return [[self._larger()]]
+        return [[self._suitable_objective()], [usual, self._longer()]]
+
+    def _target_of(self, key: str) -> str:
+        spec = self.values[key]
+        return str(spec.get("_target_")) if isinstance(spec, dict) else ""
+
+    def _unusual(self) -> Proposal:
+        defaults = self.command.defaults_of("model") | self.command.defaults_of("optimizer") | HARMLESS
+        resets = [{key: value} for key, value in defaults.items() if key not in NEVER_RESET]
+        return [*resets, self._suitable_objective()]
+
+    def _restarted(self) -> Proposal:
+        fresh = {"model.init": "uniform"} if self.cause == Cause.IDENTICAL_UNITS else {}
+        return [fresh, {SCALE: 1.0}, {"weights": None}]
+
+    def _longer(self) -> Changes:
+        """Every limit that stands in the way is raised."""
+        trainer, batches = self.command.config["trainer"], self.command.batches_per_epoch
+        steps, epochs = limit_of(trainer, "max_steps"), limit_of(trainer, "max_epochs")
+        wanted = max(4 * self.network.last_step, USUAL_UPDATES)
+        if steps is not None and steps > updates_allowed(trainer, batches):
+            wanted = steps  # which is what the user asked for
+        per_epoch = max(1, updates_allowed(trainer | {"max_steps": None, "max_epochs": 1}, batches))
+        limits = {STEPS: (steps, wanted), EPOCHS: (epochs, math.ceil(wanted / per_epoch))}
+        return {key: new for key, (old, new) in limits.items() if old is not None and old < new}
+
+    def _larger(self) -> Changes:
+        if isinstance(head := self.network.head, Polynomial):
+            return {"model.shared": False} if head.shared else {"model.degree": head.degree + 1}
+        if not isinstance(head, MLP):
+            sizes = {key: self.values.get(key) for key in ("model.width", "model.hidden")}
+            return {key: max(2 * size, 8) for key, size in sizes.items() if type(size) is int}
+        if not self.hidden or self.is_linear:
+            return {}
+        # A list of widths sets the depth too, and one number would not.
+        depth = {"model.depth": len(self.hidden)} if isinstance(self.values.get("model.width"), list) else {}
+        return depth | {"model.width": max(2 * min(self.hidden), *self.hidden, 4 * self.inputs, 8)}
+
+    def _able_to_represent(self) -> Proposal:
+        network = self.network
+        capacity = capacity_of(network.population, network.replica, network.table)
+        biased = {"model.bias": True, "model.output_bias": True, "model.pinned": False}
+        if capacity and capacity.lacks_only_bias(network.table):
+            return [biased]
+        parts = [biased if capacity and capacity.is_zero_at_origin else {}]
+        if isinstance(head := network.head, Polynomial):
+            return [*parts, {"model.degree": max(head.degree + 1, self.inputs), "model.shared": False}]
+        if self.is_linear and self.hidden:
+            parts.append({"model.activation": "tanh"})
+        if min(self.hidden, default=0) < 2 * self.inputs:
+            depth = {} if len(self.hidden) == 1 else {"model.depth": 1}
+            parts.append(depth | {"model.width": max(4 * self.inputs, 8)})
+        # The perceptron rule has no margin, so hidden layers shrink its output to 0.
+        return [*parts, {"objective": "bce"} if type(network.objective) is objectives.PerceptronRule else {}]
+
+    def _suitable_objective(self) -> Changes:
+        network = self.network
+        if network.task.classes == 2 and ends_in_squashing(network.head, network.table.x[:2]):
+            return {"objective": "mse"} if network.objective.units == 1 else {}  # it takes z as it is
+        # Least squares need not separate a separable table, and the perceptron rule needs a linear model.
+        is_unsuited = type(network.objective) is (
+            objectives.MSE if self.is_linear else objectives.PerceptronRule
+        )
+        return {"objective": "bce"} if is_unsuited else {}
+
+    def _signed(self) -> Changes:
+        x = self.network.table.x
+        return {"data.signed": True} if self.network.task.classes and ((x == 0) | (x == 1)).all() else {}
+
+    def _better_fed(self) -> Changes:
+        data = self.network.data
+        if not data.listed:
+            return {"data.samples": 4 * data.samples} if data.samples else {}
+        # Held-out rows stay held out, so the seed of a split must stay too. Otherwise that seed is refused
+        # once nothing in the data is random.
+        needs_seed = data.is_split or self.values.get("data.noise") or data.task.is_random
+        return {"data.samples": None} | ({} if needs_seed else {"data.seed": None})

@@ -1,0 +1,196 @@
+"""Trains changed commands on fresh seeds, in silence and within a budget.
+
+Work is counted in arithmetic operations and never by the clock, so a run gets the same advice on any machine.
+"""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.seed import isolate_rng
+
+from gatelab.analysis.diagnosis.command import Changes, Command
+from population_trainer.backends import choice
+from population_trainer.configs import keys, targets
+from population_trainer.configs.job import Job, Setup
+from population_trainer.limits import updates_allowed
+from population_trainer.population import Population
+from population_trainer.randomness import MAX_SEED
+from population_trainer.runs import run
+from population_trainer.swept import ReadOutsideNetwork
+from population_trainer.tensors import Tensors, picked
+from population_trainer.tracing.trace import Trace
+
+BUDGET = 9e10  # about a second and a half on two cores
+PROGRAM = 1.1e10  # what tracing and compiling a small network cost, in the same unit
+REHEARSAL = 1e9  # building the data and one network
+SCHEDULER_STEP = 1e6  # one of torch's schedulers is stepped in Python
+SMALL_NETWORK = 6  # tensors; the cost of a program grows with more
+RECORDED_STEPS = 100  # about how often a run is judged for its curves
+MOST_SEEDS, FEWEST_SEEDS = 128, 8
+SEED_GAP = 10**8  # far beyond the seeds that a user is likely to go on to
+EARLY_STOPPING = "lightning.pytorch.callbacks.EarlyStopping"
+
+
+class Trial(NamedTuple):
+    changes: Changes
+    solved: int
+    networks: int
+
+    @property
+    def failing(self) -> float:
+        return 1 - self.solved / self.networks
+
+
+class TooCostly(Exception):
+    pass
+
+
+def obstacle_to_trials(command: Command) -> str:
+    """Why this run's advice cannot be tried, or nothing."""
+    population, job = command.network.population, command.job
+    if "eager" in population.engine:
+        return "trials would be too slow on the eager engine"
+    if population.given_weights or population.notes.get("fit", 1) > 1:
+        return "the run went on from earlier training, which fresh seeds do not have"
+    if any(len(population.settings[key].unique()) > 1 for key in job.grid):
+        return "these networks have different settings"
+    allowed = updates_allowed(command.network.config["trainer"], command.batches_per_epoch)
+    if command.network.last_step < allowed and not population.progress["stopped"].any():
+        return "the run has made fewer updates than its config allows"
+    # Nothing under `trainer` was vetted when a checkpoint was opened.
+    if job.links is None or targets.targets_in(job.config["trainer"]):
+        return "the run cannot be repeated from its stored config"
+    return ""
+
+
+class Trials:
+    def __init__(self, command: Command) -> None:
+        self.command, self.network, self.left = command, command.network, BUDGET
+        self.program = PROGRAM * max(1, len(self.network.population.weights) / SMALL_NETWORK)
+        self.can_fold = True
+
+    def measure(self, changes: Changes, tunings: list[Changes], allowance: float) -> list[Trial]:
+        """Trains `changes` with each tuning. To keep near `allowance` it takes fewer seeds, and then fewer
+        tunings. It gives nothing for a command that would be refused, and may raise `TooCostly`."""
+        steps = changes.get("trainer.max_steps", self.network.last_step)
+        self._afford(
+            REHEARSAL + self.program + FEWEST_SEEDS * _work_of(self.network.size, self.network.data, steps)
+        )
+        self.left -= REHEARSAL
+        try:
+            with _unnoticed():
+                return self._measure(changes, tunings if self.can_fold else [{}], allowance)
+        except ReadOutsideNetwork:  # training.py needs one value for all networks
+            self.can_fold = False
+            return self.measure(changes, [{}], allowance) if any(tunings) else []
+        except TooCostly:
+            raise
+        except Exception:  # the run has its results, and a trial of the user's code must not spoil that
+            return []
+
+    def _measure(self, changes: Changes, tunings: list[Changes], allowance: float) -> list[Trial]:
+        plain = dict(keys.leaves(self.command.job_with(changes, {}).config))
+        columns = {
+            key: [tuning.get(key, plain[key]) for tuning in tunings] for each in tunings for key in each
+        }
+        columns |= {name: columns[key] for key in columns for name in self.command.followers_of(key)}
+        job = self.command.job_with(changes, {key: values[:1] for key, values in columns.items()})
+        setup = self._rehearsed(job)
+        size = sum(parameter.numel() for parameter in setup.first_module().parameters())
+        each = _work_of(size, setup.blueprint.feed.data.sampler, setup.fit.max_steps)  # type: ignore[attr-defined]
+        self._afford(self.program + FEWEST_SEEDS * each)
+        seeds, count = _shared_out(int(min(allowance, self.left - self.program) / each), len(tunings))
+        tunings = tunings[:count]
+        settings = self._fresh_settings(seeds, len(tunings)) | {
+            key: torch.tensor(values[: len(tunings)], dtype=torch.float64).repeat_interleave(seeds)
+            for key, values in columns.items()
+        }
+        start = Population.untrained(setup.blueprint, {key: settings[key] for key in setup.settings}, {})
+        solved = choice.train(start, setup.fit, "compiled").scores["solved"].view(-1, seeds).sum(1)
+        return [
+            Trial(changes | tuning, int(count), seeds) for tuning, count in zip(tunings, solved, strict=True)
+        ]
+
+    def _rehearsed(self, job: Job) -> Setup:
+        """The user's `train` is run only up to its `fit`, since it may save or print something afterwards."""
+        # On a fast engine the other callbacks only watch, and a checkpoint's were never vetted.
+        callbacks = {
+            name: spec
+            for name, spec in (job.config["callbacks"] or {}).items()
+            if list(targets.targets_in(spec).values()) == [EARLY_STOPPING]
+        }
+        aside = {"replicas": 1, "callbacks": callbacks, "checkpoint_every": None}
+        job.config = keys.with_values(
+            job.config, aside | {"trainer.accelerator": "cpu", "trainer.devices": 1}
+        )
+        setup = run.rehearse(job)
+        if idle := job.project.check(setup.of(slice(1))):
+            raise ValueError(f"the command would be refused for {idle}")
+        fit, sampler = setup.fit, setup.blueprint.feed.data.sampler  # type: ignore[attr-defined]
+        # training.py itself may have added a logger, or a callback that saves.
+        fit.logger = None
+        for kept in (fit.callbacks, fit.watchers):
+            kept[:] = [callback for callback in kept if not isinstance(callback, Checkpoint)]
+        fit.surroundings.on_trace, fit.surroundings.on_progress = self._pay_for, lambda _: None
+        population = self.network.population
+        if sampler.test_rows and sampler.seed is None and len(population) == 1:
+            sampler.seed = int(population.settings["seed"])  # or other seeds would train on its test rows
+        return setup
+
+    def _fresh_settings(self, seeds: int, repeats: int) -> Tensors:
+        """Apart from their seeds they are like the run's networks, which may each have their own function."""
+        population = self.network.population
+        models = torch.randint(len(population), (seeds,), generator=torch.Generator().manual_seed(0))
+        fresh = (population.settings["seed"].max() + SEED_GAP + torch.arange(seeds)) % (MAX_SEED + 1)
+        return picked(population.settings, models.repeat(repeats)) | {"seed": fresh.repeat(repeats)}
+
+    def _afford(self, work: float) -> None:
+        if work > self.left:
+            raise TooCostly
+
+    def _pay_for(self, trace: Trace) -> None:
+        """By what was recorded, which may be more than was planned for."""
+        update, judge = (trace.recorded[name].operations for name in ("update", "judge"))
+        step = len(trace.population) * (update + judge / trace.interval) + SCHEDULER_STEP * bool(
+            trace.run_ahead
+        )
+        self.left -= self.program / 2  # the tracing is spent in any case
+        self._afford(work := self.program / 2 + step * trace.fit.max_steps)
+        self.left -= work
+
+
+def _shared_out(networks: int, tunings: int) -> tuple[int, int]:
+    """The seeds for each tuning, and how many tunings get any."""
+    seeds = MOST_SEEDS
+    while seeds > FEWEST_SEEDS and seeds * min(tunings, seeds // 4) > networks:
+        seeds //= 2
+    return seeds, max(1, min(tunings, networks // seeds))
+
+
+def _work_of(parameters: int, sampler: Any, steps: int) -> float:
+    """An estimate for one network. Each row goes forwards, backwards and into the gradient."""
+    rows = sampler.part_rows()
+    trained = sampler.train_rows if sampler.has_repeats_to_merge else sampler.batch_size or rows["train"]
+    return parameters * (3 * (trained + 2) * steps + RECORDED_STEPS * sum(rows.values()))
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    silenced, nowhere = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with (
+            redirect_stdout(nowhere),
+            redirect_stderr(nowhere),
+            warnings.catch_warnings(action="ignore"),
+            isolate_rng(include_cuda=False),
+        ):
+            yield
+    finally:
+        logging.disable(silenced)

@@ -1,0 +1,39 @@
+"""Measures networks side by side, even if they differ in more than their weights."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gatelab.analysis.diagnosis.stack import Stack
+from gatelab.analysis.network import Network
+from gatelab.project.checks import is_of_gates
+from population_trainer.errors import InputError
+from population_trainer.population import Population
+from population_trainer.settings import Spread, groups_of
+from population_trainer.tensors import Tensors, picked
+
+#: Networks that differ only in these settings can share one module and one data module.
+SHARED = "seed", "data.number", "model.init_scale", "optimizer.", "schedule.", "trainer."
+
+
+def first_network(population: Population) -> Network:
+    if not is_of_gates(population.module(0), population.blueprint.feed.data):
+        raise InputError("population: its hidden units cannot be found; train a head in a GateModule.")
+    return Network(population, 0)
+
+
+def measured(first: Network, measure: Callable[[Stack, Tensors], Tensors], replicas: Tensor) -> Tensors:
+    """Like `Stack.each`, with the results in the order of `replicas`."""
+    population = first.population
+    settings = picked(population.settings, replicas)
+    spread = Spread(settings, population.blueprint.choices, [k for k in settings if not k.startswith(SHARED)])
+    # Only on the eager engine can seeds differ in Python state.
+    groups = groups_of(torch.arange(len(replicas)) if "eager" in population.engine else spread.which)
+    pieces = []
+    for group in groups:
+        replica = int(replicas[group[0]])
+        stack = Stack(first if replica == first.replica else Network(population, replica))
+        pieces.append(stack.each(measure, replicas[group]))
+    order = torch.cat(groups).argsort()
+    return {name: torch.cat([piece[name] for piece in pieces])[order] for name in pieces[0]}
