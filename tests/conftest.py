@@ -7,6 +7,7 @@ import pytest
 from folders import ROOT
 from hypothesis import Phase, settings
 
+from gatelab.analysis.diagnosis import trials
 from gatelab.cli import evaluate, report, reproduce, train
 
 MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main, "reproduce": reproduce.main}
@@ -19,6 +20,18 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through all of PyTorch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def advice_budget():
+    """Many tests end with unsolved networks, and only those that ask for `tried_advice` pay for trials."""
+    usual, trials.BUDGET = trials.BUDGET, 0
+    return usual
+
+
+@pytest.fixture
+def tried_advice(advice_budget, monkeypatch):
+    monkeypatch.setattr(trials, "BUDGET", advice_budget)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
-"""`python tests/integration/test_diagnosis.py SEED COUNT` measures the advice on random failing set-ups."""
+"""The causes, and the first guess at advice. test_advice.py has the advice that is tried."""
 
-import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,74 +13,22 @@ from torch import nn
 import gatelab
 from gatelab.analysis import causes
 from gatelab.analysis.description import rescored
-from gatelab.analysis.diagnosis import diagnose, explain, overrides_for, stack
+from gatelab.analysis.diagnosis import advice_for, diagnose, explain, stack
 from gatelab.analysis.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, separability
 from gatelab.analysis.network import Network
 from gatelab.tasks.task import all_inputs
 from population_trainer.history import History
 from population_trainer.runs.tables import read_results
 
-TASKS = [
-    *(f"data={gate} data.samples={n}" for gate in ("xor", "xnor") for n in ("null", "null", 100, 6)),
-    "data=and",
-    "data=nor data.samples=null",
-    "data=parity data.bits=3",
-    "data=parity data.bits=4",
-    "data=majority data.bits=5",
-    "data=multiplexer data.address_bits=1",
-    "data=adder data.bits=1",
-    "data=adder data.bits=2",
-    "data=function data.number=110",
-    "data=expression",
-    "data=sparse_parity data.bits=5 data.k=2",
-    "data=count_ones",
-    "data=curve data.curve=bump data.points=32",
-]
-OBJECTIVES = ["bce"] * 3 + ["mse", "sigmoid_mse", "hinge", "cross_entropy", "one_hot_bce", "perceptron_rule"]
-MODELS = ["perceptron", "narrow", "narrow", "mlp", "mlp", "wide", "deep", "deeper", "quadratic", "cubic"]
-INITS = ["uniform", "uniform", "normal", "default", "xavier", "kaiming", "positive", "constant", "zeros"]
-ACTIVATIONS = ["sigmoid", "sigmoid", "tanh", "relu", "relu", "leaky_relu", "elu", "gelu", "identity"]
-OPTIMIZERS = {"sgd": 0.5, "sgd optimizer.momentum=0.9": 0.1, "adam": 0.03, "adamw": 0.03, "rmsprop": 0.01}
-
-
-def random_setup(chance):
-    task, objective = chance.choice(TASKS), chance.choice(OBJECTIVES)
-    objective = "regression" if "curve" in task else "cross_entropy" if "count" in task else objective
-    model = chance.choice(MODELS)
-    if model in ("quadratic", "cubic"):
-        model += chance.choice(["", "", " model.shared=true", " model.pinned=true"])
-    elif model != "perceptron":
-        model += f" model.activation={chance.choice(ACTIVATIONS)}"
-        model += chance.choice([""] * 8 + [" model.width=1", " model.bias=false"])
-    optimizer = chance.choice(["sgd", *OPTIMIZERS])
-    init = chance.choice(INITS)
-    return (
-        f"{task} model={model} objective={objective} optimizer={optimizer} model.init={init} "
-        f"optimizer.lr={OPTIMIZERS[optimizer] * 10 ** chance.uniform(-2, 2):.2g} "
-        f"model.init_scale={chance.choice([1, 1, 1, 1, 0.001, 0.05, 0.3, 3, 10, 30])} "
-        f"optimizer.weight_decay={chance.choice([0] * 8 + [0.001, 0.1])} "
-        f"trainer.max_steps={chance.choice([30, 200, 1000, 2000, 5000])} seed={chance.randrange(10**6)}"
-    ).split()
-
-
-def trials(seed, count):
-    """Set-ups that solve under half of 32 seeds, each with its advice and its rate before and after."""
-    chance = random.Random(seed)
-    while count:
-        setup = [*random_setup(chance), "replicas=32"]
-        population, results = gatelab.train(*setup)
-        if (before := (results["status"] == "solved").mean()) < 0.5:
-            cause, replica = causes.commonest_failure(results)
-            advice = overrides_for(Network(population, replica), cause)
-            after = (gatelab.train(*setup, *advice).results["status"] == "solved").mean()
-            yield setup, cause, advice, before, after
-            count -= 1
-
 
 def train(setup):
     """A few updates are quicker uncompiled."""
     is_short = any(f"max_steps={steps} " in f"{setup} " for steps in (0, 1, 20))
     return gatelab.train("data.samples=null", *setup.split(), *["engine=vmap"] * is_short)
+
+
+def overrides_for(network, cause):
+    return advice_for(network, cause, solved=0)[0].partition("Try adding: ")[2].split()
 
 
 def diagnosed(setup):
@@ -99,12 +46,12 @@ HASTY = "data=xnor model.width=[5,10,5] model.activation=relu objective=mse opti
 @pytest.mark.parametrize(
     ("setup", "cause", "words", "override"),
     [
-        (TINY, "tiny initialisation", "plateau", "model.init_scale=1"),
+        (TINY, "tiny initialisation", "plateau", "model.init_scale=1.0"),
         (
             "model=narrow optimizer.lr=0.01 trainer.max_steps=500",
             "plateau",
             "under-trained",
-            "optimizer.lr=1.0",
+            "optimizer.lr=0.5",
         ),
         ("model.activation=identity", "cannot represent", "not linearly separable", "model.activation=tanh"),
         ("model=narrow model.init=zeros", "identical units", "symmetry never breaks", "model.init=uniform"),
@@ -129,7 +76,7 @@ def test_a_softmax_over_one_output_is_not_a_constant():
 @pytest.mark.parametrize(
     ("setup", "cause", "words", "override"),
     [
-        ("model.init_scale=100 replicas=32", "saturated units", "of 4 hidden units", "model.init_scale=1"),
+        ("model.init_scale=100 replicas=32", "saturated units", "of 4 hidden units", "model.init_scale=1.0"),
         ("optimizer.weight_decay=0.05", "weight decay", "towards zero", "optimizer.weight_decay=0"),
         ("model=narrow optimizer=adamw replicas=32", "local minimum", "same output", "model.width=8"),
         ("trainer.max_steps=0", "untrained", "no update", "trainer.max_steps=5000"),
@@ -144,7 +91,7 @@ def test_a_softmax_over_one_output_is_not_a_constant():
             "model=perceptron objective=mse optimizer.lr=1 data=and trainer.max_steps=20",
             "unstable",
             "as low as",
-            "objective=bce",
+            "optimizer.lr=0.5",
         ),
         (
             "model=perceptron data.val_size=1 data=and replicas=16",
@@ -292,10 +239,6 @@ def test_a_users_head_is_examined_and_gets_only_keys_that_it_has():
     assert advice == ["trainer.max_steps=5000"]
 
 
-def test_the_advice_raises_the_solve_rate():
-    assert all(after > before for *_, before, after in trials(seed=0, count=3))
-
-
 def test_a_run_prints_advice_that_can_be_appended(command):
     setup = ["model=perceptron", "objective=perceptron_rule", "figures=false", "logger=none"]
     text = command("train", *setup, "hydra.run.dir=first")
@@ -321,11 +264,3 @@ def test_counting_needs_no_torch_and_skips_networks_without_a_cause():
     assert [line.partition(":")[0] for line in causes.counted_lines(results)] == ["2 diverged", "1 plateau"]
     assert causes.counted_lines(pd.DataFrame({"diagnosis": [float("nan")]})) == []
     assert set(causes.MEANINGS) == set(causes.Cause)
-
-
-if __name__ == "__main__":
-    raised = []
-    for setup, cause, advice, before, after in trials(*map(int, sys.argv[1:])):
-        raised.append(after > before)
-        print(f"{before:.2f} -> {after:.2f}", *setup, f"[{cause}]", *advice, flush=True)
-    print(f"The rate rose in {sum(raised)} of {len(raised)}.")

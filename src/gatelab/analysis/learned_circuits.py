@@ -62,7 +62,7 @@ def circuit_lines(population: Population, solved: np.ndarray) -> list[str]:
 
 
 def _has_circuit(network: Network) -> bool:
-    return has_few_bits(network) and bool(look_inside(network.head, network.rows.x[:2]).layers)
+    return has_few_bits(network) and bool(look_inside(network.head, network.table.x).layers)
 
 
 def _shortened(line: str) -> str:

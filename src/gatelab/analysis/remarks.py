@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gatelab.analysis.causes import commonest_failure, described
+from gatelab.analysis.causes import Cause, commonest_failure, described
 from gatelab.analysis.diagnosis import advice_for, explain
 from gatelab.analysis.diagnosis.explanation import epoch_limit_of
 from gatelab.analysis.learned_circuits import circuit_lines
@@ -30,4 +30,6 @@ def remarks_on(population: Population, results: pd.DataFrame) -> Remarks:
         return Remarks(explanation, [])
     cause, replica = commonest_failure(results)
     network = Network(population, replica)
-    return Remarks(explanation + epoch_limit_of(network), advice_for(network, cause, int(solved.sum())))
+    if cause != Cause.CANNOT_REPRESENT:
+        explanation += epoch_limit_of(network)
+    return Remarks(explanation, advice_for(network, cause, int(solved.sum())))

@@ -3,7 +3,7 @@
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.command import Changes, Command, as_typed
 from gatelab.analysis.diagnosis.remedies import Remedies
-from gatelab.analysis.diagnosis.search import RARE, Search, merged
+from gatelab.analysis.diagnosis.search import RARE, Search
 from gatelab.analysis.diagnosis.trials import Trial, obstacle_to_trials
 from gatelab.analysis.network import Network
 from gatelab.project.gatelab_project import PROJECT
@@ -15,16 +15,16 @@ def advice_for(network: Network, cause: str, solved: int) -> list[str]:
     """For a population with `solved` solved networks, in which this one failed for the commonest cause."""
     command, own = Command(PROJECT, network), Trial({}, solved, len(network.population))
     remedies = Remedies(command, Cause(cause))
-    guesses = [merged(parts) for parts in (*remedies.likely(), *remedies.last_resorts())]
     if reason := "so few networks failed" if own.failing <= RARE else obstacle_to_trials(command):
-        return _untried(command, guesses, reason)
+        return _untried(command, remedies.guess(), reason)
     search = Search(remedies, own)
     search.run()
     unchanged, best = search.unchanged, search.best
     if unchanged and search.was_unlucky:
         return [f"That was bad luck: on fresh seeds, the same settings solved {_count(unchanged)}."]
     if best is None:
-        return _untried(command, guesses, TOO_COSTLY if search.too_costly else "its trial could not be run")
+        reason = TOO_COSTLY if search.too_costly else "its trial could not be run"
+        return _untried(command, remedies.guess(), reason)
     without = f", against {_count(unchanged)} without it" if unchanged else ""
     if search.helps(best):
         measured = f"On fresh seeds, {as_typed(best.changes)} solved {_count(best)}{without}."
@@ -33,7 +33,7 @@ def advice_for(network: Network, cause: str, solved: int) -> list[str]:
     if best.solved:
         outcome = f"The best, {as_typed(best.changes)}, solved {_count(best)}{without}."
     verdict = f"No change that was tried on fresh seeds halved the failures ({len(search.measured)} tried)."
-    return [f"{verdict} {outcome}", *_untried(command, list(filter(None, search.too_costly)), TOO_COSTLY)]
+    return [f"{verdict} {outcome}", *_untried(command, next(filter(None, search.too_costly), {}), TOO_COSTLY)]
 
 
 def _count(trial: Trial) -> str:
@@ -45,5 +45,5 @@ def _suggestion(command: Command, changes: Changes) -> str:
     return f"{'Start again with the first command. ' * is_resumed}Try adding: {as_typed(changes)}"
 
 
-def _untried(command: Command, guesses: list[Changes], reason: str) -> list[str]:
-    return [_suggestion(command, guesses[0]), f"This advice is untried, because {reason}."] if guesses else []
+def _untried(command: Command, guess: Changes, reason: str) -> list[str]:
+    return [_suggestion(command, guess), f"This advice is untried, because {reason}."] if guess else []

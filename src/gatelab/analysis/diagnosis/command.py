@@ -26,10 +26,13 @@ class Command:
         self.job = job = Job.stored_in(project, population)
         own = population.settings_of(network.replica)
         self.config = keys.with_values(job.config, {key: own[key] for key in job.grid})
+        self.links = job.links or {}
         self.typed = list(map(key_of, job.overrides))
         self.values = dict(keys.leaves(self.config)) | {group: job.choices.get(group) for group in GROUPS}
         self.values["weights"] = self.config.get("weights")
-        self.values |= {f"callbacks.{name}": spec for name, spec in (job.config["callbacks"] or {}).items()}
+        self.values |= {
+            f"callbacks.{name}": spec for name, spec in (job.config.get("callbacks") or {}).items()
+        }
         self.batches_per_epoch = population.blueprint.feed.batches_per_epoch
 
     def possible(self, changes: Changes) -> Changes:
@@ -43,13 +46,22 @@ class Command:
         if self.values.get(key, value) == value or key in self.job.edits:
             return False
         if key in GROUPS:
-            # A preset may set a key to the very value that it had, which leaves no trace of it here.
-            is_hidden = key == "optimizer" and self.job.choices.get("experiment")
-            return not is_hidden and self._set_by_user(key).keys() <= self.option(key, value).keys()
+            return self._can_choose(key, value)
         # A stored formula is never evaluated, so only a key that copies this one can be made to follow it.
-        name = key.rpartition(".")[2]
-        links = (link for link in (self.job.links or {}).values() if link != f"${{{key}}}")
-        return not any(re.search(rf"\b{re.escape(name)}\b", link) for link in links)
+        others = " ".join(link for link in self.links.values() if link != f"${{{key}}}")
+        read = re.findall(r"[\w.]+", others)
+        changed = [key, *self.followers_of(key)]
+        return not any(f".{path.lstrip('.')}." in f".{name}." for path in read for name in changed)
+
+    def _can_choose(self, group: str, name: str) -> bool:
+        """The keys that the user set must be known, and the other option must have them too."""
+        if not self.option(group, self.values[group]):
+            return False
+        # A preset may set a key to the very value that it had, which leaves no trace of it here.
+        if group == "optimizer" and self.job.choices.get("experiment"):
+            return False
+        is_read = any(re.search(rf"\b{group}\b", link) for link in self.links.values())
+        return not is_read and self._set_by_user(group).keys() <= self.option(group, name).keys()
 
     def option(self, group: str, name: str | None) -> Config:
         """A file of the project's conf folder, or nothing if it is one of the user's own."""
@@ -87,7 +99,7 @@ class Command:
         run_length.settle(config, [*self.typed, *changes])
         if changes.keys() & {run_length.STEPS, run_length.EPOCHS}:
             values[run_length.STEPS] = updates_allowed(config["trainer"], self.batches_per_epoch)
-        copies = {key: link[2:-1] for key, link in (self.job.links or {}).items() if key not in changes}
+        copies = {key: link[2:-1] for key, link in self.links.items() if key not in changes}
         config = keys.with_values(config, {key: values[of] for key, of in copies.items() if of in values})
         listed = {key: self.job.folded[key] for key in self.job.project.listable if key in self.job.folded}
         if self.job.kept:  # the table's file may have changed, or gone
@@ -96,7 +108,7 @@ class Command:
         return replace(self.job, config=config, overrides=overrides, folded=listed | varied, span=None)
 
     def followers_of(self, key: str) -> list[str]:
-        return [name for name, link in (self.job.links or {}).items() if link == f"${{{key}}}"]
+        return [name for name, link in self.links.items() if link == f"${{{key}}}"]
 
 
 def as_typed(changes: Changes) -> str:

@@ -28,6 +28,10 @@ TOO_FAST = Cause.DIVERGED, Cause.UNSTABLE, Cause.DEAD_UNITS, Cause.SATURATED_UNI
 Proposal = list[Changes]  # its parts, each of which makes sense without the others
 
 
+def merged(parts: Proposal) -> Changes:
+    return {key: value for part in parts for key, value in part.items()}
+
+
 class Remedies:
     def __init__(self, command: Command, cause: Cause) -> None:
         self.command, self.cause, self.values = command, cause, command.values
@@ -47,6 +51,11 @@ class Remedies:
         stronger = [*chain(*self._for_cause()[:1]), *self._unusual(), self._larger(), self._signed()]
         strongest = [*stronger, self._longer(), {"optimizer": "adam"}]
         return [parts for parts in map(self._possible, (stronger, strongest)) if parts]
+
+    def guess(self) -> Changes:
+        """The one to give if none can be tried."""
+        proposals = *self.likely(), self._possible([self._longer()]), *self.last_resorts()
+        return merged(next(filter(None, proposals), []))
 
     def _possible(self, parts: Proposal) -> Proposal:
         possible = list(map(self.command.possible, parts))
@@ -138,7 +147,7 @@ class Remedies:
         biased = {"model.bias": True, "model.output_bias": True, "model.pinned": False}
         if capacity and capacity.lacks_only_bias(network.table):
             return [biased]
-        parts = [biased if capacity and capacity.is_zero_at_origin else {}]
+        parts: Proposal = [biased if capacity and capacity.is_zero_at_origin else {}]
         if isinstance(head := network.head, Polynomial):
             return [*parts, {"model.degree": max(head.degree + 1, self.inputs), "model.shared": False}]
         if self.is_linear and self.hidden:

@@ -2,7 +2,7 @@
 
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.command import Changes
-from gatelab.analysis.diagnosis.remedies import RATE, SCALE, Proposal, Remedies
+from gatelab.analysis.diagnosis.remedies import RATE, SCALE, Proposal, Remedies, merged
 from gatelab.analysis.diagnosis.trials import PROGRAM, TooCostly, Trial, Trials
 
 HELPS = 1 / 2  # of the failures remain, at most
@@ -13,10 +13,6 @@ BEYOND_TUNING = (
     *(Cause.CANNOT_REPRESENT, Cause.UNTRAINED, Cause.STOPPED_EARLY),
     *(Cause.MISSING_ROWS, Cause.SQUASHED_TWICE, Cause.IDENTICAL_UNITS),
 )
-
-
-def merged(parts: Proposal) -> Changes:
-    return {key: value for part in parts for key, value in part.items()}
 
 
 class Search:

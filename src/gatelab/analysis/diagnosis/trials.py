@@ -1,6 +1,6 @@
 """Trains changed commands on fresh seeds, in silence and within a budget.
 
-Work is counted in arithmetic operations and never by the clock, so a run gets the same advice on any machine.
+Work is counted in arithmetic operations and never by the clock, so the advice does not depend on the load.
 """
 
 import io
@@ -8,13 +8,15 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import torch
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from gatelab.analysis.diagnosis.command import Changes, Command
+from gatelab.sampling import TaskSampler
 from population_trainer.backends import choice
 from population_trainer.configs import keys, targets
 from population_trainer.configs.job import Job, Setup
@@ -27,10 +29,9 @@ from population_trainer.tensors import Tensors, picked
 from population_trainer.tracing.trace import Trace
 
 BUDGET = 9e10  # about a second and a half on two cores
-PROGRAM = 1.1e10  # what tracing and compiling a small network cost, in the same unit
+PROGRAM = 1.1e10  # what tracing and compiling 2-4-1 with SGD cost, in the same unit
 REHEARSAL = 1e9  # building the data and one network
 SCHEDULER_STEP = 1e6  # one of torch's schedulers is stepped in Python
-SMALL_NETWORK = 6  # tensors; the cost of a program grows with more
 RECORDED_STEPS = 100  # about how often a run is judged for its curves
 MOST_SEEDS, FEWEST_SEEDS = 128, 8
 SEED_GAP = 10**8  # far beyond the seeds that a user is likely to go on to
@@ -49,6 +50,11 @@ class Trial(NamedTuple):
 
 class TooCostly(Exception):
     pass
+
+
+class _Underestimated(TooCostly):
+    def __init__(self, each: float) -> None:
+        self.each = each  # the true work for one network
 
 
 def obstacle_to_trials(command: Command) -> str:
@@ -72,12 +78,16 @@ def obstacle_to_trials(command: Command) -> str:
 class Trials:
     def __init__(self, command: Command) -> None:
         self.command, self.network, self.left = command, command.network, BUDGET
-        self.program = PROGRAM * max(1, len(self.network.population.weights) / SMALL_NETWORK)
+        # A program takes longer to make for more layers, and for an optimiser with state.
+        tensors = len(self.network.population.weights) + len(self.network.population.optimizer) / 3
+        self.program = PROGRAM * (8 + tensors) / 12
         self.can_fold = True
 
     def measure(self, changes: Changes, tunings: list[Changes], allowance: float) -> list[Trial]:
-        """Trains `changes` with each tuning. To keep near `allowance` it takes fewer seeds, and then fewer
-        tunings. It gives nothing for a command that would be refused, and may raise `TooCostly`."""
+        """Trains `changes` with each tuning, or with fewer seeds and tunings to keep near `allowance`.
+
+        It gives nothing for a command that would be refused, and may raise `TooCostly`.
+        """
         steps = changes.get("trainer.max_steps", self.network.last_step)
         self._afford(
             REHEARSAL + self.program + FEWEST_SEEDS * _work_of(self.network.size, self.network.data, steps)
@@ -103,26 +113,34 @@ class Trials:
         job = self.command.job_with(changes, {key: values[:1] for key, values in columns.items()})
         setup = self._rehearsed(job)
         size = sum(parameter.numel() for parameter in setup.first_module().parameters())
-        each = _work_of(size, setup.blueprint.feed.data.sampler, setup.fit.max_steps)  # type: ignore[attr-defined]
+        each = _work_of(size, _sampler_of(setup), setup.fit.max_steps)
+        try:
+            counts = self._solved(setup, columns, len(tunings), each, allowance)
+        except _Underestimated as found:  # as when dropout keeps repeated samples from being merged
+            counts = self._solved(setup, columns, len(tunings), found.each, allowance)
+        return [Trial(changes | tuning, *count) for tuning, count in zip(tunings, counts, strict=False)]
+
+    def _solved(
+        self, setup: Setup, columns: dict[str, list[float]], tunings: int, each: float, allowance: float
+    ) -> list[tuple[int, int]]:
+        """How many of how many seeds are solved, for as many tunings as fit if a network costs `each`."""
         self._afford(self.program + FEWEST_SEEDS * each)
-        seeds, count = _shared_out(int(min(allowance, self.left - self.program) / each), len(tunings))
-        tunings = tunings[:count]
-        settings = self._fresh_settings(seeds, len(tunings)) | {
-            key: torch.tensor(values[: len(tunings)], dtype=torch.float64).repeat_interleave(seeds)
+        seeds, tunings = _shared_out(int(min(allowance, self.left - self.program) / each), tunings)
+        settings = self._fresh_settings(seeds, tunings) | {
+            key: torch.tensor(values[:tunings], dtype=torch.float64).repeat_interleave(seeds)
             for key, values in columns.items()
         }
         start = Population.untrained(setup.blueprint, {key: settings[key] for key in setup.settings}, {})
-        solved = choice.train(start, setup.fit, "compiled").scores["solved"].view(-1, seeds).sum(1)
-        return [
-            Trial(changes | tuning, int(count), seeds) for tuning, count in zip(tunings, solved, strict=True)
-        ]
+        setup.fit.surroundings.on_trace = partial(self._pay_for, each)
+        solved = choice.train(start, setup.fit, "compiled").scores["solved"].view(tunings, seeds)
+        return [(count, seeds) for count in solved.sum(1).tolist()]
 
     def _rehearsed(self, job: Job) -> Setup:
         """The user's `train` is run only up to its `fit`, since it may save or print something afterwards."""
         # On a fast engine the other callbacks only watch, and a checkpoint's were never vetted.
         callbacks = {
             name: spec
-            for name, spec in (job.config["callbacks"] or {}).items()
+            for name, spec in (job.config.get("callbacks") or {}).items()
             if list(targets.targets_in(spec).values()) == [EARLY_STOPPING]
         }
         aside = {"replicas": 1, "callbacks": callbacks, "checkpoint_every": None}
@@ -132,12 +150,12 @@ class Trials:
         setup = run.rehearse(job)
         if idle := job.project.check(setup.of(slice(1))):
             raise ValueError(f"the command would be refused for {idle}")
-        fit, sampler = setup.fit, setup.blueprint.feed.data.sampler  # type: ignore[attr-defined]
+        fit, sampler = setup.fit, _sampler_of(setup)
         # training.py itself may have added a logger, or a callback that saves.
         fit.logger = None
         for kept in (fit.callbacks, fit.watchers):
             kept[:] = [callback for callback in kept if not isinstance(callback, Checkpoint)]
-        fit.surroundings.on_trace, fit.surroundings.on_progress = self._pay_for, lambda _: None
+        fit.surroundings.on_progress = lambda _: None
         population = self.network.population
         if sampler.test_rows and sampler.seed is None and len(population) == 1:
             sampler.seed = int(population.settings["seed"])  # or other seeds would train on its test rows
@@ -154,15 +172,21 @@ class Trials:
         if work > self.left:
             raise TooCostly
 
-    def _pay_for(self, trace: Trace) -> None:
-        """By what was recorded, which may be more than was planned for."""
+    def _pay_for(self, planned: float, trace: Trace) -> None:
+        """By the operations that were recorded, and before they are compiled."""
         update, judge = (trace.recorded[name].operations for name in ("update", "judge"))
-        step = len(trace.population) * (update + judge / trace.interval) + SCHEDULER_STEP * bool(
-            trace.run_ahead
-        )
+        steps = trace.fit.max_steps
+        each = steps * (update + judge / trace.interval)
+        work = len(trace.population) * each + steps * SCHEDULER_STEP * bool(trace.run_ahead)
         self.left -= self.program / 2  # the tracing is spent in any case
-        self._afford(work := self.program / 2 + step * trace.fit.max_steps)
-        self.left -= work
+        if each > planned and (each > 2 * planned or work + self.program / 2 > self.left):
+            raise _Underestimated(each)
+        self._afford(work + self.program / 2)
+        self.left -= work + self.program / 2
+
+
+def _sampler_of(setup: Setup) -> TaskSampler:
+    return cast(TaskSampler, setup.blueprint.feed.sampler)
 
 
 def _shared_out(networks: int, tunings: int) -> tuple[int, int]:
@@ -173,7 +197,7 @@ def _shared_out(networks: int, tunings: int) -> tuple[int, int]:
     return seeds, max(1, min(tunings, networks // seeds))
 
 
-def _work_of(parameters: int, sampler: Any, steps: int) -> float:
+def _work_of(parameters: int, sampler: TaskSampler, steps: int) -> float:
     """An estimate for one network. Each row goes forwards, backwards and into the gradient."""
     rows = sampler.part_rows()
     trained = sampler.train_rows if sampler.has_repeats_to_merge else sampler.batch_size or rows["train"]
