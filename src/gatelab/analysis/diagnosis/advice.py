@@ -23,7 +23,7 @@ def advice_for(network: Network, cause: str, solved: int) -> list[str]:
     if unchanged and search.was_unlucky:
         return [f"That was bad luck: on fresh seeds, the same settings solved {_count(unchanged)}."]
     if best is None:
-        reason = TOO_COSTLY if search.too_costly else "its trial could not be run"
+        reason = "its trial could not be run" if search.too_costly is None else TOO_COSTLY
         return _untried(command, remedies.guess(), reason)
     without = f", against {_count(unchanged)} without it" if unchanged else ""
     if search.helps(best):
@@ -33,7 +33,7 @@ def advice_for(network: Network, cause: str, solved: int) -> list[str]:
     if best.solved:
         outcome = f"The best, {as_typed(best.changes)}, solved {_count(best)}{without}."
     verdict = f"No change that was tried on fresh seeds halved the failures ({len(search.measured)} tried)."
-    return [f"{verdict} {outcome}", *_untried(command, next(filter(None, search.too_costly), {}), TOO_COSTLY)]
+    return [f"{verdict} {outcome}", *_untried(command, search.too_costly or {}, TOO_COSTLY)]
 
 
 def _count(trial: Trial) -> str:

@@ -8,6 +8,7 @@ from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
 from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.analysis.diagnosis.evidence import ends_in_squashing
+from gatelab.analysis.network import MOST_ROWS
 from gatelab.heads import MLP, Polynomial
 from population_trainer.configs.run_length import EPOCHS, STEPS
 from population_trainer.fit import USUAL_UPDATES
@@ -49,7 +50,7 @@ class Remedies:
 
     def last_resorts(self) -> list[Proposal]:
         stronger = [*chain(*self._for_cause()[:1]), *self._unusual(), self._larger(), self._signed()]
-        strongest = [*stronger, self._longer(), {"optimizer": "adam"}]
+        strongest = [*stronger, self._longer(), {RATE: self.usual_rate}, self._adam()]
         return [parts for parts in map(self._possible, (stronger, strongest)) if parts]
 
     def guess(self) -> Changes:
@@ -112,7 +113,12 @@ class Remedies:
     def _unusual(self) -> Proposal:
         defaults = self.command.defaults_of("model") | self.command.defaults_of("optimizer") | HARMLESS
         resets = [{key: value} for key, value in defaults.items() if key not in NEVER_RESET]
-        return [*resets, self._suitable_objective()]
+        return [*resets, self._suitable_objective(), self._better_fed() if self._may_miss_rows() else {}]
+
+    def _may_miss_rows(self) -> bool:
+        data, parts = self.network.data, self.network.parts
+        is_sampled = bool(data.listed and data.samples)
+        return is_sampled and len(parts["train"].x[:MOST_ROWS].unique(dim=0)) < data.train_rows
 
     def _restarted(self) -> Proposal:
         fresh = {"model.init": "uniform"} if self.cause == Cause.IDENTICAL_UNITS else {}
@@ -167,6 +173,11 @@ class Remedies:
             objectives.MSE if self.is_linear else objectives.PerceptronRule
         )
         return {"objective": "bce"} if is_unsuited else {}
+
+    def _adam(self) -> Changes:
+        """With its own rate, since one that was typed for another optimiser would stay."""
+        rate = self.command.option("optimizer", "adam").get("lr")
+        return {"optimizer": "adam", RATE: rate} if self.command.possible({"optimizer": "adam"}) else {}
 
     def _signed(self) -> Changes:
         x = self.network.table.x

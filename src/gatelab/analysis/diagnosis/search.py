@@ -3,7 +3,7 @@
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.command import Changes
 from gatelab.analysis.diagnosis.remedies import RATE, SCALE, Proposal, Remedies, merged
-from gatelab.analysis.diagnosis.trials import PROGRAM, TooCostly, Trial, Trials
+from gatelab.analysis.diagnosis.trials import FEWEST_SEEDS, TooCostly, Trial, Trials
 
 HELPS = 1 / 2  # of the failures remain, at most
 WORKS = 1 / 4  # so few remain that a larger change is not worth looking for
@@ -21,16 +21,16 @@ class Search:
         self.remedies, self.trials, self.own = remedies, Trials(remedies.command), own
         self.measured: list[Trial] = []
         self.unchanged: Trial | None = None  # the run's own command, on fresh seeds
-        self.too_costly: list[Changes] = []
+        self.too_costly: Changes | None = None  # the last and strongest proposal that could not be tried
         self._begun: list[Changes] = []
 
     def run(self) -> None:
         if self.remedies.cause not in BEYOND_TUNING:
-            self._try([], PROGRAM / 2)
+            self._try([])
         for parts in self.remedies.likely():
-            self._try(parts, PROGRAM)
+            self._try(parts)
         for parts in self.remedies.last_resorts():
-            self._try(parts, 4 * PROGRAM)
+            self._try(parts, 4 * FEWEST_SEEDS)  # nothing is left to save for
 
     @property
     def failing(self) -> float:
@@ -55,25 +55,25 @@ class Search:
     def _works(self, trial: Trial) -> bool:
         return trial.failing <= WORKS * self.failing
 
-    def _try(self, parts: Proposal, allowance: float) -> bool:
+    def _try(self, proposal: Proposal, networks: int = FEWEST_SEEDS) -> bool:
         """Whether it works. If so, it is tried without each of its parts in turn."""
         # Every trial tries rates and scales, so a proposal needs no program for those.
-        parts = [part for part in parts if not part.keys() <= {RATE, SCALE}]
+        parts = [part for part in proposal if not part.keys() <= {RATE, SCALE}]
         changes, best = merged(parts), self.best
         is_beaten = best is not None and self._works(best) and len(best.changes) <= len(changes)
         if changes in self._begun or is_beaten or self.was_unlucky:
             return False
         self._begun.append(changes)
         try:
-            found = self.trials.measure(changes, self.remedies.tunings(), allowance)
+            found = self.trials.measure(changes, self.remedies.tunings(), networks)
         except TooCostly:
-            self.too_costly.append(changes)
+            self.too_costly = merged(proposal)
             return False
         self.measured += [trial for trial in found if trial.changes]
         self.unchanged = next((trial for trial in found if not trial.changes), self.unchanged)
         if not any(map(self._works, found)):
             return False
         for k in reversed(range(len(parts))):
-            if (rest := parts[:k] + parts[k + 1 :]) and self._try(rest, PROGRAM):
+            if (rest := parts[:k] + parts[k + 1 :]) and self._try(rest):
                 break
         return True

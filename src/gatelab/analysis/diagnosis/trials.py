@@ -30,6 +30,7 @@ from population_trainer.tracing.trace import Trace
 
 BUDGET = 9e10  # about a second and a half on two cores
 PROGRAM = 1.1e10  # what tracing and compiling 2-4-1 with SGD cost, in the same unit
+ALLOWANCE = 7e9  # for the networks of one trial
 REHEARSAL = 1e9  # building the data and one network
 SCHEDULER_STEP = 1e6  # one of torch's schedulers is stepped in Python
 RECORDED_STEPS = 100  # about how often a run is judged for its curves
@@ -83,10 +84,11 @@ class Trials:
         self.program = PROGRAM * (8 + tensors) / 12
         self.can_fold = True
 
-    def measure(self, changes: Changes, tunings: list[Changes], allowance: float) -> list[Trial]:
-        """Trains `changes` with each tuning, or with fewer seeds and tunings to keep near `allowance`.
+    def measure(self, changes: Changes, tunings: list[Changes], wanted: int) -> list[Trial]:
+        """Trains `changes` with each tuning, or with fewer seeds and tunings to keep near `ALLOWANCE`.
 
-        It gives nothing for a command that would be refused, and may raise `TooCostly`.
+        It spends more to reach `wanted` networks. It gives nothing for a command that would be refused, and
+        may raise `TooCostly`.
         """
         steps = changes.get("trainer.max_steps", self.network.last_step)
         self._afford(
@@ -95,16 +97,16 @@ class Trials:
         self.left -= REHEARSAL
         try:
             with _unnoticed():
-                return self._measure(changes, tunings if self.can_fold else [{}], allowance)
+                return self._measure(changes, tunings if self.can_fold else [{}], wanted)
         except ReadOutsideNetwork:  # training.py needs one value for all networks
             self.can_fold = False
-            return self.measure(changes, [{}], allowance) if any(tunings) else []
+            return self.measure(changes, [{}], wanted) if any(tunings) else []
         except TooCostly:
             raise
         except Exception:  # the run has its results, and a trial of the user's code must not spoil that
             return []
 
-    def _measure(self, changes: Changes, tunings: list[Changes], allowance: float) -> list[Trial]:
+    def _measure(self, changes: Changes, tunings: list[Changes], wanted: int) -> list[Trial]:
         plain = dict(keys.leaves(self.command.job_with(changes, {}).config))
         columns = {
             key: [tuning.get(key, plain[key]) for tuning in tunings] for each in tunings for key in each
@@ -115,17 +117,18 @@ class Trials:
         size = sum(parameter.numel() for parameter in setup.first_module().parameters())
         each = _work_of(size, _sampler_of(setup), setup.fit.max_steps)
         try:
-            counts = self._solved(setup, columns, len(tunings), each, allowance)
+            counts = self._solved(setup, columns, len(tunings), each, wanted)
         except _Underestimated as found:  # as when dropout keeps repeated samples from being merged
-            counts = self._solved(setup, columns, len(tunings), found.each, allowance)
+            counts = self._solved(setup, columns, len(tunings), found.each, wanted)
         return [Trial(changes | tuning, *count) for tuning, count in zip(tunings, counts, strict=False)]
 
     def _solved(
-        self, setup: Setup, columns: dict[str, list[float]], tunings: int, each: float, allowance: float
+        self, setup: Setup, columns: dict[str, list[float]], tunings: int, each: float, wanted: int
     ) -> list[tuple[int, int]]:
         """How many of how many seeds are solved, for as many tunings as fit if a network costs `each`."""
         self._afford(self.program + FEWEST_SEEDS * each)
-        seeds, tunings = _shared_out(int(min(allowance, self.left - self.program) / each), tunings)
+        networks = min(max(ALLOWANCE / each, wanted), (self.left - self.program) / each)
+        seeds, tunings = _shared_out(int(networks), tunings)
         settings = self._fresh_settings(seeds, tunings) | {
             key: torch.tensor(values[:tunings], dtype=torch.float64).repeat_interleave(seeds)
             for key, values in columns.items()
