@@ -26,7 +26,8 @@ class Command:
         self.job = job = Job.stored_in(project, population)
         own = population.settings_of(network.replica)
         self.config = keys.with_values(job.config, {key: own[key] for key in job.grid})
-        self.links = job.links or {}
+        # A checkpoint's targets were vetted as they are, so none of them may follow another key.
+        self.links = {key: link for key, link in (job.links or {}).items() if not key.endswith("_target_")}
         self.typed = list(map(key_of, job.overrides))
         self.values = dict(keys.leaves(self.config)) | {group: job.choices.get(group) for group in GROUPS}
         self.values["weights"] = self.config.get("weights")
