@@ -54,8 +54,8 @@ def by_hand(population, replica):
     head, data = population.module(replica).head, population.data(replica)
     x = torch.tensor(rows_of(data.task.input_names)).float()
     x, layers = 2 * x - 1 if data.sampler.signed else x, []
-    for layer in head.layers[:-1]:
-        x = head.activation(layer(x))
+    for layer, activation in zip(head.layers, head.activations, strict=False):
+        x = activation(layer(x))
         layers.append([reading_of(unit) for unit in x.T.tolist()])
     return layers, [tuple(output) for output in (head.layers[-1](x) > 0).T.tolist()]
 
@@ -142,7 +142,7 @@ def test_the_measurements_of_units(activation):
     for replica in range(9):
         head, x = population.module(replica).head.requires_grad_(False), torch.tensor(rows_of("ab")).float()
         for depth, (layer, following) in enumerate(itertools.pairwise(head.layers), 1):
-            x = head.activation(z := layer(x))
+            x = head.activations[depth - 1](z := layer(x))
             for unit in range(x.shape[1]):
                 norms = (
                     layer.weight[unit].square().sum() ** 0.5,

@@ -31,7 +31,7 @@ MEANINGS: dict[str, str] = {
     Cause.UNTRAINED: "no update was made",
     Cause.DIVERGED: "the loss overflowed",
     Cause.MISSING_ROWS: "wrong only on rows that the sample never contained",
-    Cause.NOT_GENERALISING: "right on every row that it was trained on, but not on the others",
+    Cause.NOT_GENERALISING: "right enough on the rows that it was trained on, but not on the others",
     Cause.STOPPED_EARLY: "stop.loss or EarlyStopping ended it before every row was right",
     Cause.SQUASHED_TWICE: "the sigmoid or softmax is applied twice, by the head and again by the objective; "
     "remove it from the head",

@@ -38,14 +38,17 @@ def units(population: Population) -> pd.DataFrame:
 
 
 def _measurements(stack: Stack, member: Tensors) -> Tensors:
-    inside, layers = stack.run(member, stack.table(member).x), []
+    x, _, w = stack.table(member)
+    counts = w.any(1, keepdim=True)  # a row of no weight is padding, or nothing but don't-cares
+    inside, layers, share = stack.run(member, x), [], counts / counts.sum()
     for values, (incoming, activation, outgoing) in zip(inside.layers, inside.wiring, strict=True):
         layer = unit_states(*activation or (None, values))
         if activation is None:  # it may be a function that no hook sees, such as torch.relu
             layer["dead"] = (values == 0).all(0)
         layer["incoming_norm"] = values[0] * torch.nan if incoming is None else incoming.norm(dim=1)
         layer["outgoing_norm"] = outgoing.norm(dim=0)
-        layer["spread"], layer["mean"] = torch.std_mean(values, 0, correction=0)
+        layer["mean"] = (share * values).sum(0)
+        layer["spread"] = (share * (values - layer["mean"]) ** 2).sum(0).sqrt()
         layers.append(layer)
     return {name: torch.cat([layer[name] for layer in layers]) for name in MEASUREMENTS}
 

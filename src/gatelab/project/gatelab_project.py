@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningDataModule
@@ -28,6 +29,7 @@ from population_trainer.errors import InputError, refuse
 from population_trainer.project import Config
 from population_trainer.runs import ranking
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.results import THRESHOLD
 
 PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
 #: Building one of these only sets up an object.
@@ -85,7 +87,13 @@ class GatelabProject:
         if checks.is_of_gates(population.module(0), population.blueprint.feed.data):
             from gatelab.analysis.diagnosis import diagnose
 
-            results.insert(list(results).index("status") + 1, "diagnosis", diagnose(population))
+            column = np.empty(len(population), object)
+            for members in population.blueprint.feed.groups_in(population.settings):
+                is_all = len(members) == len(population)
+                column[members.numpy()] = diagnose(population if is_all else population.part(members))
+            results.insert(list(results).index("status") + 1, "diagnosis", column)
+            if (threshold := getattr(population.blueprint.feed.data, "solved_accuracy", None)) is not None:
+                results.insert(list(results).index("diagnosis") + 1, THRESHOLD, threshold)
         return results
 
     def hparams_of(self, config: Config) -> Config:

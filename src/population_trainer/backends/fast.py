@@ -26,12 +26,14 @@ from population_trainer.errors import Unsupported
 from population_trainer.fit import LOGGED_POINTS
 from population_trainer.tensors import Tensors, picked, set_weights, under, weights_of, within
 from population_trainer.tracing import private, run_ahead
+from population_trainer.tracing.drawing import flattened
 from population_trainer.tracing.rewrites import plain_attention
-from population_trainer.tracing.steps import flattened
 from population_trainer.tracing.trace import Trace
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
 FIRST_CHECKED_STEPS = 3
+LARGE_UPDATE = 10_000_000  # operations; above it, a replay costs about as much as five updates
+UPDATES_FOR_A_REPLAY = 50
 SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait for each other
 
 
@@ -59,6 +61,11 @@ class Replays(Callback):
         self._leave_epochs_to_the_backend()
         points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS
         logging = fit.logging_interval(points)
+        if (
+            not fit.options.get("log_every_n_steps")
+            and self.trace.unmerged["update"].operations > LARGE_UPDATE
+        ):
+            logging *= math.ceil(UPDATES_FOR_A_REPLAY / (logging * len(runner.population)))
         validation = fit.options.get("val_check_interval")
         if (
             not isinstance(validation, int) or fit.cadence.accumulated > 1

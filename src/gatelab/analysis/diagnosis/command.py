@@ -106,7 +106,9 @@ class Command:
         if self.job.kept:  # the table's file may have changed, or gone
             self.job.project.restore(config, self.job.kept)
         overrides = [*self.job.overrides, *(f"{key}={cell_of(value)}" for key, value in changes.items())]
-        return replace(self.job, config=config, overrides=overrides, folded=listed | varied, span=None)
+        return replace(
+            self.job, config=config, overrides=overrides, folded=listed | varied, drawn=[], span=None
+        )
 
     def followers_of(self, key: str) -> list[str]:
         return [name for name, link in self.links.items() if link == f"${{{key}}}"]

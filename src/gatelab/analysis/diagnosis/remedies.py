@@ -156,7 +156,8 @@ class Remedies:
         parts: Proposal = [biased if capacity and capacity.is_zero_at_origin else {}]
         if isinstance(head := network.head, Polynomial):
             return [*parts, {"model.degree": max(head.degree + 1, self.inputs), "model.shared": False}]
-        if self.is_linear and self.hidden:
+        # A list of activations would not fit another depth.
+        if (self.is_linear and self.hidden) or isinstance(self.values.get("model.activation"), list):
             parts.append({"model.activation": "tanh"})
         if min(self.hidden, default=0) < 2 * self.inputs:
             depth = {} if len(self.hidden) == 1 else {"model.depth": 1}
@@ -189,5 +190,5 @@ class Remedies:
             return {"data.samples": 4 * data.samples} if data.samples else {}
         # Held-out rows stay held out, so the seed of a split must stay too. Otherwise that seed is refused
         # once nothing in the data is random.
-        needs_seed = data.is_split or self.values.get("data.noise") or data.task.is_random
+        needs_seed = data.is_split or data.is_noisy or data.task.is_random
         return {"data.samples": None} | ({} if needs_seed else {"data.seed": None})

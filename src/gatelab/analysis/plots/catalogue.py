@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatelab.analysis.network import Network
-from gatelab.analysis.plots import curves, fits, heat_maps, layers, sweep_curves
+from gatelab.analysis.plots import classes, curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery
 from gatelab.analysis.plots.hidden_plane import hidden_plane
 from gatelab.analysis.plots.scenes import Scene
@@ -27,6 +27,7 @@ from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.api import load_population
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
+from population_trainer.runs.objective import MEAN_ACCURACY
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
@@ -38,7 +39,13 @@ def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
         yield lambda: surface(network).still()
     elif fits.has_fit(network):
         yield lambda: fits.fit(network, replicas).still()
-    elif not network.is_regression:
+    elif network.is_regression:
+        yield partial(fits.against_targets, network)
+    elif classes.has_grid(network):
+        yield partial(classes.grid, network)
+    elif classes.has_confusion(network):
+        yield partial(classes.confusion, network)
+    else:
         yield partial(truth_table, network)
     yield partial(curves.learning_curves, network, replicas)
 
@@ -103,6 +110,8 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
     measures = (
         [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
     )
+    if MEAN_ACCURACY in summary:
+        measures = [Measure("accuracy", "median_accuracy", "final accuracy", False), *measures]
     return [measure for measure in measures if measure.column in summary]
 
 
