@@ -141,8 +141,8 @@ class Remedies:
         if not isinstance(head, MLP):
             sizes = {key: self.values.get(key) for key in ("model.width", "model.hidden")}
             return {key: max(2 * size, 8) for key, size in sizes.items() if type(size) is int}
-        if not self.hidden or self.is_linear:
-            return {}
+        if self.is_linear or not self.hidden:
+            return merged(self._bent())
         # A list of widths sets the depth too, and one number would not.
         depth = {"model.depth": len(self.hidden)} if isinstance(self.values.get("model.width"), list) else {}
         return depth | {"model.width": max(2 * min(self.hidden), *self.hidden, 4 * self.inputs, 8)}
@@ -153,9 +153,13 @@ class Remedies:
         biased = {"model.bias": True, "model.output_bias": True, "model.pinned": False}
         if capacity and capacity.lacks_only_bias(network.table):
             return [biased]
-        parts: Proposal = [biased if capacity and capacity.is_zero_at_origin else {}]
-        if isinstance(head := network.head, Polynomial):
-            return [*parts, {"model.degree": max(head.degree + 1, self.inputs), "model.shared": False}]
+        return [biased if capacity and capacity.is_zero_at_origin else {}, *self._bent()]
+
+    def _bent(self) -> Proposal:
+        """A model whose boundary can curve more."""
+        if isinstance(head := self.network.head, Polynomial):
+            return [{"model.degree": max(head.degree + 1, self.inputs), "model.shared": False}]
+        parts: Proposal = []
         # A list of activations would not fit another depth.
         if (self.is_linear and self.hidden) or isinstance(self.values.get("model.activation"), list):
             parts.append({"model.activation": "tanh"})
@@ -163,7 +167,9 @@ class Remedies:
             depth = {} if len(self.hidden) == 1 else {"model.depth": 1}
             parts.append(depth | {"model.width": max(4 * self.inputs, 8)})
         # The perceptron rule has no margin, so hidden layers shrink its output to 0.
-        return [*parts, {"objective": "bce"} if type(network.objective) is objectives.PerceptronRule else {}]
+        if type(self.network.objective) is objectives.PerceptronRule:
+            parts.append({"objective": "bce"})
+        return parts
 
     def _suitable_objective(self) -> Changes:
         network = self.network

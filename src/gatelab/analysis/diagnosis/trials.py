@@ -193,9 +193,12 @@ def _sampler_of(setup: Setup) -> TaskSampler:
 
 
 def _shared_out(networks: int, tunings: int) -> tuple[int, int]:
-    """The seeds for each tuning, and how many tunings get any."""
+    """The seeds for each tuning, and how many tunings get any.
+
+    The two shrink together, since the best of many tunings on a few seeds would win by luck.
+    """
     seeds = MOST_SEEDS
-    while seeds > FEWEST_SEEDS and seeds * min(tunings, seeds // 4) > networks:
+    while seeds > FEWEST_SEEDS and seeds * min(tunings, seeds // FEWEST_SEEDS) > networks:
         seeds //= 2
     return seeds, max(1, min(tunings, networks // seeds))
 
