@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from population_trainer import imported_on_use
 
 if TYPE_CHECKING:
+    from gatelab.analysis.hidden_units import units
+    from gatelab.analysis.learned_circuits import circuits
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
     from gatelab.project.api import load, load_population, train
@@ -18,12 +20,14 @@ __all__ = [
     "GateModule",
     "Population",
     "PopulationTrainer",
+    "circuits",
     "compare",
     "load",
     "load_population",
     "read_table",
     "sweep",
     "train",
+    "units",
 ]
 
 __getattr__ = imported_on_use(
@@ -31,6 +35,8 @@ __getattr__ = imported_on_use(
     GateModule="gatelab.module",
     Population="population_trainer",
     PopulationTrainer="population_trainer",
+    circuits="gatelab.analysis.learned_circuits",
+    units="gatelab.analysis.hidden_units",
     compare="population_trainer.runs.comparison",
     sweep="gatelab.project.sweeping",
     read_table="gatelab.tasks.files",
