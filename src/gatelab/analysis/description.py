@@ -155,13 +155,13 @@ def _best_accuracy(table: Table) -> float:
     return right / np.count_nonzero(~np.isnan(table.outputs))
 
 
-def show_verdict(population: Population, results: pd.DataFrame) -> None:
+def show_verdict(population: Population, results: pd.DataFrame, with_advice: bool = True) -> None:
     headline, *details = verdict_lines(population, results)
     colour = "" if len(results) > 1 else " green" if results["status"].iloc[0] == "solved" else " red"
     say(headline, f"bold{colour}")
     for line in details:
         say(line)
-    remarks = remarks_on(population, results)
+    remarks = remarks_on(population, results, with_advice)
     for line in remarks.explanation:
         say(line)
     for line in remarks.advice:
@@ -178,8 +178,9 @@ def show_evaluation(population: Population, replica: int) -> None:
     _show_answers(network)
     _show_workings(network)
     alone = rescored(population, replica)
-    show_verdict(alone, PROJECT.results_of(alone))
-    if len(population) > 1 and population.progress["steps"].min() > 0:
+    has_company = len(population) > 1 and bool(population.progress["steps"].min() > 0)
+    show_verdict(alone, PROJECT.results_of(alone), with_advice=not has_company)
+    if has_company:
         show_verdict(population, PROJECT.results_of(population))
 
 

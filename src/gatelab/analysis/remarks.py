@@ -18,7 +18,7 @@ class Remarks(NamedTuple):
     advice: list[str]
 
 
-def remarks_on(population: Population, results: pd.DataFrame) -> Remarks:
+def remarks_on(population: Population, results: pd.DataFrame, with_advice: bool = True) -> Remarks:
     """For the networks of one setting. `results` has a row for each, in order."""
     solved = is_solved(results).to_numpy()
     explanation = circuit_lines(population, solved)
@@ -32,4 +32,4 @@ def remarks_on(population: Population, results: pd.DataFrame) -> Remarks:
     network = Network(population, replica)
     if cause != Cause.CANNOT_REPRESENT:
         explanation += epoch_limit_of(network)
-    return Remarks(explanation, advice_for(network, cause, int(solved.sum())))
+    return Remarks(explanation, advice_for(network, cause, int(solved.sum())) if with_advice else [])

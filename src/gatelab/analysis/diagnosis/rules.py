@@ -12,6 +12,7 @@ from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule, SigmoidMSE
 from gatelab.sampling import Batch
+from gatelab.schedules import Schedule
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors
 
@@ -99,6 +100,9 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
     is_random = (scale != 0) & (stack.network.config["model"].get("init") not in ("constant", "zeros", None))
     # Left to itself, the decay would have shrunk the weights by e to this power.
     decay = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps
+    if isinstance(schedule := getattr(stack.network.module, "schedule", None), Schedule):
+        moments = torch.linspace(0, int(steps.max()), 100, dtype=torch.float64)
+        decay = decay * torch.stack(list(map(schedule.factor, moments))).mean()
     has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)
     is_bent = not is_linear(head, data)
     return [
