@@ -284,7 +284,7 @@ def test_an_unfinished_sweep_lists_what_is_missing(sweep_folder, command, tmp_pa
 
 def test_any_network_can_be_chosen(command, tmp_path):
     overrides = "data=parity", "optimizer.lr=1,2", "seed=4,7", "figures=false", "hydra.sweep.dir=sweep"
-    command("train", "-m", *QUICK, *overrides)
+    command("train", "-m", "trainer.max_steps=0", *overrides)
     command("report", "sweep", "--best=0", "--rank=2", "--replica=1")
     assert [path.name for path in (tmp_path / "sweep/figures").glob("rank_*")] == ["rank_2"]
     page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
@@ -354,19 +354,15 @@ def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path):
     assert "<h1>Best of 2 settings by val_acc: module.lr=0.5</h1>" in page
     assert page.count('src="data:image/png') == 3  # the score against module.lr, and each setting's curves
 
-
-@pytest.mark.parametrize(
-    ("overrides", "score"),
-    [
-        ((*OWN, "module._target_=plain_modules.Classifier", "+module.lr=0.0,0.5"), "val_loss"),
-        (("optimizer.lr=0.0,0.5",), "loss"),
-    ],
-)
-def test_evaluating_a_sweep_shows_its_best_setting(command, overrides, score):
-    command("train", "-m", *QUICK, *overrides, "replicas=2", "figures=false", "hydra.sweep.dir=sweep")
     text, results = command("eval", "ckpt_path=sweep", "replica=1"), pd.read_csv("sweep/results.csv")
-    best = results[(results.iloc[:, 0] == 0.5) & (results["seed"] == 1)]
-    assert f"Rank 1: {results.columns[0]}=0.5" in text and f"{best[score].item():.4g}" in text
+    best = results[(results["module.lr"] == 0.5) & (results["seed"] == 1)]
+    assert "Rank 1: module.lr=0.5" in text and f"{best['val_loss'].item():.4g}" in text
+
+
+def test_evaluating_a_sweep_shows_its_best_setting(sweep_folder, command):
+    text = command("eval", f"ckpt_path={sweep_folder}", "replica=1")
+    results = pd.read_csv(sweep_folder / "results.csv").set_index(["model.width", "optimizer.lr", "seed"])
+    assert "Rank 1: model.width=8, optimizer.lr=0.3" in text and f"{results['loss'][8, 0.3, 1]:.4g}" in text
 
 
 @pytest.mark.parametrize(("argument", "unwanted"), [("--tables", "torch"), ("--help", "pandas")])

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
-from gatelab.analysis.diagnosis.evidence import FLAT, symptoms, ties, trend
+from gatelab.analysis.diagnosis.evidence import FLAT, is_squashed_twice, symptoms, ties, trend
 from gatelab.analysis.diagnosis.separability import INSEPARABLE, NO_OBSTACLE, UNDECIDED
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule, SigmoidMSE
 from gatelab.sampling import Batch
+from gatelab.schedules import Schedule
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors
 
@@ -99,6 +100,9 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
     is_random = (scale != 0) & (stack.network.config["model"].get("init") not in ("constant", "zeros", None))
     # Left to itself, the decay would have shrunk the weights by e to this power.
     decay = setting("optimizer.weight_decay", 0) * setting("optimizer.lr", 0) * steps
+    if isinstance(schedule := getattr(stack.network.module, "schedule", None), Schedule):
+        moments = torch.linspace(0, int(steps.max()), 100, dtype=torch.float64)
+        decay = decay * torch.stack(list(map(schedule.factor, moments))).mean()
     has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)
     is_bent = not is_linear(head, data)
     return [
@@ -106,6 +110,7 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
         (Cause.UNTRAINED, steps == 0),
         (Cause.DIVERGED, ~loss.isfinite()),
         (Cause.NOT_GENERALISING if data.val_rows else Cause.MISSING_ROWS, seen["fits_training"]),
+        (Cause.SQUASHED_TWICE, torch.tensor(is_squashed_twice(stack.network))),
         (Cause.IDENTICAL_UNITS, seen["identical"].any(1) & (~is_random | is_given)),
         (Cause.DEAD_UNITS, is_crippled.any(1) & ~is_improving),
         (Cause.SATURATED_UNITS, (has_saturated_layer(seen) | is_output_flat) & ~is_improving),
