@@ -289,7 +289,8 @@ def test_hidden_layers_are_the_heads_own_activations():
 def test_a_hidden_layer_is_seen_once_on_each_side_of_its_activation():
     head = nn.Sequential(nn.Linear(2, 8), nn.ELU(inplace=True), nn.Dropout(0.5), nn.Linear(8, 1)).eval()
     x = 10 * torch.tensor([[1.0, 1.0], [-1.0, -1.0]])
-    _, ((kind, before),), (after,), _ = look_inside(head, x)
+    inside = look_inside(head, x)
+    ((kind, before),), (after,) = inside.activations, inside.layers
     assert kind is nn.ELU and torch.equal(before, head[0](x))
     assert torch.equal(after, nn.functional.elu(before))
 

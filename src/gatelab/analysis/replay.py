@@ -5,14 +5,13 @@ are compared all the same, since the code, the machine or the libraries may have
 """
 
 import copy
-import logging
 import os
 from collections.abc import Collection
 from pathlib import Path
 
 import torch
-from lightning.pytorch.callbacks import Checkpoint
 
+from gatelab.analysis import side_runs
 from gatelab.analysis.network import Network, earlier_weights
 from gatelab.project.gatelab_project import PROJECT
 from population_trainer.backends import choice
@@ -20,7 +19,6 @@ from population_trainer.configs import trust
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import message_of
 from population_trainer.population import Population
-from population_trainer.runs import run
 from population_trainer.runs.opening import NOT_BUILT
 from population_trainer.tensors import picked
 
@@ -42,7 +40,8 @@ def recover_training(network: Network, checkpoint: Path | None = None, named: Co
         if checkpoint:
             built_now = {key: network.population.notes["config"][key] for key in NOT_BUILT if key != "logger"}
             trust.check_config(PROJECT, built_now, checkpoint, named)
-        again = _trained_again(network)
+        with side_runs.unnoticed():
+            again = _trained_again(network)
     except Exception as error:  # the user's own code runs here, and the other figures do not need it
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
@@ -61,29 +60,22 @@ def _trained_again(network: Network) -> Population:
     setup = _setup_of(population)
     if setup.fit.max_steps != network.last_step and not population.progress["stopped"][network.replica]:
         setup = _setup_of(population, max_steps=network.last_step)  # it was interrupted, or ran out of time
-    fit = setup.fit
-    fit.logger = None
-    for callbacks in (fit.callbacks, fit.watchers):  # or they would replace the files of the real run
-        callbacks[:] = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
     settings, given = picked(population.settings, replica), picked(population.given_weights, replica)
     start = Population.untrained(setup.blueprint, settings, given)
     start.notes = population.notes
-    logging.disable(logging.WARNING)  # the run has already said which engine it uses
-    try:
-        return choice.train(start, fit, population.engine if population.engine in choice.ENGINES else "auto")
-    finally:
-        logging.disable(logging.NOTSET)
+    return choice.train(
+        start, setup.fit, population.engine if population.engine in choice.ENGINES else "auto"
+    )
 
 
 def _setup_of(population: Population, **limits: int) -> Setup:
-    """The user's `train` is stopped at its `fit`, so whatever it does with the results is not repeated."""
     job = Job.stored_in(PROJECT, population)
     job.start = population  # so that a table comes from the checkpoint, and not from its file
     job.config = copy.deepcopy(job.config) | {"checkpoint_every": None}
     options = {name: value for name, value in job.config["trainer"].items() if name not in LEFT_OUT}
     device = {} if torch.cuda.is_available() else {"accelerator": "cpu"}
-    job.config["trainer"] = options | device | {"devices": 1, "enable_progress_bar": False} | limits
-    return run.rehearse(job)
+    job.config["trainer"] = options | device | {"devices": 1} | limits
+    return side_runs.rehearsed(job)
 
 
 def _ends_alike(network: Network, again: Population) -> bool:

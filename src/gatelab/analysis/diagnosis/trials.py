@@ -3,18 +3,12 @@
 Work is counted in arithmetic operations and never by the clock, so the advice does not depend on the load.
 """
 
-import io
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from typing import NamedTuple, cast
 
 import torch
-from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.utilities.seed import isolate_rng
 
+from gatelab.analysis import side_runs
 from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.sampling import TaskSampler
 from population_trainer.backends import choice
@@ -23,7 +17,6 @@ from population_trainer.configs.job import Job, Setup
 from population_trainer.limits import updates_allowed
 from population_trainer.population import Population
 from population_trainer.randomness import MAX_SEED
-from population_trainer.runs import run
 from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tensors import Tensors, picked
 from population_trainer.tracing.trace import Trace
@@ -96,7 +89,7 @@ class Trials:
         )
         self.left -= REHEARSAL
         try:
-            with _unnoticed():
+            with side_runs.unnoticed():
                 return self._measure(changes, tunings if self.can_fold else [{}], wanted)
         except ReadOutsideNetwork:  # training.py needs one value for all networks
             self.can_fold = False
@@ -139,7 +132,6 @@ class Trials:
         return [(count, seeds) for count in solved.sum(1).tolist()]
 
     def _rehearsed(self, job: Job) -> Setup:
-        """The user's `train` is run only up to its `fit`, since it may save or print something afterwards."""
         # On a fast engine the other callbacks only watch, and a checkpoint's were never vetted.
         callbacks = {
             name: spec
@@ -150,15 +142,10 @@ class Trials:
         job.config = keys.with_values(
             job.config, aside | {"trainer.accelerator": "cpu", "trainer.devices": 1}
         )
-        setup = run.rehearse(job)
+        setup = side_runs.rehearsed(job)
         if idle := job.project.check(setup.of(slice(1))):
             raise ValueError(f"the command would be refused for {idle}")
-        fit, sampler = setup.fit, _sampler_of(setup)
-        # training.py itself may have added a logger, or a callback that saves.
-        fit.logger = None
-        for kept in (fit.callbacks, fit.watchers):
-            kept[:] = [callback for callback in kept if not isinstance(callback, Checkpoint)]
-        fit.surroundings.on_progress = lambda _: None
+        sampler = _sampler_of(setup)
         population = self.network.population
         if sampler.test_rows and sampler.seed is None and len(population) == 1:
             sampler.seed = int(population.settings["seed"])  # or other seeds would train on its test rows
@@ -208,19 +195,3 @@ def _work_of(parameters: int, sampler: TaskSampler, steps: int) -> float:
     rows = sampler.part_rows()
     trained = sampler.train_rows if sampler.has_repeats_to_merge else sampler.batch_size or rows["train"]
     return parameters * (3 * (trained + 2) * steps + RECORDED_STEPS * sum(rows.values()))
-
-
-@contextmanager
-def _unnoticed() -> Iterator[None]:
-    silenced, nowhere = logging.root.manager.disable, io.StringIO()
-    logging.disable()
-    try:
-        with (
-            redirect_stdout(nowhere),
-            redirect_stderr(nowhere),
-            warnings.catch_warnings(action="ignore"),
-            isolate_rng(include_cuda=False),
-        ):
-            yield
-    finally:
-        logging.disable(silenced)

@@ -1,0 +1,41 @@
+"""Training that the user did not ask for, to try advice or to replay a network. It must leave no trace."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.seed import isolate_rng
+
+from population_trainer.configs.job import Job, Setup
+from population_trainer.runs import run
+
+
+def rehearsed(job: Job) -> Setup:
+    """The user's `train` is run only up to its `fit`, since it may save or print something afterwards."""
+    setup = run.rehearse(job)
+    fit = setup.fit
+    # training.py itself may have added a logger, or a callback that saves.
+    fit.logger = None
+    for kept in (fit.callbacks, fit.watchers):
+        kept[:] = [callback for callback in kept if not isinstance(callback, Checkpoint)]
+    fit.surroundings.on_progress = lambda _: None
+    return setup
+
+
+@contextmanager
+def unnoticed() -> Iterator[None]:
+    silenced, nowhere = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with (
+            redirect_stdout(nowhere),
+            redirect_stderr(nowhere),
+            warnings.catch_warnings(action="ignore"),
+            isolate_rng(include_cuda=False),
+        ):
+            yield
+    finally:
+        logging.disable(silenced)
