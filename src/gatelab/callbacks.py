@@ -13,8 +13,10 @@ class LayerNorms(Callback):
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:
-        if trainer.loggers and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            pl_module.log_dict(self.measure(pl_module))
+        if trainer.loggers and (step := trainer.global_step + 1) % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            norms = {name: norm.item() for name, norm in self.measure(pl_module).items()}
+            for logger in trainer.loggers:  # `pl_module.log` would make a metric object for each
+                logger.log_metrics(norms, step)
 
     def measure(self, module: LightningModule) -> dict[str, torch.Tensor]:
         """A sweep traces this, and logs it for the first network of each setting."""

@@ -8,7 +8,8 @@ from population_trainer.tracing import private
 
 
 def metrics_of(module: nn.Module) -> dict[str, Metric]:
-    return {name: part for name, part in module.named_modules() if isinstance(part, Metric)}
+    # For each new class, such as a muted module's, `isinstance` would ask every one of Metric's subclasses.
+    return {name: part for name, part in module.named_modules() if Metric in type(part).__mro__}
 
 
 def states_of(module: nn.Module) -> Tensors:

@@ -13,17 +13,16 @@ from torch import Tensor
 from population_trainer.backends import sharing, vmap
 from population_trainer.errors import Unsupported
 from population_trainer.population import Population
-from population_trainer.tensors import Tensors, picked
+from population_trainer.tensors import Tensors, picked, within
 from population_trainer.tracing.trace import Trace
 
 
 class FirstNetworks:
     def __init__(self, trace: Trace, networks: Tensor) -> None:
         self.trace, self.networks = trace, networks
-        self.program, self.data = trace.logs_of(networks)
-        self.needed = tuple(
-            name for name in self.program.inputs if name in trace.arrays.keys() - self.data.keys()
-        )
+        self.programs, self.data = trace.logs_of(networks)
+        inputs = {name for program in self.programs for name in program.inputs}
+        self.needed = tuple(inputs & (trace.arrays.keys() - self.data.keys()))
         self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))
         self.states: dict[int, Tensors] = {}
         self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
@@ -56,17 +55,19 @@ class FirstNetworks:
             return
         steps, states = list(self.states), list(self.states.values())
         stacked = {name: torch.stack([state[name] for state in states], 1) for name in self.needed}
-        affordable = max(1, vmap.ONCE_VALUES[0] // max(1, self.program.values_made))
+        affordable = max(
+            1, vmap.ONCE_VALUES[0] // max(1, *(program.values_made for program in self.programs))
+        )
         self.states = {}
 
-        def of_network(data: Tensors, own: Tensors) -> Tensors:
-            at_step = torch.vmap(
-                lambda state, step: self.program(data | state | {"step": step}), chunk_size=affordable
-            )
-            return at_step(own, torch.tensor(steps))
+        def at_step(data: Tensors, state: Tensors, step: Tensor) -> Tensors:
+            results = [program.run_once(data | state | {"step": step}) for program in self.programs]
+            return {name: value for result in results for name, value in within("logged", result).items()}
 
+        at_steps = torch.vmap(at_step, (None, 0, 0), chunk_size=affordable)
+        of_networks = torch.vmap(at_steps, (0, 0, None), chunk_size=max(1, affordable // len(steps)))
         with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # an op that vmap lacks
-            logged = torch.vmap(of_network, chunk_size=max(1, affordable // len(steps)))(self.data, stacked)
+            logged = of_networks(self.data, stacked, torch.tensor(steps))
             values = torch.stack([t.double() for t in logged.values()], -1).tolist()
             for network, rows in zip(self.networks.tolist(), values, strict=True):
                 reached = int(population.progress["steps"][network])

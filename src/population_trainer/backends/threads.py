@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+SMALLEST_FLOAT = 5e-324
+
 
 @cache
 def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
@@ -18,7 +20,15 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
 
 
 def on_threads(function: Callable[..., Any], work: Iterable[Any], threads: int) -> None:
-    list(_pool(threads, os.getpid()).map(function, work))  # a forked child needs a pool of its own
+    if len(work := list(work)) > 1:
+        list(_pool(threads, os.getpid()).map(function, work))  # a forked child needs a pool of its own
+        return
+    was_flushing = SMALLEST_FLOAT * 2 == 0  # waking another thread would take longer than a small step
+    torch.set_flush_denormal(True)
+    try:
+        function(*work)
+    finally:
+        torch.set_flush_denormal(was_flushing)
 
 
 @contextmanager

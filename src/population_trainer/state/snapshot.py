@@ -113,7 +113,7 @@ class Snapshot:
             else:
                 place.contents = contents_of(thing)
             return "weight", self._weights[id(thing)]
-        if isinstance(thing, Metric | MetricCollection):  # their state is traced, or they are silenced
+        if {Metric, MetricCollection} & {*kind.__mro__}:  # their state is traced, or they are silenced
             return kind.__name__
         if isinstance(thing, type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType):
             return self._look_into_code(path, thing)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.node import map_aggregate
+from torch.fx.node import map_aggregate, map_arg
 
 from population_trainer.errors import Unsupported
 from population_trainer.tensors import Tensors
@@ -55,9 +55,21 @@ class Program:
 
     def __call__(self, tensors: Tensors) -> Tensors:
         """Runs it with PyTorch, leaving `tensors` as they are."""
+        return dict(zip(self.outputs, self._function(*self._arguments(tensors)), strict=True))
+
+    def run_once(self, tensors: Tensors) -> Tensors:
+        """The same node by node, which spares writing it out as Python but frees nothing on the way."""
+        values = dict(zip(self.graph.find_nodes(op="placeholder"), self._arguments(tensors), strict=True))
+        for node in self.graph.nodes:
+            if node.op == "call_function":
+                args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                values[node] = node.target(*args, **kwargs)
+        results: Any = map_arg(self.graph.output_node().args[0], values.__getitem__)
+        return dict(zip(self.outputs, results, strict=True))
+
+    def _arguments(self, tensors: Tensors) -> list[Tensor]:
         tensors = self.constants | tensors
-        arguments = [tensors[name].clone() if name in self.mutated else tensors[name] for name in self.inputs]
-        return dict(zip(self.outputs, self._function(*arguments), strict=True))
+        return [tensors[name].clone() if name in self.mutated else tensors[name] for name in self.inputs]
 
     @property
     def results(self) -> Tensors:
@@ -141,7 +153,7 @@ def simplify(
     keep: Callable[[Tensors, Tensors], Tensors] = lambda outputs, _inputs: outputs,
 ) -> Program:
     """What `keep` makes of a program's outputs, without writes, constant arithmetic or repeats."""
-    function = torch.func.functionalize(lambda tensors: keep(program(tensors), tensors))
+    function = torch.func.functionalize(lambda tensors: keep(program.run_once(tensors), tensors))
     return _Simplifier(inputs, decomposer).run(lambda: function(inputs | program.constants))
 
 

@@ -59,16 +59,20 @@ class Steps:
         self.optimizer, self.schedulers = optimizers.optimizer_of(module)
         self.before_clipping: Callable[[], None] = lambda: None
 
-    def trained_parameters(self) -> set[str]:
+    def gradients(self) -> Program:
+        """An update up to the optimiser's step. It gives what is logged, and a sweep's measures."""
+        measured: Tensors = {}
+
         def run() -> Tensors:
             with self._scheduled():
                 self._train_on_window(lambda closure: closure())
-            return {}
+            return under("logged", self.logs.on_step | measured)
 
-        self._record(run)
-        return self._with_gradients()
+        if self.fit.surroundings.followed:
+            self.before_clipping = lambda: measured.update(self._measures())
+        return self._record(run)
 
-    def _with_gradients(self) -> set[str]:
+    def trained_parameters(self) -> set[str]:
         return {name for name, parameter in self.module.named_parameters() if parameter.grad is not None}
 
     def update(self, slots: optimizers.Slots, is_first: bool = False) -> Program:
@@ -87,7 +91,7 @@ class Steps:
                 raise Unsupported("the module logs in on_train_epoch_start")
             with self._scheduled():
                 self._train_on_window(optimizer.step)
-            for name in self._with_gradients() ^ slots.trained:
+            for name in self.trained_parameters() ^ slots.trained:
                 raise Unsupported(f"{name} has a gradient at some steps only; multiply its part by 0 instead")
             state = {
                 name: t for name, t in handover.slots_of(module, optimizer).items() if name in slots.zeros
@@ -192,7 +196,7 @@ class Steps:
             self._only_if(is_due, lambda: logged.update(self._validated()))
             scores = scoring.as_scores(logged, self.judge_names) | scores
             watched = under("watched", logged if is_watched else {})
-            return under("scores", scores) | watched | self._metric_states()
+            return under("scores", scores) | watched | under("logged", logged) | self._metric_states()
 
         try:
             program = self._record(run)
@@ -202,24 +206,12 @@ class Steps:
             raise Unsupported(f"in validation, {refusal}") from None
         return program
 
-    def all_logs(self) -> Program:
-        """What the next update logs, with the callbacks' measures of its gradients, and a validation."""
-        measured: Tensors = {}
-
-        def run() -> Tensors:
-            validated = self._validated()
-            with self.logs.stage(is_training=True), self._scheduled():
-                self.before_clipping = lambda: measured.update(self._measures())
-                self._train_on_window(lambda closure: closure())
-            logged = self.logs.on_step | validated | measured
-            return {name: value.detach() for name, value in logged.items()}
-
-        return self._record(run)
-
     def _measures(self) -> Tensors:
         measuring: list[Any] = [callback for callback in self.fit.callbacks if hasattr(callback, "measure")]
         return {
-            name: value for callback in measuring for name, value in callback.measure(self.module).items()
+            name: value.detach()
+            for callback in measuring
+            for name, value in callback.measure(self.module).items()
         }
 
     def check_hook(self, name: str) -> set[str]:

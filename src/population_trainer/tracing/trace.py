@@ -123,6 +123,7 @@ class Trace:
         self.arrays["keys/draws"] = draws.key_of(population.settings["seed"])
         self._prepare_schedule(self._steps())
         trial = self._steps()
+        self.gradients, self.has_branches = trial.gradients(), bool(trial.branching.taken)
         self.slots = optimizers.slots_for(trial.module, trial.trained_parameters())
         for name, zero in self.slots.zeros.items():
             self._make_array(f"optimizer/{name}", zero)
@@ -224,7 +225,11 @@ class Trace:
         found: set[str] = set()
 
         def keep(new: Tensors, _old: Tensors) -> Tensors:
-            return {key: t for key, t in new.items() if key in found or not key.startswith("metrics/")}
+            return {
+                key: t
+                for key, t in new.items()
+                if key in found or not key.startswith(("logged/", "metrics/"))
+            }
 
         while any(array.startswith("metrics/") for name in names for array in self.recorded[name].inputs):
             programs = [self._simplify(self.recorded[name], keep, lambda _: None) for name in names]
@@ -253,13 +258,17 @@ class Trace:
             return None
         return self._simplify(self.recorded[name], lambda new, _: within("logged", new), decomposer)
 
-    def logs_of(self, networks: Tensor) -> tuple[Program, Tensors]:
-        """Gives all that an update and a validation log, and has the unmerged data of some networks."""
+    def logs_of(self, networks: Tensor) -> tuple[list[Program], Tensors]:
+        """Programs that give what an update and a validation log, and the unmerged data of some networks."""
         with _stepping_down_on_errors():
-            program = self._for_any_step(Steps.all_logs, self.draw)
+            gradients = (
+                self._for_any_step(Steps.gradients, self.draw) if self.has_branches else self.gradients
+            )
         places = ((torch.isin(networks, members).nonzero().flatten(), s) for members, s in self.samplers)
         samplers = [(own, sampler) for own, sampler in places if len(own)]
-        return program, drawn(samplers, picked(self.population.settings, networks))
+        return [gradients, self.unmerged["report"]], drawn(
+            samplers, picked(self.population.settings, networks)
+        )
 
     def _simplify(
         self, program: Program, keep: Callable[[Tensors, Tensors], Tensors], decomposer: Decomposer
