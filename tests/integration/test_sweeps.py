@@ -7,19 +7,24 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import hydra
 import pandas as pd
 import pytest
 import submitit
 import torch
 from filelock import FileLock
 from folders import SUPPORT
+from hydra.core.global_hydra import GlobalHydra
+from hydra.types import RunMode
+from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
 from gatelab.cli import train
-from gatelab.project import api
+from gatelab.project import CONF, api
 from population_trainer.runs import memory, tables
 from population_trainer.runs.folders import LOCK
+from population_trainer.sweeps.composing import Composer
 
 QUICK = "figures=false", "trainer.max_steps=300"
 GRID = "model.width=2,5", "optimizer.lr=0.5,3", "seed=range(2)"
@@ -458,3 +463,22 @@ def test_a_long_table_reads_back_as_a_short_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MANY_ROWS", 1)
     tables.write_csv(results, tmp_path / "long.csv")
     pd.testing.assert_frame_equal(*(tables.read_results(tmp_path / f"{n}.csv") for n in ("short", "long")))
+
+
+def test_a_config_that_is_derived_from_another_jobs_is_the_one_that_hydra_composes():
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        loader = GlobalHydra.instance().config_loader()
+        master = loader.load_configuration("train", [], RunMode.MULTIRUN)
+        composer = Composer(SimpleNamespace(config_loader=loader), master)
+        for number in (1, 2.5):
+            lines = [
+                f"optimizer.betas.0={number}",
+                "optimizer=adam",
+                f"+module.own={number}",
+                f"seed={number}",
+            ]
+            lines += [f"stop.loss={number}", "stop={loss:7}"]
+            for some in (lines, lines[:4]):
+                found, expected = composer.compose(some), loader.load_sweep_config(master, some)
+                assert OmegaConf.to_container(found) == OmegaConf.to_container(expected)
+    assert len(composer.composed) == 3

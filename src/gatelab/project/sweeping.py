@@ -9,7 +9,6 @@ from pathlib import Path
 import hydra
 import pandas as pd
 import torch
-from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import HydraContext, RunMode
@@ -23,6 +22,7 @@ from population_trainer.configs.keys import typed
 from population_trainer.errors import InputError, whole_number
 from population_trainer.runs import folders, tables
 from population_trainer.sweeps.conclusion import RETEST
+from population_trainer.tracing.private import Callbacks
 
 #: Hydra would replace the handlers of the notebook's own logging.
 WITHOUT_LOGGING = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.job_logging.root=null"

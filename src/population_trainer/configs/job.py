@@ -25,6 +25,7 @@ from population_trainer.runs.folders import RESULTS, key_of
 from population_trainer.settings import settings_of
 from population_trainer.swept import BUILDING, OWN_OPTIONS, ReadOutsideNetwork, SweptOption
 from population_trainer.tensors import Tensors, picked
+from population_trainer.tracing import private
 
 STORED = "config", "choices", "overrides", "folded", "drawn", "flags", "kept", "edits", "span", "links"
 
@@ -40,6 +41,7 @@ def _per_network(key: str, *otherwise: Any) -> Any:
 
 
 OmegaConf.register_new_resolver("per_network", _per_network, replace=True)
+private.remember_parsed_interpolations()
 
 
 @dataclass(eq=False)

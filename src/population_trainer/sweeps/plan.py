@@ -25,6 +25,7 @@ from population_trainer.project import Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import key_of
 from population_trainer.sweeps import search
+from population_trainer.sweeps.composing import Composer
 from population_trainer.sweeps.rehearsal import CannotFold, Size, needs_eager, rehearse
 from population_trainer.swept import OWN_OPTIONS
 from population_trainer.tensors import MAX_NETWORKS
@@ -100,8 +101,9 @@ def plan_sweep(
     drawn = search.draw(list(latest.values()), config.hydra.sweeper.get("samples"))
     axes = [_axis(override, project, config, drawn) for override in latest.values()]
     folded = [axis for axis in axes if axis.numbers and len(axis.numbers) > 1]
+    composer = Composer(context, config)
     while True:
-        composed = list(_compose(context, config, axes, folded))
+        composed = list(_compose(composer, axes, folded))
         try:
             for index, each in enumerate(composed):
                 with _as_current(each.cfg, index, folder) as (task_config, _):
@@ -191,9 +193,7 @@ def _axis(override: Override, project: Project, config: DictConfig, drawn: dict[
     )
 
 
-def _compose(
-    context: HydraContext, config: DictConfig, axes: list[Axis], folded: list[Axis]
-) -> Iterator[_Composed]:
+def _compose(composer: Composer, axes: list[Axis], folded: list[Axis]) -> Iterator[_Composed]:
     apart = [axis for axis in axes if axis not in folded and len(axis.overrides) > 1]
     gridded, samples = [axis for axis in apart if not axis.is_drawn], defaultdict(list)
     for sample in range(max((len(axis.overrides) for axis in axes if axis.is_drawn), default=1)):
@@ -206,7 +206,7 @@ def _compose(
         chosen = {axis: axis.overrides[own[0] if axis.is_drawn else 0] for axis in axes}
         chosen |= dict(zip(gridded, lines, strict=True))
         label = " ".join(chosen[axis].lstrip("+") for axis in apart)
-        yield _Composed(context.config_loader.load_sweep_config(config, list(chosen.values())), label, own)
+        yield _Composed(composer.compose(list(chosen.values())), label, own)
 
 
 def _check_foldable(folded: list[Axis], cfg: DictConfig) -> None:

@@ -1,11 +1,15 @@
-"""The one file that uses private names of PyTorch, Lightning, torchmetrics and OmegaConf.
+"""The one file that uses private names of PyTorch, Lightning, torchmetrics, Hydra and OmegaConf.
 
 They are why pyproject.toml caps the versions of those. To raise a cap, check these and run the tests.
 """
 
+from functools import lru_cache
 from typing import Any
 
+import omegaconf.base
 import torch
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import get_overrides_dirname
 from lightning import LightningModule, Trainer
 from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from lightning.pytorch.utilities.types import LRSchedulerConfig
@@ -19,10 +23,12 @@ from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities.data import dim_zero_mean
 
 __all__ = [
+    "Callbacks",
     "OpOverload",
     "OpOverloadPacket",
     "TorchDispatchMode",
     "decomposition_table",
+    "get_overrides_dirname",
     "outside_dispatch_modes",
     "tree_flatten_with_path",
     "tree_leaves",
@@ -127,3 +133,8 @@ def replay_views(is_enabled: bool) -> bool:
 # What `nn.TransformerEncoder` asks about its masks before it takes a short cut.
 is_padded_at_the_end = torch._nested_tensor_from_mask_left_aligned
 detect_causal_mask = torch.nn.modules.transformer._detect_is_causal_mask
+
+
+def remember_parsed_interpolations() -> None:
+    """OmegaConf parses one each time that it is read, which takes a millisecond."""
+    omegaconf.base.parse = lru_cache(1024)(omegaconf.grammar_parser.parse)
