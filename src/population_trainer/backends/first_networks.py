@@ -24,6 +24,7 @@ class FirstNetworks:
         inputs = {name for program in self.programs for name in program.inputs}
         self.needed = tuple(inputs & (trace.arrays.keys() - self.data.keys()))
         self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))
+        self.size = sum(trace.arrays[name][0].numel() for name in self.needed) * len(networks)  # of a state
         self.states: dict[int, Tensors] = {}
         self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
 
@@ -45,10 +46,7 @@ class FirstNetworks:
 
     @property
     def is_full(self) -> bool:
-        return (
-            sum(t.numel() for t in next(iter(self.states.values()), {}).values()) * len(self.states)
-            > vmap.BLOCK_VALUES
-        )
+        return self.size * len(self.states) > vmap.BLOCK_VALUES
 
     def store(self, population: Population) -> None:
         if not self.states:
@@ -64,7 +62,7 @@ class FirstNetworks:
             results = [program.run_once(data | state | {"step": step}) for program in self.programs]
             return {name: value for result in results for name, value in within("logged", result).items()}
 
-        at_steps = torch.vmap(at_step, (None, 0, 0), chunk_size=affordable)
+        at_steps = torch.vmap(torch.func.functionalize(at_step), (None, 0, 0), chunk_size=affordable)
         of_networks = torch.vmap(at_steps, (0, 0, None), chunk_size=max(1, affordable // len(steps)))
         with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # an op that vmap lacks
             logged = of_networks(self.data, stacked, torch.tensor(steps))
