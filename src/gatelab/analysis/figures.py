@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gatelab.analysis.network import Network
@@ -13,7 +14,7 @@ from gatelab.analysis.plots import board, catalogue
 from gatelab.analysis.plots.selection import chosen_settings
 from gatelab.analysis.plots.style import Picture, for_phone, styled
 from gatelab.analysis.replay import recover_training
-from population_trainer import terminal
+from population_trainer import forking, terminal
 from population_trainer.backends.threads import using_threads
 from population_trainer.configs import targets
 from population_trainer.errors import message_of
@@ -36,21 +37,28 @@ def draw_run(
 
 
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
-    pictures = draw(catalogue.of_sweep(collection, summary), collection.root / FIGURES)
-    is_run = len(summary) == 1  # it sweeps only seeds
-    if (is_run or events) and (collection.results["checkpoint"] != "").all():
+    folder, has_checkpoints = collection.root / FIGURES, (collection.results["checkpoint"] != "").all()
+
+    def write_slider() -> None:
         with drawing():
-            (best,) = chosen_settings(collection, summary, 1)
-            # This process was given the classes itself, so it need not be wary of them.
-            best.classes = targets.targets_in(best.manifest.config)
-            population, replicas = best.load()
-            network = Network(population, best.shown_among(replicas))
-            if is_run:
-                pictures = draw(catalogue.of_run(network, replicas), collection.root / FIGURES)
-            if events and network.has_surface:
+            if events and has_checkpoints and (network := _best_of(collection, summary)[0]).has_surface:
                 _write_slider(events, network)
+
+    with forking.meanwhile(write_slider) if events else nullcontext():
+        pictures = draw(catalogue.of_sweep(collection, summary), folder)
+        if len(summary) == 1 and has_checkpoints:  # it sweeps only seeds, so it is a run
+            with drawing():
+                pictures = draw(catalogue.of_run(*_best_of(collection, summary)), folder)
     if events and pictures:
         board.write_pictures(events, pictures)
+
+
+def _best_of(collection: Collection, summary: pd.DataFrame) -> tuple[Network, np.ndarray]:
+    (best,) = chosen_settings(collection, summary, 1)
+    # This process was given the classes itself, so it need not be wary of them.
+    best.classes = targets.targets_in(best.manifest.config)
+    population, replicas = best.load()
+    return Network(population, best.shown_among(replicas)), replicas
 
 
 def _write_slider(events: Path, network: Network) -> None:

@@ -9,8 +9,6 @@ from population_trainer.logs import curves
 from population_trainer.logs.board import Board
 from population_trainer.logs.curves import Curves
 
-VALUES_AT_ONCE = 4_000_000
-
 
 class Chart:
     """`logged` is the last step that an earlier attempt gave to this logger's run."""
@@ -33,7 +31,7 @@ class Chart:
         steps = [step for step in furthest.marks if step < passed]
         if is_done or (is_closing and passed and passed == reached.max()):
             steps.append(passed)
-        self._log_steps(np.array([step for step in steps if step > self.logged], int), pieces)
+        self._log_steps([step for step in steps if step > self.logged], pieces)
         if not passed and not is_done and is_over.sum() > self.finished:
             self.finished = int(is_over.sum())
             self._log(curves.of_finished([piece for piece in pieces if piece.is_over.any()]), self.finished)
@@ -43,10 +41,9 @@ class Chart:
                 self.logged_alone = step
         self.logger.save()
 
-    def _log_steps(self, steps: np.ndarray, pieces: list[Curves]) -> None:
-        rows = max(1, VALUES_AT_ONCE // self.networks)
-        for start in range(0, len(steps), rows):
-            lines = curves.lines_at(some := steps[start : start + rows], pieces)
+    def _log_steps(self, steps: list[int], pieces: list[Curves]) -> None:
+        for some in curves.in_chunks(steps, self.networks):
+            lines = curves.lines_at(some, pieces)
             table = np.reshape(list(lines.values()), (len(lines), len(some))).T
             for step, row in zip(some.tolist(), table.tolist(), strict=True):
                 when = max((piece.times[step] for piece in pieces if step in piece.times), default=None)

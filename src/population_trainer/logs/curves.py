@@ -11,6 +11,7 @@ from population_trainer.runs.results import NEVER, loss_among
 from population_trainer.runs.tables import wilson_interval
 
 QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
+VALUES_AT_ONCE = 4_000_000
 Lines = dict[str, np.ndarray]  # by tag, with a value for each step
 
 
@@ -57,6 +58,18 @@ class Curves:
         return values
 
 
+def in_chunks(steps: list[int], networks: int) -> list[np.ndarray]:
+    rows = max(1, VALUES_AT_ONCE // networks)
+    return [np.array(steps[start : start + rows]) for start in range(0, len(steps), rows)]
+
+
+def worst_if_diverged(losses: np.ndarray, is_always_measured: bool = False) -> np.ndarray:
+    """In place. A step at which no network has a loss may be one before it is first measured."""
+    if (is_blank := np.isnan(losses)).any():
+        losses[is_blank & (is_always_measured | ~is_blank.all(1, keepdims=True))] = np.inf
+    return losses
+
+
 def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """[shares, rows], leaving out NaN. NumPy's own is slow with those, and gives NaN beside an infinity."""
     ordered = np.sort(values, axis=1)
@@ -71,7 +84,8 @@ def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
 
 def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
     """The HParams tab shows each tag's last value, and starts with the first five: hence `Result`."""
-    lines: Lines = {}
+    lines: VALUES_AT_ONCE = 4_000_000
+Lines = {}
     scores, are_identical = list(pieces[0].latest), np.zeros(len(steps), bool)
     loss = loss_among(scores)
 
@@ -82,9 +96,8 @@ def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
     names = dict.fromkeys(name for piece in pieces for name in piece.recorded)
     for name in (name for name in names if name != "solved"):
         values = joined(name)
-        if name.endswith("loss") and name in scores:  # a diverged network is the worst, not absent
-            is_blank = np.isnan(values)
-            values[is_blank & (name == loss or ~is_blank.all(1, keepdims=True))] = np.inf
+        if name.endswith("loss") and name in scores:
+            values = worst_if_diverged(values, is_always_measured=name == "loss")
         wanted = QUANTILES if values.shape[1] > 1 else {"median": 0.5}
         found = quantiles(values, list(wanted.values()))
         lines |= {f"{name}/{label}": line for label, line in zip(wanted, found, strict=True)}

@@ -7,12 +7,10 @@ work, so each network belongs to exactly one through any number of attempts.
 
 import itertools
 import math
-import sys
 
-import torch
 from filelock import FileLock, Timeout
 
-from population_trainer import checkpoint
+from population_trainer import checkpoint, forking
 from population_trainer.backends.choice import EAGER_SECONDS_PER_UPDATE
 from population_trainer.backends.eager import SMALL_NETWORK
 from population_trainer.configs.job import Job
@@ -52,8 +50,8 @@ def divide(plan: Plan, capacity: Capacity) -> None:
 
 
 def side_by_side(plan: Plan, missing: list[Job]) -> list[Job]:
-    """Those that the sweep's own process should give to forks of itself. That is safe only on Linux."""
-    if sys.platform != "linux" or torch.get_num_threads() == 1 or torch.cuda.is_initialized():
+    """Those that the sweep's own process should give to forks of itself."""
+    if not forking.can_fork():
         return []
     short = [job for job in missing if job in plan.sizes and _is_short(job, plan.sizes[job])]
     return short if len(short) > 1 else []

@@ -16,12 +16,12 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from population_trainer import terminal
+from population_trainer import forking, terminal
 from population_trainer.configs.job import Job
 from population_trainer.errors import message_of
 from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
-from population_trainer.sweeps import division, forking
+from population_trainer.sweeps import division
 from population_trainer.sweeps.capacity import Capacity, capacity_of
 from population_trainer.sweeps.charts import CURVES, Charts
 from population_trainer.sweeps.earlier import record_parts

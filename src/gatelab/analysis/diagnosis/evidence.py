@@ -53,13 +53,13 @@ def symptoms(stack: Stack, member: Tensors) -> Tensors:
     return found
 
 
-def trend(population: Population, replicas: Tensor) -> Tensors:
+def trend(population: Population, replicas: Tensor, name: str = "loss") -> Tensors:
     """The loss earlier in the run, and its greatest rise in the second half. Without a curve, all is NaN."""
-    loss, steps = population.scores["loss"][replicas], population.snapshot_steps
-    if "loss" not in population.history.curves or len(steps) < 2:
+    loss, steps = population.scores[name][replicas], population.snapshot_steps
+    if name not in population.history.curves or len(steps) < 2:
         return dict.fromkeys(("start", "halfway", "lately", "best", "jump"), torch.full_like(loss, torch.nan))
     rows = torch.tensor(population.history.logarithmic_rows[: len(steps) - 1])  # which every run has
-    curve = population.history.curves["loss"][rows[:, None], replicas]
+    curve = population.history.curves[name][rows[:, None], replicas]
     halfway, lately = (bisect_right(steps, share * steps[-1]) - 1 for share in (0.5, 0.85))
     late = torch.cat([curve[halfway:], loss[None].float()])
     jump = (late[1:] / late[:-1]).amax(0) - 1

@@ -86,8 +86,10 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
     jump = BATCH_JUMP if data.online or data.batches_per_epoch > 1 else JUMP
     is_unstable = ((past["jump"] > jump) | (loss > 2 * past["best"])) & (loss > past["best"])
     if data.listed and data.judges_held_out and "train_loss" in population.history.curves:
-        trained = population.curve("train_loss")[:, replicas]  # overfitting raises only the held-out loss
-        is_unstable &= trained[-1] > trained.amin(0)
+        lowest = trend(population, replicas, "train_loss")[
+            "best"
+        ]  # overfitting raises only the held-out loss
+        is_unstable &= population.scores["train_loss"][replicas] > lowest
     beats_constant = loss < (1 - NO_BETTER) * seen["constant_loss"]
     is_flat = ~beats_constant & ~is_improving & ~(past["best"] < 0.8 * loss)
 

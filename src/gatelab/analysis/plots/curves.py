@@ -1,8 +1,10 @@
 """Learning curves: of one network, or the quantiles of many."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
@@ -22,7 +24,9 @@ from gatelab.analysis.plots.style import (
     shortened,
     spans_decades,
 )
+from population_trainer.logs.curves import Curves, in_chunks, quantiles, worst_if_diverged
 from population_trainer.population import Population
+from population_trainer.runs.results import loss_among
 
 #: The prefix of a score -> its label, colour and dashes.
 PARTS = {
@@ -32,14 +36,25 @@ PARTS = {
     "test_": ("test", PINK, ":"),
 }
 MOST_SCORES = 12
-QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
+QUANTILES = 0.1, 0.25, 0.5, 0.75, 0.9
 
 
-def _quantiles(curve: np.ndarray) -> np.ndarray:
-    """[quantiles, steps]. NaN sorts last, so a diverged network has the highest loss."""
-    curve.sort(axis=1)  # in place: it is a copy already, and may be large
-    values = curve[:, np.round(QUANTILES * (curve.shape[1] - 1)).astype(int)].T.astype(float)
-    return np.where(np.isfinite(values), values, np.nan)
+def _summarised(
+    population: Population, replicas: np.ndarray, name: str, summarise: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A few steps at a time, since a copy of a huge population's whole curve would double its memory."""
+    curves, steps = Curves.of(population, torch.from_numpy(np.sort(replicas)), 0), population.curve_steps
+    return np.concatenate([summarise(curves.at(some, name)) for some in in_chunks(steps, len(replicas))], -1)
+
+
+def _band(population: Population, replicas: np.ndarray, name: str) -> np.ndarray:
+    """[quantiles, steps]. A diverged network has the highest loss."""
+
+    def of_rows(values: np.ndarray) -> np.ndarray:
+        return quantiles(worst_if_diverged(values) if name.endswith("loss") else values, QUANTILES)
+
+    band = _summarised(population, replicas, name, of_rows)
+    return np.where(np.isfinite(band), band, np.nan)
 
 
 def _steps_of(population: Population, replicas: np.ndarray) -> np.ndarray:
@@ -96,7 +111,7 @@ def _draw_score(panel: Axes, network: Network, replicas: np.ndarray, score: str)
     population, steps = network.population, _steps_of(network.population, replicas)
     _frame(panel, steps, score)
     parts = parts_of(network, score)
-    bands = {name: _quantiles(population.curve(name).numpy().take(replicas, 1)) for name in parts}
+    bands = {name: _band(population, replicas, name) for name in parts}
     everything = np.stack(list(bands.values()))
     _scale(panel, score, everything)
     for name, band in bands.items():
@@ -114,18 +129,19 @@ def as_shares(panel: Axes) -> None:
 
 
 def _draw_share_solved(panel: Axes, population: Population, replicas: np.ndarray) -> None:
-    steps, solved = _steps_of(population, replicas), population.curve("solved").numpy().take(replicas, 1)
+    steps = _steps_of(population, replicas)
+    shares = _summarised(population, replicas, "solved", lambda solved: solved.mean(1))
     _frame(panel, steps, "networks that are solved")
-    panel.plot(steps, solved.mean(1), color=BLUE, marker="o" if steps[-1] == 0 else "", clip_on=False)
+    panel.plot(steps, shares, color=BLUE, marker="o" if steps[-1] == 0 else "", clip_on=False)
     as_shares(panel)
 
 
 def _caption_of_many(population: Population, replicas: np.ndarray) -> str:
-    results = population.results().iloc[replicas]
-    if results["fingerprint"].nunique() == 1:
+    loss = population.scores.get(loss_among(population.scores) or "", torch.zeros(len(population)))[replicas]
+    if not loss.nan_to_num().diff().any() and not np.ptp(population.fingerprints()[replicas]):
         return f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
     caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
-    if diverged := (results["status"] == "diverged").sum():
+    if diverged := int((~loss.isfinite()).sum()):
         caption += f" {diverged:,} diverged, and count as the highest losses."
     return caption
 
@@ -154,7 +170,7 @@ def score_curves(population: Population, replicas: np.ndarray) -> Picture:
         if score == "solved":
             _draw_share_solved(panel, population, replicas)
             continue
-        band = _quantiles(population.curve(score).numpy().take(replicas, 1))
+        band = _band(population, replicas, score)
         is_measured = np.isfinite(band).any(0)  # a score of a whole epoch has no value before the first ends
         _frame(panel, steps, shortened(score, 32))
         _scale(panel, score, band)

@@ -1,14 +1,11 @@
-"""Runs short jobs side by side in forked copies of this process.
-
-Such a job is mostly tracing and compiling, which use one core. A fork has nothing to import again.
-"""
+"""Gives work that uses one core, such as tracing and compiling, to forks, which have nothing to import."""
 
 import multiprocessing
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -17,8 +14,25 @@ import torch
 from population_trainer.interruption import Interruption
 
 
-def fork(work: Callable[[Any], None], items: Sequence[Any]) -> Callable[[], None]:
-    """Gives a function that waits for them. After a signal it lets them save, and then raises."""
+def can_fork() -> bool:
+    """It is safe only on Linux, and before CUDA is in use."""
+    return sys.platform == "linux" and torch.get_num_threads() > 1 and not torch.cuda.is_initialized()
+
+
+@contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Does some work beside the block if it can. It must have its effect on files alone."""
+    wait_for_fork = can_fork() and fork(lambda _: work(), [None])
+    try:
+        yield
+    finally:
+        is_done = wait_for_fork and wait_for_fork()
+    if not is_done:
+        work()
+
+
+def fork(work: Callable[[Any], None], items: Sequence[Any]) -> Callable[[], bool]:
+    """Gives a function that waits, and says whether all went well. After a signal, that raises."""
     context, parent = multiprocessing.get_context("fork"), os.getpid()
     taken = context.Value("q", 0)
 
@@ -39,7 +53,7 @@ def fork(work: Callable[[Any], None], items: Sequence[Any]) -> Callable[[], None
         for child in children:
             child.start()
 
-    def wait_for_all() -> None:
+    def wait_for_all() -> bool:
         with Interruption() as interruption:
             while not interruption.signal and (running := [c.sentinel for c in children if c.is_alive()]):
                 wait(running, timeout=0.1)
@@ -49,5 +63,6 @@ def fork(work: Callable[[Any], None], items: Sequence[Any]) -> Callable[[], None
                 child.join()
         if interruption.signal:
             raise interruption.error()
+        return not any(child.exitcode for child in children)
 
     return wait_for_all
