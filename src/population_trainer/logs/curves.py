@@ -84,8 +84,7 @@ def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
 
 def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
     """The HParams tab shows each tag's last value, and starts with the first five: hence `Result`."""
-    lines: VALUES_AT_ONCE = 4_000_000
-Lines = {}
+    lines: Lines = {}
     scores, are_identical = list(pieces[0].latest), np.zeros(len(steps), bool)
     loss = loss_among(scores)
 
