@@ -1,5 +1,8 @@
 """Whole processes against whole processes, with gatelab's default logging, checkpoints and figures."""
 
+import tempfile
+from pathlib import Path
+
 import pandas as pd
 from benchmarks.processes import cost_of
 
@@ -11,9 +14,15 @@ RATES, SCALES, SMALL = (",".join(f"{k * step:.4g}" for k in range(1, 21)) for st
 GRID = "train.py -m model=deep data.samples=null seed=range(50) "
 USUAL_GRID = [f"{GRID} optimizer.lr={RATES} model.init_scale={SCALES}"]
 OWN_KEY = f"module._target_=benchmarks.edited_modules.Penalised +module.penalty={SMALL}"
+SEARCH = "optimizer.lr=tag(log,interval(0.01,10)) optimizer.momentum=interval(0,0.99)"
+MOMENTA = ",".join(f"{k * 0.04:.2f}" for k in range(25))
+NARROW = "train.py model=narrow replicas=1000"
+FOLDER = tempfile.TemporaryDirectory()
+REPORTED = Path(FOLDER.name, "run")  # the run that the report reads
 JAX_SWEEPS = [f"benchmarks/jax_peer.py {layout}" for layout in (0, -1)]
 # (what, its command, what it is set against, the commands of which the fastest counts, the most it may take)
 CASES = [
+    ("`model=deep`", "train.py model=deep", f"`{IMPORT}`", [IMPORT], 1.2),
     (
         "`model=deep`, 30,000 updates",
         DEEP,
@@ -23,8 +32,6 @@ CASES = [
     ),
     ("`model=deep`, 30,000 updates", DEEP, "lean Lightning", ["benchmarks/torch_peers.py lean 30000"], None),
     ("`model=deep`, 30,000 updates", DEEP, "plain PyTorch", ["benchmarks/torch_peers.py plain 30000"], 1),
-    ("`model=deep`, 30,000 updates", DEEP, f"`{IMPORT}`", [IMPORT], 2),
-    ("`model=deep`, 30,000 updates", DEEP, "`figures=false`", [f"{DEEP} figures=false"], None),
     ("with `replicas=1000`", f"{DEEP} replicas=1000", "one network", [DEEP], 1.5),
     (
         "2-2-1, `replicas=100000`, 7,000 updates",
@@ -33,7 +40,8 @@ CASES = [
         ["train.py model=narrow data.samples=null trainer.max_steps=7000"],
         3,
     ),
-    ("sweep of 6,000 networks", SWEEP.format(100), "JAX", JAX_SWEEPS, 0.25),
+    ("sweep of 6,000 networks", SWEEP.format(100), "JAX", JAX_SWEEPS, 1 / 8),
+    ("sweep of 6,000 networks", SWEEP.format(100), "no logger", [f"{SWEEP.format(100)} logger=none"], 1.05),
     ("sweep of 60,000 networks", SWEEP.format(1000), "6,000 networks", [SWEEP.format(100)], 10),
     (
         "sweep over `seed=range(1000)`",
@@ -63,6 +71,15 @@ CASES = [
         ["train.py replicas=1000"],
         2,
     ),
+    (
+        "search of 500 settings, 50 seeds each",
+        f"train.py -m replicas=50 hydra.sweeper.samples=500 {SEARCH}",
+        "a grid of 500",
+        [f"train.py -m replicas=50 optimizer.lr={RATES} optimizer.momentum={MOMENTA}"],
+        1.3,
+    ),
+    ("`model=narrow replicas=1000`, with its advice", NARROW, f"`{IMPORT}`", [IMPORT], None),
+    ("`report.py` on that run", f"report.py {REPORTED}", "the run", [NARROW], 1.5),
     ("`reproduce.py`", "reproduce.py", f"`{IMPORT}`", [IMPORT], 20),
     (
         "`gatelab.train`, 1,000 networks",
@@ -78,6 +95,8 @@ CASES = [
 def measure(only: str) -> pd.DataFrame:
     rows = []
     for work, command, other, others, most in (case for case in CASES if only in case[0]):
+        if command.startswith("report.py"):
+            cost_of(f"{NARROW} hydra.run.dir={REPORTED}", runs=1)
         cost, reference = cost_of(command), min(map(cost_of, others))
         rows.append(
             {

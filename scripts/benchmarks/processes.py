@@ -1,35 +1,37 @@
-"""Times one whole process."""
+"""Times one whole process, and finds its peak memory."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 SCRIPTS = Path(__file__).parents[1]
 REPEATED_BELOW = 15  # seconds; a quicker command counts the best of its runs
+# A process's peak memory starts at its parent's, so the parent must be small, which the benchmark is not.
+SMALL_PARENT = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Cost(NamedTuple):
     seconds: float
-    gigabytes: float
+    gigabytes: float  # of the largest process, if there are several
     output: str
 
 
 def _once(arguments: tuple[str, ...]) -> Cost:
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
-        start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        log.seek(0)
-        output = log.read()
-    if child.returncode:
-        raise RuntimeError(f"{' '.join(arguments)} failed:\n{output}")
-    return Cost(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", SMALL_PARENT, sys.executable, *arguments]
+        ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if ended.returncode:
+        raise RuntimeError(f"{' '.join(arguments)} failed:\n{ended.stderr}")
+    seconds, peak = map(float, ended.stdout.split())
+    return Cost(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9, ended.stderr)
 
 
 @cache

@@ -41,12 +41,12 @@ CASES = [
     ("model.depth=8 model.width=5", 10),
     ("model.width=70", 10),
     ("model.width=[32,32] data=parity data.bits=6 optimizer=adam replicas=256", 3),
-    *((f"model=deep replicas={count}", None) for count in (1, 16, 100_000)),
-    ("model=deep data=parity data.bits=7 data.batch_size=16", None),
-    ("model=deep data=parity data.bits=12 replicas=16", None),
-    ("model=deep data=parity data.bits=12 data.batch_size=32", None),
-    ("model.width=1000", None),
-    *((f"model.width=[64,64] data=parity data.bits=8 replicas={count}", None) for count in (1, 16)),
+    *((f"model=deep replicas={count}", 2) for count in (1, 16, 100_000)),
+    ("model=deep data=parity data.bits=7 data.batch_size=16", 2),
+    ("model=deep data=parity data.bits=12 replicas=16", 2),
+    ("model=deep data=parity data.bits=12 data.batch_size=32", 2),
+    ("model.width=1000", 2),
+    *((f"model.width=[64,64] data=parity data.bits=8 replicas={count}", 2) for count in (1, 16)),
     *(
         (f"model.width=1000 data=parity data.bits=12 data.batch_size=32 replicas={count}", None)
         for count in (1, 16)
