@@ -21,6 +21,8 @@ class Project(Protocol):
     source: Path  # the folder of its package
     #: The keys that take a list of whole numbers, each of which is trained with every other setting.
     listable: tuple[str, ...]
+    #: Defaults of format 1, each with the default of today that builds the same object in its place.
+    successors: dict[str, str]
 
     def train(self, cfg: DictConfig) -> "Population":
         """The user's own function, which calls `PopulationTrainer.fit`."""

@@ -37,12 +37,14 @@ HARMLESS_KINDS = (
     *(nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
     *(LightningDataModule, Callback, Logger, Task),
 )
+SUCCESSORS = {"bce": "auto", "gatelab.objectives.SigmoidBCE": "gatelab.objectives.for_classes"}
 MACHINERY = "gatelab.analysis", "gatelab.cli", "gatelab.formats", "gatelab.project"
 
 
 class GatelabProject:
     conf, source = CONF, PACKAGE
     listable: tuple[str, ...] = ("data.number",)
+    successors: dict[str, str] = SUCCESSORS
 
     def train(self, cfg: DictConfig) -> Population:
         return training.train(cfg)

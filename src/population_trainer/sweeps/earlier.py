@@ -86,8 +86,10 @@ def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> s
         config = json.loads(json.dumps(job.flat_config, default=str))
         if (path := job.folder / folders.RUN).exists():
             stored = Manifest.read(path).config
-            if any(config.get(key) != stored[key] for key in stored.keys() - {"source", *COSMETIC}):
-                return DIFFERENT
+            for key in stored.keys() - {"source", *COSMETIC}:
+                successor = job.project.successors.get(str(stored[key]), stored[key])
+                if config.get(key) not in (stored[key], successor):
+                    return DIFFERENT
         if any(file.stat().st_mtime > started for file in provenance.users_files(config, job.project.source)):
             return EDITED
     return None if earlier.versions["torch"] == now.versions["torch"] else EDITED
