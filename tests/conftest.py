@@ -1,5 +1,6 @@
 import gc
 import logging
+import signal
 import subprocess
 import sys
 
@@ -66,6 +67,7 @@ def command(tmp_path, monkeypatch, capsys):
 def process(tmp_path):
     """Starts a script as a real process in a scratch folder."""
     started = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background would ignore Ctrl-C
 
     def start(name, *arguments):
         line = [sys.executable, str(ROOT / "scripts" / f"{name}.py"), *map(str, arguments)]

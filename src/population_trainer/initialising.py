@@ -169,7 +169,8 @@ def _refill(results: Any, compute: Callable[[], Any]) -> None:
         results.copy_(compute())
     else:
         for result, values in zip(results, compute(), strict=True):
-            result.copy_(values)
+            if values is not None:  # the workspace of an LSTM, which only its gradient needs
+                result.copy_(values)
 
 
 @contextmanager

@@ -159,7 +159,7 @@ SHARED = Classifier()
         (lambda: SHARED, {}, "the same net.0.weight"),
         (Classifier, {"grid": {"width": [2, 3]}}, "different shapes"),
         (Classifier, {"grid": {"lr": 0.1}}, "grid.lr=0.1: give a list"),
-        (Classifier, {"weights": {"net.0.bias": torch.zeros(5)}}, r"net.0.bias \[2, 5\]"),
+        (Classifier, {"weights": {"net.0.bias": torch.zeros(5)}}, "net.0.bias=.*each of the 2 networks"),
         (Classifier, {"stop": {"when_solved": True}}, "no `solved` score"),
         (Classifier, {"max_step": 3}, "trainer.max_step=3"),
     ],

@@ -323,7 +323,7 @@ def test_curves_show_the_median_and_both_sides_of_a_split(drawn):
     population, results = trained(NARROW)
     curves.learning_curves(Network(population, 0), np.arange(200))
     loss, _, solved = (panel.lines[0].get_ydata()[-1] for panel in drawn["curves"].axes)
-    assert loss in np.sort(results["loss"])[99:101]
+    assert loss == pytest.approx(results["loss"].median())
     assert solved == pytest.approx((results["status"] == "solved").mean())
 
     curves.learning_curves(

@@ -88,7 +88,7 @@ def test_a_sweep_in_other_processes_grows_while_it_trains(process, tmp_path):
     early = last_step(folder)
     wait_until(lambda: last_step(folder) > early, child)
     child.send_signal(signal.SIGINT)
-    child.wait()
+    assert "Warning" not in child.communicate(timeout=60)[0]
     logged = scalars(folder)
     assert_once_each(logged)
     alone = gatelab.train(*QUICK, "replicas=40").population

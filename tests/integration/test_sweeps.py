@@ -291,7 +291,7 @@ def test_a_module_that_reads_the_folded_rate_gets_its_own(sweep, name):
 def test_a_key_that_follows_the_seed_is_not_a_setting(sweep):
     text = sweep("s", "seed=0,1", "data.seed=${seed}", "logger=none")
     assert pd.read_csv("s/summary.csv")["networks"].tolist() == [2]
-    assert "-m figures=false trainer.max_steps=300 seed=0,1 'data.seed=${seed}'" in text
+    assert "-m figures=false trainer.max_steps=300 \"seed=0,1\" 'data.seed=${seed}'" in text
     assert "holds earlier results" in sweep("s", "seed=0,1", "hydra/sweeper=basic", status=1)
 
 
@@ -441,6 +441,7 @@ def test_unsolved_networks_are_censored_not_dropped():
     results = pd.DataFrame(
         {
             "k": ["most"] * 5 + ["few"] * 3,
+            "seed": [*range(5), *range(3)],
             "status": ["solved"] * 3 + ["unsolved", "diverged", "solved", "unsolved", "unsolved"],
             "first_solved_step": pd.array([10, 20, 30, 5, None, 1, None, None], dtype="Int64"),
             "loss": [1, 2, 3, 4, None, 1, 1, 1],

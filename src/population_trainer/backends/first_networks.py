@@ -4,7 +4,6 @@ A replay in Lightning would cost each of them milliseconds at every logged step.
 aside, and all those steps are worked out in one call.
 """
 
-import warnings
 from contextlib import suppress
 
 import torch
@@ -14,6 +13,7 @@ from population_trainer.backends import sharing, vmap
 from population_trainer.errors import Unsupported
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, picked, within
+from population_trainer.tracing.private import silence_vmap_fallbacks
 from population_trainer.tracing.trace import Trace
 
 
@@ -64,7 +64,8 @@ class FirstNetworks:
 
         at_steps = torch.vmap(torch.func.functionalize(at_step), (None, 0, 0), chunk_size=affordable)
         of_networks = torch.vmap(at_steps, (0, 0, None), chunk_size=max(1, affordable // len(steps)))
-        with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):  # an op that vmap lacks
+        silence_vmap_fallbacks()
+        with suppress(RuntimeError):  # an op that vmap lacks
             logged = of_networks(self.data, stacked, torch.tensor(steps))
             values = torch.stack([t.double() for t in logged.values()], -1).tolist()
             for network, rows in zip(self.networks.tolist(), values, strict=True):

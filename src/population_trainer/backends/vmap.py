@@ -1,7 +1,6 @@
 """The backend that runs traced programs on stacked tensors with `torch.func`, on the CPU."""
 
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from population_trainer.tensors import Tensors
 from population_trainer.tracing import graphs
 from population_trainer.tracing.decompositions import FOR_VMAP
 from population_trainer.tracing.graphs import Program
-from population_trainer.tracing.private import OpOverload
+from population_trainer.tracing.private import OpOverload, silence_vmap_fallbacks
 
 BLOCK_VALUES = 2**21  # that one update of a block may produce
 ONCE_VALUES = 2**22, 2**28  # the same for a program that is run once, on the CPU and on a GPU
@@ -31,9 +30,8 @@ def decomposer(op: OpOverload) -> Callable[..., Any] | None:
 
 
 def batched(program: Program, arrays: Tensors, step: Tensor, chunk_size: int | None = None) -> Tensors:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "There is a performance drop")  # a slow op is still a right one
-        return torch.vmap(lambda row: program(row | {"step": step}), chunk_size=chunk_size)(arrays)
+    silence_vmap_fallbacks()
+    return torch.vmap(lambda row: program(row | {"step": step}), chunk_size=chunk_size)(arrays)
 
 
 def _aligned_bmm(a: Tensor, b: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ class Snapshot:
 
     def _look_into(self, path: str, place: Place) -> Any:
         thing, kind = place.value, type(place.value)
-        if isinstance(thing, CONSTANTS) or kind.__module__ == "typing":
+        if isinstance(thing, CONSTANTS) or kind.__module__ in ("typing", "dataclasses"):  # their markers
             return repr(thing)
         if id(thing) in self._weights:
             if isinstance(thing, nn.Parameter):

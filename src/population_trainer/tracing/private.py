@@ -37,6 +37,11 @@ __all__ = [
 ]
 
 
+def silence_vmap_fallbacks() -> None:
+    """An op that vmap loops over is still right. Its warning comes from C++, past Python's filters."""
+    torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
+
+
 def schema_of(op: OpOverload) -> Any:
     return op._schema
 
