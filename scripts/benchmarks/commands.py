@@ -10,6 +10,7 @@ IMPORT = "import lightning"
 DEEP = "train.py model=deep trainer.max_steps=30000"
 SWEEP = "train.py -m model.depth=1,2,3 model.width=2,4,8,16 optimizer.lr=0.03,0.1,0.3,1,3 data.samples=null"
 SWEEP += " trainer.max_steps=10000 seed=range({})"
+UNDRAWN = f"{SWEEP.format(100)} figures=false"
 RATES, SCALES, SMALL = (",".join(f"{k * step:.4g}" for k in range(1, 21)) for step in (0.04, 0.1, 0.00001))
 GRID = "train.py -m model=deep data.samples=null seed=range(50) "
 USUAL_GRID = [f"{GRID} optimizer.lr={RATES} model.init_scale={SCALES}"]
@@ -41,7 +42,7 @@ CASES = [
         3,
     ),
     ("sweep of 6,000 networks", SWEEP.format(100), "JAX", JAX_SWEEPS, 1 / 8),
-    ("sweep of 6,000 networks", SWEEP.format(100), "no logger", [f"{SWEEP.format(100)} logger=none"], 1.05),
+    ("that sweep with `figures=false`", UNDRAWN, "`logger=none`", [f"{UNDRAWN} logger=none"], 1.05),
     ("sweep of 60,000 networks", SWEEP.format(1000), "6,000 networks", [SWEEP.format(100)], 10),
     (
         "sweep over `seed=range(1000)`",

@@ -33,7 +33,7 @@ def second_fit() -> dict[str, object]:
     times = []
     for _ in range(4):
         start = time.perf_counter()
-        trainer = gatelab.PopulationTrainer(replicas=1000, max_steps=5000)
+        trainer = gatelab.PopulationTrainer(replicas=1000, max_steps=5000, enable_progress_bar=False)
         trainer.fit(
             lambda: gatelab.GateModule(MLP(2, 1, hidden=[10, 5])),
             datamodule=gatelab.GateDataModule(samples=None),

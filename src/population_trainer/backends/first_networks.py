@@ -5,6 +5,7 @@ aside, and all those steps are worked out in one call.
 """
 
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,14 +14,32 @@ from population_trainer.backends import sharing, vmap
 from population_trainer.errors import Unsupported
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, picked, within
+from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.private import silence_vmap_fallbacks
 from population_trainer.tracing.trace import Trace
+
+aten = torch.ops.aten
+
+
+def _with_clones(program: Program) -> Program:
+    """Autograd stores a gradient by copying it into an empty tensor, which vmap can only do in a loop."""
+    program = program.to(sharing.CPU)  # a copy
+    copies: Any = program.graph.find_nodes(op="call_function", target=aten.copy_.default)
+    for node in copies:
+        empty, source = node.args[:2]
+        stored, given = node.meta["value"], source.meta["value"]
+        is_alike = stored.is_contiguous() and (stored.shape, stored.dtype) == (given.shape, given.dtype)
+        if empty.target is aten.new_empty_strided.default and len(empty.users) == 1 and is_alike:
+            node.target, node.args = aten.clone.default, (source,)
+            node.kwargs = {"memory_format": torch.contiguous_format}
+    return program
 
 
 class FirstNetworks:
     def __init__(self, trace: Trace, networks: Tensor) -> None:
         self.trace, self.networks = trace, networks
-        self.programs, self.data = trace.logs_of(networks)
+        programs, self.data = trace.logs_of(networks)
+        self.programs = [_with_clones(program) for program in programs]
         inputs = {name for program in self.programs for name in program.inputs}
         self.needed = tuple(inputs & (trace.arrays.keys() - self.data.keys()))
         self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from population_trainer.backends.threads import on_threads
 from population_trainer.population import Population
 from population_trainer.runs.results import NEVER, loss_among
 from population_trainer.runs.tables import wilson_interval
 
 QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
-VALUES_AT_ONCE = 4_000_000
+VALUES_AT_ONCE = 2_000_000
+LONG_ROW = 100_000  # values, which are worth a thread's while to sort
 Lines = dict[str, np.ndarray]  # by tag, with a value for each step
 
 
@@ -72,7 +75,10 @@ def worst_if_diverged(losses: np.ndarray, is_always_measured: bool = False) -> n
 
 def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """[shares, rows], leaving out NaN. NumPy's own is slow with those, and gives NaN beside an infinity."""
-    ordered = np.sort(values, axis=1)
+    ordered = values.copy()
+    on_threads(
+        np.ndarray.sort, ordered if values.shape[1] >= LONG_ROW else [ordered], torch.get_num_threads()
+    )
     counts = np.full(len(values), values.shape[1])
     if np.isnan(ordered[:, -1]).any():
         counts -= np.isnan(ordered).sum(1)

@@ -62,7 +62,11 @@ class Ledger:
 
     def _entry(self, path: Path, contents: Path | None = None) -> str:
         name = Path(os.path.relpath(path, self.folder)).as_posix()
-        return json.dumps([name, zlib.crc32((contents or path).read_bytes())])
+        checksum = 0
+        with (contents or path).open("rb") as file:
+            while chunk := file.read(2**20):
+                checksum = zlib.crc32(chunk, checksum)
+        return json.dumps([name, checksum])
 
     def _append(self, entries: Iterable[str]) -> None:
         # The break comes first, so that a line cut short by a full disk does not spoil the next.
