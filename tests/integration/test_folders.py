@@ -58,12 +58,12 @@ def test_a_name_that_the_user_has_taken_is_refused_before_any_work(command):
 def test_a_sweep_and_a_report_remove_only_their_own_leftovers(command):
     is_intact = plant("tensorboard/old/events.out.tfevents.1.host.population", "tensorboard/notes", ".lock")
     command(*SWEEP, "hydra.sweep.dir=.")
-    is_later_intact = plant("tensorboard/model.width=2/notes", "figures/rank_1/mine.png", "figures/rank_x/a")
+    is_later_intact = plant("tensorboard/with-width=2/notes", "figures/rank_1/mine.png", "figures/rank_x/a")
     draw([lambda: Picture("curves.png", "", b"stale")], Path("figures/rank_2").resolve())
     command(*SWEEP, "hydra.sweep.dir=.")
     command("report", ".", "--best=0")
     assert is_intact() and is_later_intact()
-    assert len(list(Path("tensorboard/model.width=2").glob("events.*"))) == 2  # its curves and its row
+    assert len(list(Path("tensorboard/with-width=2").glob("events.*"))) == 2  # its curves and its row
     assert not Path("figures/rank_2").exists()
 
     Path("summary.csv").write_text(annotated := Path("summary.csv").read_text() + "my remark\n")

@@ -100,7 +100,7 @@ def test_a_sweep_in_other_processes_grows_while_it_trains(process, tmp_path):
 
 def test_an_interrupted_sweep_is_whole_and_is_not_doubled_when_finished(command, monkeypatch):
     typed = "-m", *QUICK, "model.width=2,3", "optimizer.lr=0.5,2", "replicas=3", "hydra.sweep.dir=s"
-    name, publish, seen = "s/tensorboard/model.width=3,optimizer.lr=2.0", publisher.Publisher.publish, []
+    name, publish, seen = "s/tensorboard/with-width=3,lr=2.0", publisher.Publisher.publish, []
 
     def watch_and_interrupt(*arguments):
         publish(*arguments)
@@ -126,7 +126,7 @@ def test_a_setting_of_a_sweep_logs_what_its_own_run_does(command, engine):
     shared = *QUICK, "trainer.max_steps=20", "trainer.log_every_n_steps=1", "replicas=2", f"engine={engine}"
     command("train", "-m", *shared, "optimizer.lr=0.5,2", "hydra.sweep.dir=s")
     command("train", *shared, "optimizer.lr=2", "trainer.gradient_clip_val=9", "hydra.run.dir=r")
-    swept, alone = scalars("s/tensorboard/optimizer.lr=2.0"), scalars("r")
+    swept, alone = scalars("s/tensorboard/with-lr=2.0"), scalars("r")
     for tag in ("loss/median", "loss/q90", "solved/share", "val/loss"):
         np.testing.assert_allclose(swept[tag]["value"], alone[tag]["value"], rtol=1e-5)
     late = int(engine == "compiled")  # Lightning measures before the update that it labels
@@ -138,7 +138,7 @@ def test_a_setting_of_a_sweep_logs_what_its_own_run_does(command, engine):
         assert swept[tag]["value"].iloc[-1] == pytest.approx(summary["median_loss"][2])
     assert swept["Result/median_steps_to_solve"]["value"].iloc[-1] == 20  # none is solved
     assert min(map(len, swept.values())) >= 20
-    assert hparams("s/tensorboard/optimizer.lr=2.0")["Rank"] == summary.index.get_loc(2) + 1
+    assert hparams("s/tensorboard/with-lr=2.0")["Rank"] == summary.index.get_loc(2) + 1
     assert hparams("r").items() >= {"seed": 0, "trainer.gradient_clip_val": 9, "optimizer.lr": 2}.items()
 
 

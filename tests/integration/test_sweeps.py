@@ -90,9 +90,8 @@ def test_a_swept_network_is_the_same_configuration_run_alone(sweep, command):
 
     runs = sorted(path.name for path in Path("s/tensorboard").iterdir())
     assert len(runs) == 8
-    name = ",".join(
-        f"{key}={best[key]:{form}}"
-        for key, form in (("model.width", ".0f"), ("optimizer.lr", ""), ("model.init_scale", ""))
+    name = "with-width={:.0f},lr={},init_scale={}".format(
+        *best[["model.width", "optimizer.lr", "model.init_scale"]]
     )
     events = EventAccumulator(f"s/tensorboard/{name}").Reload()
     assert events.Scalars("solved/share")[-1].value == best["rate"]

@@ -134,7 +134,7 @@ def test_a_module_and_data_of_ones_own_get_tables_curves_and_checkpoints(command
     assert "12 networks in 2 jobs" in text and "rate" not in summary
     assert summary["median_val_acc"].is_monotonic_decreasing and summary["module.lr"][0] == 0.5
     assert set(results["engine"]) == {"compiled"}
-    events = EventAccumulator("s/tensorboard/module.lr=0.5,module.width=4").Reload()
+    events = EventAccumulator("s/tensorboard/with-lr=0.5,width=4").Reload()
     assert events.Scalars("val_acc/median")[-1].step == 12
 
     command("train", *shared, "trainer.max_steps=5", "+module.lr=0.5", "+module.width=4", "hydra.run.dir=run")

@@ -117,12 +117,11 @@ class Charts:
 
     def _chart(self, setting: _Setting) -> Chart:
         if setting.chart is None:
-            job, name = setting.places[0][0], quote(setting.name, safe="=,[]() &^~!+")
-            if len(name) > LONGEST_FILE_NAME:
-                name = f"{name[:LONGEST_FILE_NAME]}_{provenance.digest(name)}"
+            job = setting.places[0][0]
             spec = job.config["logger"]
             kind = "tensorboard" if loggers.is_for_tensorboard(spec) else job.choices.get("logger") or "logs"
-            folder = self.plan.folder / kind / name
+            name = _for_tensorboard(setting.values) if kind == "tensorboard" else setting.name
+            folder = self.plan.folder / kind / _file_name(name)
             logger: Logger = targets.build(
                 "logger", loggers.placed(spec, folder, setting.name, is_one_of_many=True)
             )
@@ -133,6 +132,19 @@ class Charts:
             setting.bookmark = Bookmark(folder)
             setting.chart = Chart(logger, networks, logged=setting.bookmark.step_for(logger))
         return setting.chart
+
+
+def _for_tensorboard(values: dict[str, Any]) -> str:
+    """Its list of runs is 30 characters wide and wraps at hyphens, so this gets a line of its own."""
+    leaves = [key.rpartition(".")[2] for key in values]
+    is_clear = len(set(leaves)) == len(leaves) and not any(leaf.isdigit() for leaf in leaves)
+    pairs = zip(leaves if is_clear else values, values.values(), strict=True)
+    return "with-" + ",".join(f"{key}={cell_of(value)}" for key, value in pairs) if values else "all"
+
+
+def _file_name(text: str) -> str:
+    name = quote(text, safe="=,[]() &^~!+")
+    return name if len(name) <= LONGEST_FILE_NAME else f"{name[:LONGEST_FILE_NAME]}_{provenance.digest(name)}"
 
 
 def _settings_of(plan: Plan) -> dict[str, _Setting]:
