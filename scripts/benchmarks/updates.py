@@ -22,6 +22,7 @@ from population_trainer.tracing.trace import Trace
 SECONDS = 0.3  # for each timing; the best of three counts
 CHECKED_STEPS = 3
 NEVER = 2**60
+DEFAULTS = "replicas=1024", "data.samples=null", "optimizer.lr=0.01", "objective=bce"
 EDITED = "benchmarks.edited_modules"
 # (overrides, the target ratio to the faster peer). Unless they say otherwise: 1,024 networks, four rows, SGD.
 CASES = [
@@ -164,9 +165,7 @@ def time_torch_func(population: Population, device: torch.device) -> float:
 def measure(only: str, cases: list = CASES, device: torch.device = CPU) -> pd.DataFrame:
     rows = []
     for overrides, target in (case for case in cases if only in case[0]):
-        setup = rehearse(
-            compose("replicas=1024", "data.samples=null", "optimizer.lr=0.01", *overrides.split())
-        )
+        setup = rehearse(compose(*DEFAULTS, *overrides.split()))
         population = setup.untrained()
         row, ours, weights = time_gatelab(setup, population, device)
         times = {
