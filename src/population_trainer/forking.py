@@ -22,7 +22,14 @@ def can_fork() -> bool:
 @contextmanager
 def meanwhile(work: Callable[[], None]) -> Iterator[None]:
     """Does some work beside the block if it can. It must have its effect on files alone."""
-    wait_for_fork = can_fork() and fork(lambda _: work(), [None])
+
+    def quietly(_: None) -> None:
+        try:
+            work()
+        except Exception:  # the work is then repeated here, where the error can be reported
+            sys.exit(1)
+
+    wait_for_fork = can_fork() and fork(quietly, [None])
     try:
         yield
     finally:

@@ -6,8 +6,8 @@ import numpy as np
 from lightning.pytorch.loggers import Logger
 
 from population_trainer.logs import curves
-from population_trainer.logs.board import Board
 from population_trainer.logs.curves import Curves
+from population_trainer.logs.delivery import Row, deliver
 
 
 class Chart:
@@ -16,6 +16,7 @@ class Chart:
     def __init__(self, logger: Logger, networks: int, prefix: str = "", logged: int = -1) -> None:
         self.logger, self.networks, self.prefix, self.logged = logger, networks, prefix, logged
         self.passed, self.finished, self.logged_alone = 0, 0, logged
+        self.rows: list[Row] = []
 
     def show(self, pieces: list[Curves], is_closing: bool = False) -> None:
         """With `is_closing` no more will come, so the step at which the networks stand is logged too."""
@@ -39,7 +40,8 @@ class Chart:
             if step > self.logged_alone:
                 self._log(values, step, furthest.times.get(step))
                 self.logged_alone = step
-        self.logger.save()
+        rows, self.rows = self.rows, []
+        deliver(self.logger, rows)
 
     def _log_steps(self, steps: list[int], pieces: list[Curves]) -> None:
         for some in curves.in_chunks(steps, self.networks):
@@ -55,7 +57,4 @@ class Chart:
     def _log(self, values: dict[str, float], step: int, when: float | None = None) -> None:
         if self.prefix:
             values = {self.prefix + tag: value for tag, value in values.items()}
-        if isinstance(self.logger, Board):
-            self.logger.log_metrics(values, step, when)
-        elif values:
-            self.logger.log_metrics(values, step)
+        self.rows.append(Row(values, step, when))

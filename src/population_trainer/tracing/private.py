@@ -12,6 +12,7 @@ from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import get_overrides_dirname
 from lightning import LightningModule, Trainer
 from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
+from lightning.pytorch.loggers import MLFlowLogger
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch._decomp import decomposition_table
@@ -35,6 +36,10 @@ __all__ = [
     "tree_map",
     "tree_map_only",
 ]
+
+
+def prefix_of(logger: MLFlowLogger) -> str:
+    return logger._prefix
 
 
 def silence_vmap_fallbacks() -> None:
