@@ -125,6 +125,8 @@ def _function_text(
     """The IR of a program, and how many bytes of scratch it needs."""
     scratch, needed = memory.scratch_places(nests, blocks.lanes)
     code, places = Code(), blocks.places | scratch
+    # Or a vector that is spilled to the stack may lie across two pages, which can nearly double the time.
+    code.attributes += f" alignstack({memory.ALIGNMENT})"
     # A nest that is too small to divide is left to the first member, and a run of those needs no meeting.
     is_divided = [is_for_team and tiling.work_of(nest) * blocks.lanes >= teams.NEST_WORK for nest in nests]
     for place, nest in enumerate(nests):
