@@ -1,6 +1,7 @@
 """Logs one setting's curves. A step is logged once, when all the setting's networks have passed it."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from lightning.pytorch.loggers import Logger
@@ -16,7 +17,6 @@ class Chart:
     def __init__(self, logger: Logger, networks: int, prefix: str = "", logged: int = -1) -> None:
         self.logger, self.networks, self.prefix, self.logged = logger, networks, prefix, logged
         self.passed, self.finished, self.logged_alone = 0, 0, logged
-        self.rows: list[Row] = []
 
     def show(self, pieces: list[Curves], is_closing: bool = False) -> None:
         """With `is_closing` no more will come, so the step at which the networks stand is logged too."""
@@ -32,29 +32,29 @@ class Chart:
         steps = [step for step in furthest.marks if step < passed]
         if is_done or (is_closing and passed and passed == reached.max()):
             steps.append(passed)
-        self._log_steps([step for step in steps if step > self.logged], pieces)
+        steps = [step for step in steps if step > self.logged]
+        rows = list(self._rows_at(steps, pieces))
+        self.logged = max(steps, default=self.logged)
         if not passed and not is_done and is_over.sum() > self.finished:
             self.finished = int(is_over.sum())
-            self._log(curves.of_finished([piece for piece in pieces if piece.is_over.any()]), self.finished)
+            so_far = curves.of_finished([piece for piece in pieces if piece.is_over.any()])
+            rows.append(self._row(so_far, self.finished))
         for step, values in next((piece.logs for piece in pieces if piece.logs), {}).items():
             if step > self.logged_alone:
-                self._log(values, step, furthest.times.get(step))
+                rows.append(self._row(values, step, furthest.times.get(step)))
                 self.logged_alone = step
-        rows, self.rows = self.rows, []
         deliver(self.logger, rows)
 
-    def _log_steps(self, steps: list[int], pieces: list[Curves]) -> None:
+    def _rows_at(self, steps: list[int], pieces: list[Curves]) -> Iterator[Row]:
         for some in curves.in_chunks(steps, self.networks):
             lines = curves.lines_at(some, pieces)
             table = np.reshape(list(lines.values()), (len(lines), len(some))).T
             for step, row in zip(some.tolist(), table.tolist(), strict=True):
                 when = max((piece.times[step] for piece in pieces if step in piece.times), default=None)
-                self._log(
-                    {tag: v for tag, v in zip(lines, row, strict=True) if not math.isnan(v)}, step, when
-                )
-                self.logged = step
+                measured = {tag: v for tag, v in zip(lines, row, strict=True) if not math.isnan(v)}
+                yield self._row(measured, step, when)
 
-    def _log(self, values: dict[str, float], step: int, when: float | None = None) -> None:
+    def _row(self, values: dict[str, float], step: int, when: float | None = None) -> Row:
         if self.prefix:
             values = {self.prefix + tag: value for tag, value in values.items()}
-        self.rows.append(Row(values, step, when))
+        return Row(values, step, when)
