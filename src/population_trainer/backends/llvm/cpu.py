@@ -13,6 +13,7 @@ from population_trainer.backends.llvm.code import Code
 from population_trainer.backends.llvm.emit import TileWriter
 from population_trainer.backends.llvm.fusion import Loop
 from population_trainer.backends.llvm.plan import Plan
+from population_trainer.backends.llvm.staging import with_staging
 from population_trainer.backends.sharing import CPU, count_of
 from population_trainer.backends.threads import on_threads
 from population_trainer.tensors import Tensors
@@ -123,6 +124,7 @@ def _function_text(
     nests: list[Loop], blocks: Blocks, vectors: machine.Vectors, is_for_team: bool = False
 ) -> tuple[str, int]:
     """The IR of a program, and how many bytes of scratch it needs."""
+    nests = with_staging(nests) if blocks.lanes == 1 else nests
     scratch, needed = memory.scratch_places(nests, blocks.lanes)
     code, places = Code(), blocks.places | scratch
     # Or a vector that is spilled to the stack may lie across two pages, which can nearly double the time.
@@ -145,6 +147,13 @@ def _function_text(
     return code.module(f"void @program({areas}, i64 %step, ptr %tickets, i64 %member, i64 %members)"), needed
 
 
+def _longest_outermost(along: list[list[tuple[str | None, int]]]) -> list[memory.Cell]:
+    """LLVM holds what the inner axis reads in registers, and only the shorter one leaves room for that."""
+    order = sorted(range(len(along)), key=lambda axis: -len(along[axis]))
+    cells = itertools.product(*(along[axis] for axis in order))
+    return [tuple(cell[order.index(axis)] for axis in range(len(along))) for cell in cells]
+
+
 def _axis_to_divide(segment: tiling.Segment) -> int | None:
     """The outermost with enough tiles to divide evenly, or else the one with the most."""
     counts = [min(len(steps), teams.LARGEST_TEAM) for steps in segment.ranges]
@@ -160,7 +169,7 @@ def _write_loops(
             [(counter, start + move) for move in range(0, steps.step, width if k == axis else 1)]
             for k, ((counter, start), steps) in enumerate(zip(corner, ranges, strict=True))
         ]
-        return writer.write(list(itertools.product(*along)))
+        return writer.write(_longest_outermost(along))
     steps = ranges[len(corner)]
 
     def inside(counter: str) -> None:

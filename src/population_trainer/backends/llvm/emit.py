@@ -2,13 +2,13 @@
 
 import math
 
-from population_trainer.backends.llvm import tiling
 from population_trainer.backends.llvm.fusion import Access, Loop, Member
 from population_trainer.backends.llvm.memory import Cell, Memory
 from population_trainer.backends.llvm.statements import Buffer
 from population_trainer.backends.llvm.vectors import Vec
 
 UNROLLED = 64  # a reduction this small, counted over its tile, is written out without a loop
+CELLS_AT_ONCE = 6  # outside a reduction; enough to hide latency, and few enough for the registers
 GPU_CELLS_AT_ONCE = 128  # a GPU waits for each turn's loads, unless those of several turns go together
 
 Values = dict[Buffer, Vec]
@@ -21,7 +21,7 @@ class TileWriter:
     def write(self, cells: list[Cell]) -> None:
         """Reductions take the whole tile at once; the rest a few cells at a time, to spare registers."""
         totals = {m.targets[0].buffer: self._reduce(m, m.inner, cells) for m in self.nest.members if m.inner}
-        size = math.ceil(len(cells) / math.ceil(len(cells) / (tiling.INTERLEAVED + 1)))
+        size = math.ceil(len(cells) / math.ceil(len(cells) / CELLS_AT_ONCE))
         for start in range(0, len(cells), size):
             few = slice(start, start + size)
             known = {buffer: total.with_cells(total.cells[few]) for buffer, total in totals.items()}

@@ -14,7 +14,8 @@ from population_trainer.backends.llvm.machine import Vectors
 from population_trainer.backends.llvm.statements import Shape
 
 INTERLEAVED = 4  # independent chains needed to hide the latency of arithmetic
-CODE_COST = 0.5  # of writing out one more cell, in cycles
+PRODUCTS_IN_FLIGHT = 8  # the same for multiply-adds, of which a processor starts two in a cycle
+CODE_COST = 5  # of writing out one more cell, in cycles
 #: Of a block of at least so many bytes, as it outgrows the caches and then a fair share of the memory.
 SLOWDOWNS = {2**28: math.inf, 2**23: 3, 2**20: 1.5, 0: 1}
 TINY_WORK = 600  # below it an update is one chain of waits, and a second vector of networks is nearly free
@@ -123,7 +124,9 @@ def _cheapest(
             sizes = tuple(steps.step for steps in ranges)
             cells = math.prod(sizes)
             fetching = sum(count * cost for count, (_, cost) in zip(loads(sizes), operands, strict=True))
-            each = length * (max(cells, fetching, INTERLEAVED) + fetching / 4) + 1
+            # An operand that changes from tile to tile is less likely to be in the nearest cache.
+            streamed = sum(n for n, (axes, _) in zip(loads(sizes), operands, strict=True) if any(axes[-1:]))
+            each = length * (max(cells, fetching, PRODUCTS_IN_FLIGHT) + fetching / 8 + streamed / 16) + 1
             total += math.prod(map(len, ranges)) * each + CODE_COST * cells
         return total
 

@@ -3,19 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from population_trainer.backends.llvm import tiling
 from population_trainer.backends.llvm.cuda.kernel import WARP
-from population_trainer.backends.llvm.fusion import Access, Loop, Member
-from population_trainer.backends.llvm.statements import Buffer, Shape, Statement, View
+from population_trainer.backends.llvm.fusion import Loop
+from population_trainer.backends.llvm.statements import Shape
 
 LONGEST_SIDE, MOST_CELLS = 8, 32  # of a thread's tile, which has to fit in its registers
 LINE = 32  # values that a warp can load at once if they are neighbours
 LATENCY = 8  # cycles that one turn of a loop waits, however little it does
-LEAST_REUSE = 8  # of an operand that is worth copying into a better order
 
 
 class Share(NamedTuple):
@@ -86,36 +84,3 @@ def _cheapest(
     ]
     tiles = (tile for tile in itertools.product(*sides) if math.prod(tile) <= most)
     return min((list(_shares(extents, tile, fastest)) for tile in tiles), key=cycles)
-
-
-def with_staging(nests: list[Loop]) -> list[Loop]:
-    """A product's operand that neighbouring threads would read far apart is first copied, transposed."""
-    staged = []
-    for nest in nests:
-        members = []
-        for member in nest.members:
-            reads = list(member.reads)
-            for k, read in enumerate(reads):
-                if member.inner and (copy := _transposing(nest, member.inner, read)):
-                    staged.append(copy[0])
-                    reads[k] = copy[1]
-            members.append(replace(member, reads=reads))
-        staged.append(replace(nest, members=members))
-    return staged
-
-
-def _transposing(nest: Loop, inner: Loop, read: Access) -> tuple[Loop, Access] | None:
-    """The nest that makes the copy, and the access that reads it."""
-    fastest = tiling.vector_axis(nest)
-    reuse = math.prod(size for size, stride in zip(inner.extents, read.strides, strict=True) if not stride)
-    if fastest is None or read.strides[fastest] <= 1 or reuse < LEAST_REUSE:
-        return None
-    axes = sorted((k for k, stride in enumerate(read.strides) if stride), key=lambda axis: axis == fastest)
-    extents = tuple(inner.extents[axis] for axis in axes)
-    copy = View.whole(Buffer(math.prod(extents), read.buffer.dtype, read.buffer.is_shared), extents)
-    source = read._replace(strides=tuple(read.strides[axis] for axis in axes))
-    member = Member(
-        Statement([], [], lambda cell: cell), [Access(copy.buffer, copy.strides, 0)], [source], None
-    )
-    strides = tuple(copy.strides[axes.index(k)] if k in axes else 0 for k in range(len(read.strides)))
-    return Loop(extents, read.buffer.is_shared, members=[member]), Access(copy.buffer, strides, 0)

@@ -11,6 +11,7 @@ from population_trainer.backends.llvm.cuda.kernel import WARP, Kernel
 from population_trainer.backends.llvm.emit import TileWriter
 from population_trainer.backends.llvm.fusion import Loop
 from population_trainer.backends.llvm.memory import Memory, Place
+from population_trainer.backends.llvm.staging import with_staging
 from population_trainer.backends.llvm.statements import Buffer
 
 LANES = 1
@@ -23,7 +24,7 @@ BARRIER = "@llvm.nvvm.barrier0"
 def write(updates: list[list[Loop]], judge: list[Loop] | None, blocks: Blocks) -> Kernel:
     wanted = sum(map(tiling.work_of, updates[0])) / WORK_PER_THREAD
     threads = min(MOST_THREADS, 2 ** math.ceil(math.log2(max(WARP, wanted))))
-    updates, judge = list(map(shares.with_staging, updates)), judge and shares.with_staging(judge)
+    updates, judge = list(map(with_staging, updates)), judge and with_staging(judge)
     temporaries, sizes = _temporaries([*itertools.chain(*updates), *(judge or [])])
 
     code = Code(is_for_gpu=True)
