@@ -1,5 +1,6 @@
 """How to build each network of a population, and its initial weights."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -39,7 +40,8 @@ class Blueprint:
             return self._seeded(settings)
 
     def _seeded(self, settings: dict[str, Any]) -> LightningModule:
-        seed_everything(settings["seed"], verbose=False)
+        with _without_tracebacks():
+            seed_everything(settings["seed"], verbose=False)
         return self.build_unseeded(settings)
 
     def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
@@ -134,6 +136,20 @@ def splitting_on_errors(spread: Spread) -> Iterator[None]:
         if len(spread) > 1:
             raise spread.by_one_key() from None
         raise
+
+
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Seeding formats the whole stack for each kind of device that is not in use, which is slow."""
+    before = getattr(sys, "tracebacklimit", None)
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        if before is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = before
 
 
 def _detached(module: nn.Module) -> Tensors:

@@ -20,22 +20,22 @@ def can_fork() -> bool:
 
 
 @contextmanager
-def meanwhile(work: Callable[[], None]) -> Iterator[None]:
-    """Does some work beside the block if it can. It must have its effect on files alone."""
+def meanwhile(tasks: Sequence[Callable[[], object]]) -> Iterator[None]:
+    """Does them beside the block if it can, and otherwise after it. They must affect only files."""
 
-    def quietly(_: None) -> None:
+    def quietly(task: Callable[[], object]) -> None:
         try:
-            work()
-        except Exception:  # the work is then repeated here, where the error can be reported
+            task()
+        except Exception:  # the tasks are then repeated here, where the error can be reported
             sys.exit(1)
 
-    wait_for_fork = can_fork() and fork(quietly, [None])
+    wait_for_fork = can_fork() and fork(quietly, tasks)
     try:
         yield
     finally:
         is_done = wait_for_fork and wait_for_fork()
-    if not is_done:
-        work()
+    for task in () if is_done else tasks:
+        task()
 
 
 def fork(work: Callable[[Any], None], items: Sequence[Any]) -> Callable[[], bool]:

@@ -10,6 +10,7 @@ from torch import Tensor
 MARKS_PER_DECADE = 20
 FIRST_ROOM = 100_000  # updates; a run with a higher limit may well stop early, so it gets room as it goes
 FIRST_EVEN_MARKS = 1000
+HUGE_POPULATION = 10_000
 SNAPSHOT_NETWORKS = 8
 SNAPSHOT_VALUES = 250_000  # for each mark; larger networks get fewer snapshots, or none
 LAST_STEP = 2**53  # schedules count in float64, which holds every whole number up to here
@@ -98,9 +99,8 @@ class History:
         if part.room > self.room:
             self._extend_to(part.room)
         for name, values in part.curves.items():
-            if name not in self.curves:
-                self.curves[name] = values.new_full((len(self.marks), networks), torch.nan)
-            self.curves[name][: len(values), members] = values
+            curve = self._curve_for(name, values, networks)
+            curve[: len(values), members] = values.to(curve.dtype)
         for name, values in part.snapshots.items():
             self.snapshots[name][: len(values), members[: values.shape[1]]] = values
         self.times |= {step: max(when, self.times.get(step, when)) for step, when in part.times.items()}
@@ -109,11 +109,19 @@ class History:
         """Store the scores of some networks, from `first` on, out of `networks`."""
         row = self._row_of(step)
         for name, values in scores.items():
-            if name not in self.curves:
-                # Half precision holds a yes, a no or a NaN, and saves memory on huge populations.
-                dtype = torch.float16 if values.dtype == torch.bool else torch.float32
-                self.curves[name] = torch.full((len(self.marks), networks), torch.nan, dtype=dtype)
-            self.curves[name][row, first : first + len(values)] = values
+            self._curve_for(name, values, networks)[row, first : first + len(values)] = values
+
+    def _curve_for(self, name: str, values: Tensor, networks: int) -> Tensor:
+        """A huge population's verdicts, and its accuracies on a few rows, lose nothing in half the memory."""
+        curve = self.curves.get(name)
+        is_half = networks >= HUGE_POPULATION if curve is None else curve.dtype == torch.float16
+        if is_half and values.dtype != torch.bool:
+            is_half = bool(((values.half().to(values.dtype) == values) | values.isnan()).all())
+        dtype = torch.float16 if is_half else torch.float32
+        if curve is None:
+            curve = torch.full((len(self.marks), networks), torch.nan, dtype=dtype)
+        self.curves[name] = curve.to(dtype)
+        return self.curves[name]
 
     def note_time(self, step: int) -> None:
         self.times[step] = time.time()

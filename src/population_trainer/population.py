@@ -149,6 +149,14 @@ class Population:
             logs={places[k]: dict(rows) for k, rows in self.logs.items() if k in places},
         )
 
+    def twin(self) -> "Population":
+        """With a history of its own. Its other tensors can be replaced, but are shared until then."""
+        stacked: dict[str, Any] = {name: dict(getattr(self, name)) for name in STACKED}
+        history = self.history.part(torch.arange(len(self)))
+        return replace(
+            self, **stacked, history=history, extras=copy.deepcopy(self.extras), logs=dict(self.logs)
+        )
+
     def put(self, members: Tensor, part: "Population") -> None:
         """Takes over the state of the networks in `part`, which are these `members`."""
         for name in STACKED:
@@ -178,7 +186,7 @@ class Population:
     def curve(self, name: str) -> Tensor:
         """A score at each of `curve_steps` [steps, networks]. A network that stopped keeps its last score."""
         final = self.scores.get(name, torch.full((len(self),), torch.nan))
-        return self._ending_in(self.curve_steps, self.history.curves[name], final).float()
+        return self._ending_in(self.curve_steps, self.history.curves[name].float(), final)
 
     def snapshots(self, replica: int) -> Tensors:
         """The weights [steps, ...] at `snapshot_steps`, for a replica below `history.snapshot_networks`."""

@@ -21,8 +21,8 @@ class Project(Protocol):
     source: Path  # the folder of its package
     #: The keys that take a list of whole numbers, each of which is trained with every other setting.
     listable: tuple[str, ...]
-    #: Defaults of format 1, each with the default of today that builds the same object in its place.
-    successors: dict[str, str]
+    #: By key and default of format 1, the default of today that builds the same object in its place.
+    successors: dict[tuple[str, str], str]
 
     def train(self, cfg: DictConfig) -> "Population":
         """The user's own function, which calls `PopulationTrainer.fit`."""
@@ -53,9 +53,10 @@ class Project(Protocol):
     def hparams_of(self, config: Config) -> Config:
         """The entries of a flat config that TensorBoard's table shows."""
 
-    def draw_run(
+    def drawings_of_run(
         self, job: "Job", population: "Population", results: pd.DataFrame, events: Path | None
-    ) -> None: ...
+    ) -> list[Callable[[], None]]:
+        """Functions that each draw some of the figures. They may be called side by side."""
 
     def show_sweep(self, collection: "Collection", summary: pd.DataFrame) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import weakref
 
 import pandas as pd
 import pytest
@@ -12,7 +13,10 @@ from plain_modules import Binary, Classifier, Clouds, Records, WithMetrics, clou
 from torch.utils.data import DataLoader, WeightedRandomSampler
 from torchmetrics import AUROC
 
-from gatelab import PopulationTrainer
+from gatelab import GateDataModule, GateModule, PopulationTrainer
+from gatelab.callbacks import LayerNorms
+from gatelab.heads import MLP
+from population_trainer.backends.llvm import Compiled
 from population_trainer.errors import InputError
 
 
@@ -43,6 +47,14 @@ def test_the_engines_agree_on_shuffled_rows_and_on_every_curve(module):
     )
     torch.testing.assert_close(fast.weights, eager.weights, rtol=1e-4, atol=1e-5)
     pd.testing.assert_frame_equal(fast.curves(), eager.curves(), check_like=True, rtol=1e-4, atol=1e-5)
+
+
+def test_a_callback_that_outlives_the_fit_does_not_keep_the_engines_memory(monkeypatch):
+    backends, create = weakref.WeakSet(), Compiled.__init__
+    monkeypatch.setattr(Compiled, "__init__", lambda self, *given: backends.add(self) or create(self, *given))
+    trainer = PopulationTrainer(engine="compiled", max_steps=5, callbacks=LayerNorms(), **QUIET)
+    trainer.fit(lambda: GateModule(MLP(2, 1)), datamodule=GateDataModule())
+    assert not backends
 
 
 def test_each_seed_and_epoch_has_its_own_order():

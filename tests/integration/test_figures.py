@@ -49,6 +49,11 @@ class BitsOnly(nn.Linear):
         return super().forward(x)
 
 
+def draw_run(population, results, replica, folder):
+    for draw in figures.drawings_of_run(population, results, replica, folder, folder):
+        draw()
+
+
 @cache
 def trained(overrides):
     return gatelab.train(*overrides.split())
@@ -128,7 +133,7 @@ def test_figures_can_be_switched_off(command, tmp_path):
 )
 def test_every_kind_of_run_is_drawn(overrides, expected, tmp_path):
     population, results = trained(overrides)
-    figures.draw_run(population, results, 0, tmp_path, tmp_path)
+    draw_run(population, results, 0, tmp_path)
     network = Network(population, 0)
     figures.draw(catalogue.in_depth(network, np.arange(len(population))), tmp_path / "figures")
     assert names_in(tmp_path) == {"curves", *expected.split()}
@@ -139,7 +144,7 @@ def test_every_kind_of_run_is_drawn(overrides, expected, tmp_path):
 
 def test_a_network_too_large_for_snapshots_gets_one_frame(tmp_path, unrendered):
     population, results = trained(f"{QUICK} model.depth=2 model.width=510")
-    figures.draw_run(population, results, 0, tmp_path, tmp_path)
+    draw_run(population, results, 0, tmp_path)
     assert [frame.step for frame in EventAccumulator(str(tmp_path)).Reload().Images("surface")] == [3]
     assert catalogue.through_training(Network(population, 0)) == []
 
@@ -252,7 +257,7 @@ def test_a_replay_calls_no_callback_that_a_stranger_named(monkeypatch, tmp_path)
 
 
 def test_the_chosen_replica_gets_its_slider_in_tensorboard(tmp_path, unrendered):
-    figures.draw_run(*trained(NARROW), 21, tmp_path, tmp_path)
+    draw_run(*trained(NARROW), 21, tmp_path)
     frames = EventAccumulator(str(tmp_path), {"images": 0}).Reload().Images("surface")
     assert [frame.step for frame in frames] == trained(NARROW).population.snapshot_steps
 

@@ -305,3 +305,10 @@ class Tilted(Task):
 
     def label(self, x):
         return (x.sum(1, keepdim=True) > self.tilt).to(x.dtype)
+
+
+class LogsLate(GateModule):
+    def training_step(self, batch, batch_idx):
+        if self.global_step >= 5:
+            self.log("late", torch.ones(()) * self.global_step)
+        return super().training_step(batch, batch_idx)

@@ -67,5 +67,5 @@ def described(results: pd.DataFrame) -> str:
 
 def commonest_failure(results: pd.DataFrame) -> tuple[str, int]:
     """The commonest cause among the networks that were not solved, and the first row that has it."""
-    cause = str(counts(results[results["status"] != "solved"]).index[0])
+    cause = str(counts(results.loc[results["status"] != "solved", ["diagnosis"]]).index[0])
     return cause, int((results["diagnosis"] == cause).argmax())

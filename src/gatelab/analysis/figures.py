@@ -1,9 +1,10 @@
 """Draws the default figures of a run or a sweep, into its folder and for TensorBoard."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +25,21 @@ from population_trainer.runs.folders import Collection
 FIGURES = "figures"
 
 
-def draw_run(
+def drawings_of_run(
     population: Population, results: pd.DataFrame, replica: int, folder: Path, events: Path | None
-) -> None:
+) -> list[Callable[[], None]]:
     network = Network(population, replica)
-    pictures = draw(catalogue.of_run(network, results["replica"].to_numpy(copy=True)), folder / FIGURES)
-    if events:
-        board.write_pictures(events, pictures, network.last_step)
-        if any(picture.name == "surface.png" for picture in pictures):
-            with drawing():
-                _write_slider(events, network)
+
+    def draw_one(make: catalogue.Drawing) -> None:
+        for picture in draw([make], folder / FIGURES):
+            if events:
+                board.write_pictures(events, [picture], network.last_step)
+            if events and picture.name == "surface.png":
+                with drawing():
+                    _write_slider(events, network)
+
+    replicas = results["replica"].to_numpy(copy=True)
+    return [partial(draw_one, make) for make in catalogue.of_run(network, replicas)]
 
 
 def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
@@ -44,7 +50,7 @@ def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | Non
             if events and has_checkpoints and (network := _best_of(collection, summary)[0]).has_surface:
                 _write_slider(events, network)
 
-    with forking.meanwhile(write_slider) if events else nullcontext():
+    with forking.meanwhile([write_slider] if events else []):
         pictures = draw(catalogue.of_sweep(collection, summary), folder)
         if len(summary) == 1 and has_checkpoints:  # it sweeps only seeds, so it is a run
             with drawing():

@@ -31,11 +31,11 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
     def trained(*overrides: str) -> pd.DataFrame:
         job = api.compose(*overrides, "hydra.mode=RUN")
         if not keep_runs:
-            return run.train(job, on_progress=lambda _: None)[1]
+            return run.train(job, on_progress=lambda _: None)
         job.flags.append("hydra.mode=RUN")
         job.output = folder / run_name(overrides)
         Ledger(job.folder).start()
-        return run.train_into(job, on_progress=lambda _: None)[1]
+        return run.train_into(job, on_progress=lambda _: None)
 
     def measure(experiment: str, overrides: str) -> pd.DataFrame:
         replicas = min(seeds, REGRESSION_SEEDS) if experiment == "universal_approximation" else seeds

@@ -58,6 +58,7 @@ def import_lightning() -> None:
             import lightning  # noqa: F401
 
         gc.freeze()
+        gc.set_threshold(20_000)  # tracing and composing make many more, with little garbage
         gc.enable()
 
 

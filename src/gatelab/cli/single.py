@@ -1,6 +1,7 @@
 """A run on its own: train, write the folder, and tell the user what happened."""
 
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,19 +26,18 @@ def run_single(cfg: DictConfig) -> float:
     folder = Path(hydra.runtime.output_dir)
     with chdir(hydra.runtime.cwd):  # the paths that were typed start there, whatever hydra.job.chdir says
         job = _job_in(cfg, hydra, folder)
-        population, results = _train(job, folder)
+        results = _train(job)
     if is_first_process():
-        _show(population, results, job.config["replica"], folder)
         terminal.say(f"Results: {terminal.short(folder)}")
     return tables.metric_of(results, job.config)
 
 
-def _show(population: Population, results: pd.DataFrame, replica: int, folder: Path) -> None:
+def _show(job: Job, population: Population, results: pd.DataFrame) -> None:
     if "diagnosis" not in results:
         return ranking.show_scores(results)
     from gatelab.analysis import description, kept_remarks  # only here, since they need the stock parts
 
-    kept_remarks.keep(description.show_run(population, results, replica), results, folder)
+    kept_remarks.keep(description.show_run(population, results, job.config["replica"]), results, job.folder)
 
 
 def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
@@ -59,11 +59,11 @@ def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
     return job
 
 
-def _train(job: Job, folder: Path) -> tuple[Population, pd.DataFrame]:
+def _train(job: Job) -> pd.DataFrame:
     try:
-        return run.train_into(job)
+        return run.train_into(job, show=partial(_show, job))
     except Interrupted:
-        if is_first_process() and (saved := folder / folders.CHECKPOINT).exists():
+        if is_first_process() and (saved := job.folder / folders.CHECKPOINT).exists():
             again = provenance.command([*job.flags, f"ckpt_path={terminal.short(saved)}"])
             terminal.say(f"Interrupted and saved. To go on: {again}")
         raise

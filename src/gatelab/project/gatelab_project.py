@@ -37,14 +37,17 @@ HARMLESS_KINDS = (
     *(nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
     *(LightningDataModule, Callback, Logger, Task),
 )
-SUCCESSORS = {"bce": "auto", "gatelab.objectives.SigmoidBCE": "gatelab.objectives.for_classes"}
+SUCCESSORS = {
+    ("objective", "bce"): "auto",
+    ("objective._target_", "gatelab.objectives.SigmoidBCE"): "gatelab.objectives.for_classes",
+}
 MACHINERY = "gatelab.analysis", "gatelab.cli", "gatelab.formats", "gatelab.project"
 
 
 class GatelabProject:
     conf, source = CONF, PACKAGE
     listable: tuple[str, ...] = ("data.number",)
-    successors: dict[str, str] = SUCCESSORS
+    successors = SUCCESSORS
 
     def train(self, cfg: DictConfig) -> Population:
         return training.train(cfg)
@@ -113,11 +116,14 @@ class GatelabProject:
             if key.split(".")[0] in shown or key == "trainer.max_steps"
         }
 
-    def draw_run(self, job: Job, population: Population, results: pd.DataFrame, events: Path | None) -> None:
-        if "diagnosis" in results and job.output:
-            from gatelab.analysis import figures
+    def drawings_of_run(
+        self, job: Job, population: Population, results: pd.DataFrame, events: Path | None
+    ) -> list[Callable[[], None]]:
+        if "diagnosis" not in results:
+            return []
+        from gatelab.analysis import figures
 
-            figures.draw_run(population, results, job.config["replica"], job.folder, events)
+        return figures.drawings_of_run(population, results, job.config["replica"], job.folder, events)
 
     def show_sweep(self, collection: Collection, summary: pd.DataFrame) -> None:
         ranking.show(collection, summary, causes.described(collection.results))

@@ -35,7 +35,7 @@ FEWEST_DIVIDED_UPDATES = 2000
 
 
 def fit(group: Group, processes: int) -> None:
-    population = group.population
+    population = group.population = group.population.part(torch.arange(len(group.population)))
     population.engine = "eager"
     _check_nothing_is_shared(group.whole.population)
     with using_threads(1 if _is_small(population) else torch.get_num_threads()):

@@ -46,7 +46,10 @@ def fit(group: Group, trace: Trace, backend: Backend) -> None:
         is_small = trace.unmerged["update"].operations < SMALL_UPDATE
         # Adam would magnify the different rounding of fused attention where the true gradient is zero.
         with using_threads(1 if is_small else runner.threads), plain_attention(), replays.drawing:
-            group.fit.run_lightning(replays.trainer, replays.module, replays)
+            try:
+                group.fit.run_lightning(replays.trainer, replays.module, replays)
+            finally:  # the user's callbacks keep the Trainer, and through it would keep the backend's memory
+                del replays.runner, replays.trace
     runner.store()
     group.hand_back()
 

@@ -4,14 +4,14 @@ A replay in Lightning would cost each of them milliseconds at every logged step.
 aside, and all those steps are worked out in one call.
 """
 
-from contextlib import suppress
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from population_trainer.backends import sharing, vmap
-from population_trainer.errors import Unsupported
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, picked, within
 from population_trainer.tracing.graphs import Program
@@ -38,22 +38,14 @@ def _with_clones(program: Program) -> Program:
 class FirstNetworks:
     def __init__(self, trace: Trace, networks: Tensor) -> None:
         self.trace, self.networks = trace, networks
-        programs, self.data = trace.logs_of(networks)
-        self.programs = [_with_clones(program) for program in programs]
-        inputs = {name for program in self.programs for name in program.inputs}
+        self.paths, self.data = trace.gradient_paths(), trace.unmerged_data_of(networks)
+        self.updates, self.report = list(map(_with_clones, self.paths.results)), trace.unmerged["report"]
+        inputs = {name for program in (*self.updates, self.report) for name in program.inputs}
         self.needed = tuple(inputs & (trace.arrays.keys() - self.data.keys()))
         self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))
         self.size = sum(trace.arrays[name][0].numel() for name in self.needed) * len(networks)  # of a state
         self.states: dict[int, Tensors] = {}
         self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
-
-    @classmethod
-    def of(cls, trace: Trace, networks: Tensor) -> "FirstNetworks | None":
-        """Logs that cannot be traced are left out, since they are no reason to train slowly."""
-        try:
-            return cls(trace, networks) if len(networks) else None
-        except Unsupported:
-            return None
 
     def note(self, step: int, changing: Tensors) -> None:
         """`changing` has those arrays, up to the last of the networks at least."""
@@ -68,29 +60,36 @@ class FirstNetworks:
         return self.size * len(self.states) > vmap.BLOCK_VALUES
 
     def store(self, population: Population) -> None:
-        if not self.states:
-            return
-        steps, states = list(self.states), list(self.states.values())
-        stacked = {name: torch.stack([state[name] for state in states], 1) for name in self.needed}
-        affordable = max(
-            1, vmap.ONCE_VALUES[0] // max(1, *(program.values_made for program in self.programs))
-        )
+        steps_on: dict[int, list[int]] = defaultdict(list)
+        for step in self.states:
+            place = self.paths.between(step, step + 1)
+            steps_on[0 if place is None else int(place)].append(step)
+        for path, steps in steps_on.items():
+            logged = self._logged([self.updates[path], self.report], steps)
+            values = torch.stack([t.double() for t in logged.values()], -1).tolist() if logged else []
+            for network, rows in zip(self.networks.tolist(), values, strict=False):
+                reached = int(population.progress["steps"][network])
+                new = {s: dict(zip(logged, row, strict=True)) for s, row in zip(steps, rows, strict=True)}
+                known = population.logs.get(network, {}) | {s: new[s] for s in steps if s <= reached}
+                population.logs[network] = dict(sorted(known.items()))
         self.states = {}
 
+    def _logged(self, programs: list[Program], steps: list[int]) -> Tensors:
+        """Each value as [networks, steps]."""
+        states = {name: torch.stack([self.states[step][name] for step in steps], 1) for name in self.needed}
+        moments = torch.tensor(steps)
+
         def at_step(data: Tensors, state: Tensors, step: Tensor) -> Tensors:
-            results = [program.run_once(data | state | {"step": step}) for program in self.programs]
+            results = [program.run_once(data | state | {"step": step}) for program in programs]
             return {name: value for result in results for name, value in within("logged", result).items()}
 
+        affordable = max(1, vmap.ONCE_VALUES[0] // max(1, *(program.values_made for program in programs)))
         at_steps = torch.vmap(torch.func.functionalize(at_step), (None, 0, 0), chunk_size=affordable)
         of_networks = torch.vmap(at_steps, (0, 0, None), chunk_size=max(1, affordable // len(steps)))
         silence_vmap_fallbacks()
-        with suppress(RuntimeError):  # an op that vmap lacks
-            logged = of_networks(self.data, stacked, torch.tensor(steps))
-            values = torch.stack([t.double() for t in logged.values()], -1).tolist()
-            for network, rows in zip(self.networks.tolist(), values, strict=True):
-                reached = int(population.progress["steps"][network])
-                population.logs[network] = population.logs.get(network, {}) | {
-                    step: dict(zip(logged, row, strict=True))
-                    for step, row in zip(steps, rows, strict=True)
-                    if step <= reached
-                }
+        try:
+            return of_networks(self.data, states, moments)
+        except RuntimeError:  # an op that vmap lacks
+            places = itertools.product(range(len(self.networks)), range(len(steps)))
+            each = [at_step(picked(self.data, n), picked(states, (n, k)), moments[k]) for n, k in places]
+            return {name: torch.stack([one[name] for one in each]).view(-1, len(steps)) for name in each[0]}

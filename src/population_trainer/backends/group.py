@@ -43,11 +43,14 @@ class Whole:
 
 
 class Group:
-    """An engine works on a copy, because a trace can be found out half way through."""
+    """`start` stays as it is, because a trace can be found out half way through.
+
+    The networks share their tensors with it, so an engine that writes into those must copy them first.
+    """
 
     def __init__(self, whole: Whole, members: Tensor, start: Population) -> None:
         self.whole, self.fit, self.members = whole, whole.fit, members
-        self.population = start.part(torch.arange(len(start)))
+        self.population = start.twin()
         self.has_first = int(members[0]) == 0
         firsts = whole.publisher.firsts if whole.publisher else members[:0]
         #: Those of its networks whose own logs a sweep wants.

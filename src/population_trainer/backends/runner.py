@@ -49,13 +49,14 @@ class Runner:
         self.step = int(self.population.progress["steps"].max())
         # A validation adds to its metrics, so a step is never reported twice, even across a checkpoint.
         self.reported = self.step if self.step and trace.validation_has_state else None
+        self.is_judged = False  # at this step, by the backend as it trained
         self.logging_program = cache(partial(_logging_program, trace, backend.device))
         self.fixed: Tensors = {}
         self.unrecorded: list[tuple[int, Tensors]] = []
         self.slice, self.threads = 1, torch.get_num_threads()
         self.watchers = Watchers(trace, self.population)
         self.keepers = [Keeper(c, group) for c in self.fit.watchers if isinstance(c, ModelCheckpoint)]
-        self.firsts = FirstNetworks.of(trace, group.firsts)
+        self.firsts = FirstNetworks(trace, group.firsts) if len(group.firsts) else None
         self._write(self.watchers.rates() | trace.tables_at(self.step))
         self._observe()
         self._count_stopped()
@@ -98,6 +99,7 @@ class Runner:
             self.backend.run("first_update", 0)  # step 1 is a mark, so it is judged next
         else:
             self.backend.train(start, stop, self.trace.update_paths.between(start, stop))
+            self.is_judged = stop % self.trace.interval == 0
         self.slice = max(1, int((stop - start) / (time.perf_counter() - began) * SLICE_SECONDS))
 
     def _react(self) -> None:
@@ -170,7 +172,7 @@ class Runner:
 
     def _score(self) -> None:
         if self.reported != self.step:
-            for program in ("judge", "report"):
+            for program in ("report",) if self.is_judged else ("judge", "report"):
                 if program in self.trace.recorded:
                     self.backend.run(program, self.step)
         self.reported = self.step

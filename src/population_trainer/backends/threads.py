@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -20,15 +20,21 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
 
 
 def on_threads(function: Callable[..., Any], work: Iterable[Any], threads: int) -> None:
-    if len(work := list(work)) > 1:
-        list(_pool(threads, os.getpid()).map(function, work))  # a forked child needs a pool of its own
-        return
-    was_flushing = SMALLEST_FLOAT * 2 == 0  # waking another thread would take longer than a small step
+    """Waking a thread takes longer than a small step, so this one has a share too if there are only few."""
+    work = list(work)
+    own = work[:1] if len(work) <= threads else work if threads == 1 else []
+    pool = _pool(threads, os.getpid())  # a forked child needs one of its own
+    others = [pool.submit(function, item) for item in work[len(own) :]]
+    was_flushing = SMALLEST_FLOAT * 2 == 0
     torch.set_flush_denormal(True)
     try:
-        function(*work)
+        for item in own:
+            function(item)
     finally:
         torch.set_flush_denormal(was_flushing)
+        wait(others)
+    for other in others:
+        other.result()
 
 
 @contextmanager

@@ -55,7 +55,7 @@ class Curves:
         if name not in self.recorded:
             return np.tile(blank, (len(steps), 1))
         rows = np.searchsorted(self.marks, steps, "right") - 1
-        values = self.recorded[name][rows].astype(np.float32, copy=False)
+        values = torch.from_numpy(self.recorded[name][rows]).float().numpy()  # NumPy is slow with float16
         if steps[-1] >= self.reached.min():
             values = np.where(steps[:, None] >= self.reached, self.latest.get(name, blank), values)
         return values

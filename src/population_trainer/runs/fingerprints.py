@@ -32,6 +32,6 @@ def _of_losses(history: History, name: str, steps: np.ndarray) -> np.ndarray:
     """At the marks that every run has. Those after a network has stopped depend on the others."""
     mixed = np.zeros(len(steps), np.uint32)
     for row in history.logarithmic_rows if name in history.curves else ():
-        words = history.curves[name][row].numpy().view(np.uint32)
+        words = history.curves[name][row].float().numpy().view(np.uint32)
         np.copyto(mixed, mixed * ODD_MULTIPLIER + words, where=history.marks[row] < steps)
     return mixed

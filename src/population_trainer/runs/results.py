@@ -42,12 +42,11 @@ def table_of(
         for name, is_so in events.items()
         if is_so is not None
     }
+    statuses = np.array(["trained" if solved is None else "unsolved", "solved", "diverged"], object)
     taken = {*BOOKKEEPING, *settings, "status"}
-    columns = {
+    columns: dict[str, Any] = {
         **settings,
-        "status": np.select(
-            [is_solved, diverged], ["solved", "diverged"], "trained" if solved is None else "unsolved"
-        ),
+        "status": statuses[is_solved + 2 * diverged],
         **{name: scores.pop(name) for name in ("loss", "accuracy") if name in scores},
         **steps,
         "steps": progress["steps"],

@@ -10,7 +10,7 @@ import pandas as pd
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from omegaconf import OmegaConf
 
-from population_trainer import checkpoint
+from population_trainer import checkpoint, forking
 from population_trainer.blueprint import Blueprint
 from population_trainer.configs import checks, keys
 from population_trainer.configs.job import Job, Setup
@@ -29,6 +29,7 @@ from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tensors import Tensors
 
 Progress = Callable[[float], None]
+Show = Callable[[Population, pd.DataFrame], None]
 
 
 def _call_train(
@@ -103,8 +104,12 @@ def train(
     return population, job.project.results_of(population).assign(checkpoint=folders.CHECKPOINT * is_saved)
 
 
-def train_into(job: Job, on_progress: Progress | None = None) -> tuple[Population, pd.DataFrame]:
-    """A run that stands alone, with its own curves and figures."""
+def train_into(
+    job: Job,
+    on_progress: Progress | None = None,
+    show: Show | None = None,
+) -> pd.DataFrame:
+    """A run that stands alone, with its own curves and figures. Those are drawn while it is shown."""
     is_continuing_here = job.is_done  # then the old results stand until there are new
     setups: list[Setup] = []
 
@@ -128,11 +133,15 @@ def train_into(job: Job, on_progress: Progress | None = None) -> tuple[Populatio
     if is_first_process():
         if is_continuing_here:
             write_manifest(setups[-1])
-        tables.write_csv(results, job.folder / folders.RESULTS)
-        if job.config["figures"]:
-            events = Path(logger.log_dir) if isinstance(logger, TensorBoardLogger) else None
-            job.project.draw_run(job, population, results, events)
-    return population, results
+        events = Path(logger.log_dir) if isinstance(logger, TensorBoardLogger) else None
+        drawings = (
+            job.project.drawings_of_run(job, population, results, events) if job.config["figures"] else []
+        )
+        with forking.meanwhile(drawings):
+            tables.write_csv(results, job.folder / folders.RESULTS)
+            if show:
+                show(population, results)
+    return results
 
 
 def _label(job: Job) -> str:

@@ -19,7 +19,7 @@ from population_trainer.runs.results import (
     steps_to_solve,
 )
 
-MANY_ROWS = 50_000
+MANY_ROWS, ROWS_AT_ONCE = 50_000, 100_000
 AS_GOOD = "as_good_as_best"
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
@@ -179,7 +179,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         if len(table) < MANY_ROWS:
             table.assign(**inert).to_csv(file, index=False)
         else:
-            _as_polars(table.assign(**inert)).write_csv(file)
+            for start in range(0, len(table), ROWS_AT_ONCE):
+                rows = table.assign(**inert).iloc[start : start + ROWS_AT_ONCE]
+                _as_polars(rows).write_csv(file, include_header=not start)
 
 
 def _as_polars(table: pd.DataFrame) -> Any:

@@ -50,17 +50,18 @@ def divide(plan: Plan, capacity: Capacity) -> None:
 
 
 def side_by_side(plan: Plan, missing: list[Job]) -> list[Job]:
-    """Those that the sweep's own process should give to forks of itself."""
+    """Those that the sweep's own process should give to forks of itself, the longest first."""
     if not forking.can_fork():
         return []
     short = [job for job in missing if job in plan.sizes and _is_short(job, plan.sizes[job])]
+    short.sort(key=lambda job: -_seconds_of(job, plan.sizes[job]))
     return short if len(short) > 1 else []
 
 
 def _is_short(job: Job, size: Size) -> bool:
     is_small = size.parameters <= SMALL_NETWORK and size.networks * size.parameters <= SMALL_JOB
     is_on_cpu = job.config["trainer"].get("accelerator") == "cpu"
-    return is_small and is_on_cpu and size.networks * _seconds_each(job, size) <= SECONDS_OF_A_SHORT_JOB
+    return is_small and is_on_cpu and _seconds_of(job, size) <= SECONDS_OF_A_SHORT_JOB
 
 
 def spread_handed_back(plan: Plan, capacity: Capacity) -> list[Job]:
@@ -82,6 +83,10 @@ def spread_of(plan: Plan, capacity: Capacity, job: Job, part: Job) -> int:
 
 def _span(plan: Plan, job: Job, part: Job) -> range:
     return range(*part.span or (plan.sizes[job].networks,))
+
+
+def _seconds_of(job: Job, size: Size) -> float:
+    return size.networks * _seconds_each(job, size)
 
 
 def _seconds_each(job: Job, size: Size) -> float:

@@ -87,7 +87,7 @@ def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> s
         if (path := job.folder / folders.RUN).exists():
             stored = Manifest.read(path).config
             for key in stored.keys() - {"source", *COSMETIC}:
-                successor = job.project.successors.get(str(stored[key]), stored[key])
+                successor = job.project.successors.get((key, str(stored[key])), stored[key])
                 if config.get(key) not in (stored[key], successor):
                     return DIFFERENT
         if any(file.stat().st_mtime > started for file in provenance.users_files(config, job.project.source)):

@@ -105,9 +105,6 @@ def plan_sweep(
     while True:
         composed = list(_compose(composer, axes, folded))
         try:
-            for index, each in enumerate(composed):
-                with _as_current(each.cfg, index, folder) as (task_config, _):
-                    _check_foldable(folded, task_config)
             jobs = [_job(project, config, each, index, folder, folded) for index, each in enumerate(composed)]
             _check_seeds(jobs)
             _check_count(jobs)
@@ -150,6 +147,7 @@ def _job(
     values, drawn = {axis.key: axis.numbers or [] for axis in folded}, [a.key for a in folded if a.is_drawn]
     values |= {key: [values[key][sample] for sample in samples] for key in drawn}
     with _as_current(cfg, index, root) as (task_config, folder):
+        _check_foldable(folded, task_config)
         job = Job.of(project, task_config, cfg.hydra, values)
     if job.config["ckpt_path"] is not None:
         fix = "to finish a sweep, repeat its command with its hydra.sweep.dir and no checkpoint."

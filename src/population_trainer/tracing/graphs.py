@@ -215,7 +215,7 @@ class _Recorder(TorchDispatchMode):
             self.alive.append(result)
         elif isinstance(result, list | tuple):
             for index, item in enumerate(result):
-                self._bind(item, self.graph.call_function(operator.getitem, (node, index)))
+                self._bind(item, self._add_call(operator.getitem, (node, index), {}))
 
     def _node(self, argument: Any) -> Any:
         if not isinstance(argument, Tensor):
@@ -257,8 +257,16 @@ class _Recorder(TorchDispatchMode):
             targets = [given.get(a.name) for a in formal if a.alias_info and a.alias_info.is_write]
             self.written.update(map(memory_of, _tensors_in(targets)))
         result = op(*args, **kwargs)
-        self._bind(result, self.graph.call_function(op, *arguments))
+        self._bind(result, self._add_call(op, *arguments))
         return result
+
+    def _add_call(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> fx.Node:
+        """fx would search the arguments for symbols and work out a name, which outlasts the op."""
+        node = self.graph.create_node("call_function", op, name="value")
+        node.args = args
+        if kwargs:
+            node.kwargs = kwargs
+        return node
 
 
 class _Simplifier(_Recorder):

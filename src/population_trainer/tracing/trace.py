@@ -258,17 +258,17 @@ class Trace:
             return None
         return self._simplify(self.recorded[name], lambda new, _: within("logged", new), decomposer)
 
-    def logs_of(self, networks: Tensor) -> tuple[list[Program], Tensors]:
-        """Programs that give what an update and a validation log, and the unmerged data of some networks."""
+    def gradient_paths(self) -> Paths[Program]:
+        """Programs that give what an update logs, on the unmerged samples."""
+        if not self.has_branches:
+            return Paths(lambda _: (self.gradients, []), 0)
         with _stepping_down_on_errors():
-            gradients = (
-                self._for_any_step(Steps.gradients, self.draw) if self.has_branches else self.gradients
-            )
+            return self._paths(Steps.gradients)
+
+    def unmerged_data_of(self, networks: Tensor) -> Tensors:
         places = ((torch.isin(networks, members).nonzero().flatten(), s) for members, s in self.samplers)
         samplers = [(own, sampler) for own, sampler in places if len(own)]
-        return [gradients, self.unmerged["report"]], drawn(
-            samplers, picked(self.population.settings, networks)
-        )
+        return drawn(samplers, picked(self.population.settings, networks))
 
     def _simplify(
         self, program: Program, keep: Callable[[Tensors, Tensors], Tensors], decomposer: Decomposer

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from gatelab.heads import Polynomial
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
 from population_trainer.population import Population
-from population_trainer.tensors import Tensors
+from population_trainer.tensors import Tensors, picked
 
 TIED_WITHIN = 0.05
 #: The inputs at which an activation's slope has fallen to about a twentieth of its usual size, or less.
@@ -58,13 +59,13 @@ def trend(population: Population, replicas: Tensor, name: str = "loss") -> Tenso
     loss, steps = population.scores[name][replicas], population.snapshot_steps
     if name not in population.history.curves or len(steps) < 2:
         return dict.fromkeys(("start", "halfway", "lately", "best", "jump"), torch.full_like(loss, torch.nan))
-    rows = torch.tensor(population.history.logarithmic_rows[: len(steps) - 1])  # which every run has
-    curve = population.history.curves[name][rows[:, None], replicas]
+    rows = population.history.logarithmic_rows[: len(steps) - 1]  # which every run has
+    curve = [population.history.curves[name][row].float() for row in rows]
     halfway, lately = (bisect_right(steps, share * steps[-1]) - 1 for share in (0.5, 0.85))
-    late = torch.cat([curve[halfway:], loss[None].float()])
+    late = torch.stack([*(values[replicas] for values in curve[halfway:]), loss.float()])
     jump = (late[1:] / late[:-1]).amax(0) - 1
     earlier = {"start": curve[0], "halfway": curve[halfway], "lately": curve[lately]}
-    return earlier | {"best": curve.amin(0), "jump": jump}
+    return picked(earlier | {"best": reduce(torch.minimum, curve)}, replicas) | {"jump": jump}
 
 
 def ends_in_squashing(function: Callable[[Tensor], Tensor], x: Tensor) -> bool:
