@@ -1,6 +1,5 @@
 """The CUDA target. The tests of bits run on the host through a stand-in, and on a GPU if there is one."""
 
-import math
 import re
 import subprocess
 from importlib.metadata import files
@@ -204,7 +203,7 @@ def test_networks_can_be_divided_among_devices_and_launches(overrides, device, m
         each.train(0, 2)
     assert isinstance(divided, Divided)
     assert_same_bits(divided, whole)
-    some = math.ceil(0.7 * len(trace.population))
+    some = list(range(1, len(trace.population), 3))
     torch.testing.assert_close(
         divided.read(("weights/",), some), whole.read(("weights/",), some), check_device=False
     )

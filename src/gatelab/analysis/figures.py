@@ -61,9 +61,9 @@ def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | Non
 
 def _best_of(collection: Collection, summary: pd.DataFrame) -> tuple[Network, np.ndarray]:
     (best,) = chosen_settings(collection, summary, 1)
-    # This process was given the classes itself, so it need not be wary of them.
+    # This process was given the classes itself, and has trained with them, so it need not be wary.
     best.classes = targets.targets_in(best.manifest.config)
-    population, replicas = best.load()
+    population, replicas = best.load(checked=0)
     return Network(population, best.shown_among(replicas)), replicas
 
 

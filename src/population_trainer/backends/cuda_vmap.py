@@ -96,8 +96,9 @@ class CudaVmap:
             rows = slice(None if name in self.own else 1)  # the block has a view of what is shared
             self.arrays[name][rows].copy_(values[rows])
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        return {name: t[:networks].clone() for name, t in self.arrays.items() if name.startswith(prefixes)}
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
+        arrays = {name: t for name, t in self.arrays.items() if name.startswith(prefixes)}
+        return {name: t.clone() if networks is None else t[networks] for name, t in arrays.items()}
 
 
 def _as_graphs(

@@ -37,10 +37,9 @@ class Divided:
         for place, part in enumerate(self.parts):
             part.write({name: values[place * self.each :][: self.each] for name, values in arrays.items()})
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        wanted = self.each * len(self.parts) if networks is None else networks
-        pieces = [
-            part.read(prefixes, wanted - first)
-            for first, part in zip(range(0, max(1, wanted), self.each), self.parts, strict=False)
-        ]
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
+        pieces = []
+        for place, part in enumerate(self.parts):
+            own = networks and [k % self.each for k in networks if k // self.each == place]
+            pieces += [part.read(prefixes, own)] if networks is None or own else []
         return {name: torch.cat([piece[name].to(self.device) for piece in pieces]) for name in pieces[0]}

@@ -181,14 +181,14 @@ class Replays(Callback):
         self.runner.advance(step)
         self._hand_over()
         if self.epoch_scores and step >= self.runner.fit.cadence.updates and step % self.cadences[0] == 0:
-            scores = self.runner.backend.read(self.epoch_scores, 1)
+            scores = self.runner.backend.read(self.epoch_scores, [0])
             values = {name.removeprefix("scores/"): float(scores[name]) for name in self.epoch_scores}
             trainer.loggers[0].log_metrics(values, step)
 
     def _hand_over(self) -> Tensors:
         """Puts the first network into Lightning's module and optimiser, and returns its arrays."""
         step, device = self.runner.step, self.module.device
-        state = self.runner.backend.read(("weights/", "optimizer/", "metrics/"), 1)
+        state = self.runner.backend.read(("weights/", "optimizer/", "metrics/"), [0])
         state |= {
             name: t for name, t in self.trace.arrays.items() if name.startswith(("rates", run_ahead.TABLES))
         }

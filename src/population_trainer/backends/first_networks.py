@@ -48,12 +48,9 @@ class FirstNetworks:
         self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
 
     def note(self, step: int, changing: Tensors) -> None:
-        """`changing` has those arrays, up to the last of the networks at least."""
-        arrays = {
-            name: changing[name].cpu() if name in changing else self.trace.arrays[name]
-            for name in self.needed
-        }
-        self.states[step] = picked(arrays, self.networks)
+        """`changing` has those arrays, for these networks alone."""
+        fixed = {name: self.trace.arrays[name] for name in self.needed if name not in changing}
+        self.states[step] = picked(fixed, self.networks) | sharing.moved(changing, sharing.CPU)
 
     @property
     def is_full(self) -> bool:

@@ -35,8 +35,8 @@ class Backend(Protocol):
 
     def run(self, program: str, step: int) -> None: ...
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        """Copies of the arrays whose names start so, for the first `networks` or for all, on `device`."""
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
+        """Copies of the arrays whose names start so, for some `networks` in order or for all, on `device`."""
 
     def write(self, arrays: Tensors) -> None:
         """Replaces some arrays. One that all networks shared must still be the same for all."""
@@ -140,14 +140,14 @@ class Runner:
             )
             if self.backend.device.type == "cpu":  # a GPU keeps its scores, so as not to wait for the host
                 self._record()
-            if is_logarithmic(self.step):
-                weights = self.backend.read(("weights/",), history.snapshot_networks)
+            if is_logarithmic(self.step) and history.snapshot_networks:
+                weights = self.backend.read(("weights/",), list(range(history.snapshot_networks)))
                 history.snapshot(self.step, within("weights", weights))
         elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
             self._score()
         if self.firsts and self.step and self.step % self.firsts.interval == 0:
             self.firsts.note(
-                self.step, self.backend.read(self.firsts.changing, int(self.group.firsts[-1]) + 1)
+                self.step, self.backend.read(self.firsts.changing, self.firsts.networks.tolist())
             )
             if self.firsts.is_full:
                 self._gather_scores()

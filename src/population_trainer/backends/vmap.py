@@ -143,8 +143,8 @@ class Vmap:
         for place, block in enumerate(self.blocks):
             block |= self._block(arrays, place * self.size)
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        count = self.networks if networks is None else min(networks, self.networks)
-        blocks = self.blocks[: max(1, -(-count // self.size))]
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
+        blocks = self.blocks if networks is None else self.blocks[: networks[-1] // self.size + 1]
+        rows = slice(self.networks) if networks is None else networks
         names = [name for name in blocks[0] if name.startswith(prefixes)]
-        return {name: torch.cat([block[name][:count] for block in blocks])[:count] for name in names}
+        return {name: torch.cat([block[name] for block in blocks])[rows] for name in names}

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gatelab.analysis.plots.swept import setting_name
-from gatelab.project.api import load_population
+from gatelab.project.gatelab_project import PROJECT
 from population_trainer import checkpoint
 from population_trainer.errors import InputError, whole_number
 from population_trainer.population import Population
 from population_trainer.runs.folders import RUN, Collection, Manifest
+from population_trainer.runs.opening import open_checkpoint
 
 FEW_SETTINGS = 3
 
@@ -30,10 +31,11 @@ class ChosenSetting:
     replicas: np.ndarray | None = None  # those of the setting in this folder; None is all
     asked_for: int | None = None  # the replica to show, as this folder counts
 
-    def load(self) -> tuple[Population, np.ndarray]:
+    def load(self, checked: int | None = None) -> tuple[Population, np.ndarray]:
+        """The stored scores are checked on a sample of the networks, or on the `checked` one alone."""
         if not checkpoint.newest(self.folder):
             raise InputError("this run kept no checkpoint; rerun it with trainer.enable_checkpointing=true.")
-        population = load_population(self.folder, self.classes)
+        population = open_checkpoint(PROJECT, self.folder, self.classes, checked)
         return population, np.arange(len(population)) if self.replicas is None else self.replicas
 
     def shown_among(self, replicas: np.ndarray) -> int:

@@ -57,22 +57,22 @@ class Blocks:
             return self.shared[start:stop].view(buffer.dtype)
         return self.blocks[:, start:stop].view(buffer.dtype).unflatten(1, (buffer.size, self.lanes)).mT
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
         """Nothing is given out after a bad index. Eager then raises PyTorch's own error."""
         if BAD_INDEX in self.cells and self.cells[BAD_INDEX].flatten()[: self.networks].any():
             raise Unsupported("the step uses an index or a class label that is out of range")
         return self.read_unchecked(prefixes, networks)
 
-    def read_unchecked(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
-        count = self.networks if networks is None else min(networks, self.networks)
+    def read_unchecked(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
+        names = [name for name in self.plan.shapes if name.startswith(prefixes)]
+        cells = [self.cells[self.plan.buffers[name]] for name in names]
+        if networks is None:
+            whole = (values.clone(memory_format=torch.contiguous_format) for values in cells)
+            copies = [values.flatten(0, 1)[: self.networks] for values in whole]
+        else:
+            blocks, lanes = torch.tensor([divmod(network, self.lanes) for network in networks]).T
+            copies = [values[blocks, lanes].contiguous() for values in cells]
         return {
-            name: self._first(self.plan.buffers[name], count).view(count, *shape)
-            for name, shape in self.plan.shapes.items()
-            if name.startswith(prefixes)
+            name: values.view(len(values), *self.plan.shapes[name])
+            for name, values in zip(names, copies, strict=True)
         }
-
-    def _first(self, buffer: Buffer, networks: int) -> Tensor:
-        if networks < self.lanes:
-            return self.cells[buffer][0, :networks].clone(memory_format=torch.contiguous_format)
-        cells = self.cells[buffer][: math.ceil(networks / self.lanes)]
-        return cells.clone(memory_format=torch.contiguous_format).flatten(0, 1)[:networks]

@@ -87,5 +87,5 @@ class CompiledForCuda:
     def write(self, arrays: Tensors) -> None:
         self.memory.write(arrays)
 
-    def read(self, prefixes: tuple[str, ...], networks: int | None = None) -> Tensors:
+    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
         return self.memory.read(prefixes, networks)
