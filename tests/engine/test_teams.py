@@ -64,9 +64,9 @@ def test_forked_jobs_give_the_tables_of_jobs_in_turn(command):
 def test_forked_jobs_save_when_the_sweep_is_told_to_stop(process, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     child = process("train", *SWEEP, "trainer.max_steps=60000000", "hydra.sweep.dir=s")
-    while not all((tmp_path / f"s/{job}/.progress").exists() for job in (0, 1)):
+    while not all((tmp_path / f"s/{job}/.progress").exists() for job in (1, 2)):  # the longest go first
         assert child.poll() is None
         time.sleep(0.05)
     child.send_signal(signal.SIGTERM)
     assert child.wait() == 143
-    assert [path.parts[-3] for path in sorted(tmp_path.glob("s/*/checkpoints/last.ckpt"))] == ["0", "1"]
+    assert [path.parts[-3] for path in sorted(tmp_path.glob("s/*/checkpoints/last.ckpt"))] == ["1", "2"]

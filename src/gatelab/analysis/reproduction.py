@@ -31,7 +31,7 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
     def trained(*overrides: str) -> pd.DataFrame:
         job = api.compose(*overrides, "hydra.mode=RUN")
         if not keep_runs:
-            return run.train(job, on_progress=lambda _: None)
+            return run.train(job, on_progress=lambda _: None)[1]
         job.flags.append("hydra.mode=RUN")
         job.output = folder / run_name(overrides)
         Ledger(job.folder).start()
