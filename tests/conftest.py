@@ -1,12 +1,16 @@
 import gc
+import io
 import logging
+import pickle
 import signal
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 from folders import ROOT
 from hypothesis import Phase, settings
+from omegaconf import OmegaConf
 
 from gatelab.analysis.diagnosis import trials
 from gatelab.cli import evaluate, report, reproduce, train
@@ -21,6 +25,21 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through all of PyTorch
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def parse_each_config_file_once():
+    """Hydra parses some thirty files for each run, and for most tests that is a good part of their time."""
+    load = OmegaConf.load
+    parsed = cache(lambda text: pickle.dumps(load(io.StringIO(text))))
+
+    def load_quickly(file):
+        return pickle.loads(parsed(file.read())) if hasattr(file, "read") else load(file)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", load_quickly)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

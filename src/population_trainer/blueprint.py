@@ -1,13 +1,12 @@
 """How to build each network of a population, and its initial weights."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
-from lightning import LightningModule, seed_everything
+from lightning import LightningModule
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 
@@ -16,6 +15,7 @@ from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError
 from population_trainer.initialising import Recipe
 from population_trainer.seeded import Seeded
+from population_trainer.seeding import seed_all
 from population_trainer.settings import Choices, Spread
 from population_trainer.swept import building
 from population_trainer.tensors import Tensors, check_size, picked, weights_of
@@ -40,8 +40,7 @@ class Blueprint:
             return self._seeded(settings)
 
     def _seeded(self, settings: dict[str, Any]) -> LightningModule:
-        with _without_tracebacks():
-            seed_everything(settings["seed"], verbose=False)
+        seed_all(settings["seed"])
         return self.build_unseeded(settings)
 
     def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
@@ -136,20 +135,6 @@ def splitting_on_errors(spread: Spread) -> Iterator[None]:
         if len(spread) > 1:
             raise spread.by_one_key() from None
         raise
-
-
-@contextmanager
-def _without_tracebacks() -> Iterator[None]:
-    """Seeding formats the whole stack for each kind of device that is not in use, which is slow."""
-    before = getattr(sys, "tracebacklimit", None)
-    sys.tracebacklimit = 0
-    try:
-        yield
-    finally:
-        if before is None:
-            del sys.tracebacklimit
-        else:
-            sys.tracebacklimit = before
 
 
 def _detached(module: nn.Module) -> Tensors:

@@ -114,6 +114,8 @@ def test_the_shipped_kernels_assemble(overrides, ptxas, tmp_path):
 )
 def test_every_elementwise_op_on_edge_values(dtype, device, monkeypatch):
     monkeypatch.setattr(StandIn, "flushes", dtype != torch.float64)
+    if device == HOST:  # where a team for each of the many networks would be as many real threads
+        monkeypatch.setattr(solo, "suits", lambda *_: True)
     tiny = torch.finfo(dtype).tiny if dtype.is_floating_point else 0
     values = [*EDGES, tiny, -1.5 * tiny] if tiny else INTEGERS if dtype != torch.bool else [0, 1]
     inputs = [column[0, :, None] for column in grid(values, 2, dtype)]  # a network for each pair

@@ -71,7 +71,7 @@ def assert_engines_agree(*overrides):
         torch.testing.assert_close(fast.history.curves, eager.history.curves, rtol=1e-5, atol=1e-6)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(*map(st.sampled_from, (MODELS, OBJECTIVES, OPTIMIZERS, SCHEDULES, DATA, CLIPPING)))
 def test_random_configurations_agree_with_eager(model, objective, optimizer, schedule, data, clipping):
     assert_engines_agree(

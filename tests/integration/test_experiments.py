@@ -4,7 +4,6 @@ import math
 
 import pandas as pd
 import pytest
-from building import setup_of
 
 import gatelab
 from gatelab.analysis.claims import CLAIMS, findings
@@ -29,6 +28,7 @@ REFERENCE = {
 NEEDS = {
     "data=curve": "objective=regression",
     "objective=regression": "data=curve",
+    "experiment=threshold_functions": "data.number=1",  # and not every function
 }
 OPTIONS = [f"{path.parent.name}={path.stem}" for path in sorted(CONF.glob("*/*.yaml"))]
 
@@ -53,8 +53,6 @@ def test_every_shipped_config_trains(option, tmp_path):
         [f"data.path={tmp_path / 'train.txt'}"] if option == "data=table" else NEEDS.get(option, "").split()
     )
     overrides = option, *needs, "hydra.mode=RUN", "replicas=1", "trainer.max_steps=2", "engine=eager"
-    if len(setup_of(*overrides).settings["seed"]) > 1:
-        overrides = *overrides, "data.number=1"
     results = gatelab.train(*overrides).results
     assert results["loss"].notna().all()
     assert results["steps"][0] == 2 or results["status"][0] == "solved"

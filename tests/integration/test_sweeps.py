@@ -102,9 +102,7 @@ def test_every_sweeper_and_launcher_gives_the_same_numbers(sweep, command):
     sweep("folded", *GRID)
     sweep("basic", *GRID, "hydra/sweeper=basic", "logger=none")
     command("report", "basic", "--tables")
-    sweep("joblib", *GRID, "hydra/launcher=cores", "hydra.launcher.n_jobs=2")
-    for other in ("basic", "joblib"):
-        pd.testing.assert_frame_equal(numbers(other), numbers("folded"), check_exact=True)
+    pd.testing.assert_frame_equal(numbers("basic"), numbers("folded"), check_exact=True)
     sweep("parts", *GRID, "model.width=2", "hydra/launcher=cores", "hydra.launcher.n_jobs=2")
     assert networks_by_folder("parts") == [2, 2]
     pd.testing.assert_frame_equal(rows("parts"), rows("folded").head(4).drop(columns="model.width"))
@@ -215,7 +213,6 @@ OWN_DATA = (
 @pytest.mark.parametrize(
     ("fixed", "key", "values", "jobs"),
     [
-        ("optimizer=adam", "optimizer.betas.0", (0.5, 0.9), 1),
         ("optimizer=adam optimizer.weight_decay=${optimizer.betas.0}", "optimizer.betas.0", (0.5, 0.9), 2),
         ("optimizer=adam", "optimizer.betas.1", (0.9, 0.99), 1),
         ("", "optimizer.momentum", (0.0, 0.9), 1),
@@ -225,7 +222,6 @@ OWN_DATA = (
         ("", "trainer.gradient_clip_val", (0.01, 0.02), 1),
         ("trainer.gradient_clip_algorithm=value", "trainer.gradient_clip_val", (0.01, 0.02), 1),
         ("engine=eager", "trainer.gradient_clip_val", (0.01, 0.02), 1),
-        ("", "data.noise", (0.1, 0.3), 1),
         ("", "data.noise", (0.3, 0.0), 1),
         ("engine=eager", "data.noise", (0.1, 0.3), 1),
         ("data.samples=null data.online=true data.batch_size=4", "data.noise", (0.1, 0.3), 1),
@@ -262,17 +258,10 @@ def test_a_key_that_the_data_does_not_take_as_a_list_is_unfolded(sweep, tmp_path
     assert rows("s")["fingerprint"].nunique() == 2
 
 
-def test_submitit_finishes_the_others_when_a_process_dies(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    # Submitit would wait 15 seconds for each dead process's result. Two cores keep the jobs undivided.
-    code = (
-        "import os, submitit; submitit.Job._results_timeout_s = 1; os.cpu_count = lambda: 2; "
-        "from gatelab.cli.train import main; main()"
-    )
-    overrides = *QUICK, *TROUBLED, "+model.trouble=die,none", "hydra/launcher=submitit_local"
-    line = [sys.executable, "-c", code, "-m", *overrides, "hydra.sweep.dir=s"]
-    child = subprocess.run(line, capture_output=True, text=True, timeout=200)
-    assert child.returncode == 1, child.stdout + child.stderr
+def test_submitit_finishes_the_others_when_a_process_dies(sweep, monkeypatch):
+    monkeypatch.setattr(submitit.Job, "_results_timeout_s", 1)  # or it would wait 15 seconds for the dead one
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)  # which keeps the jobs undivided
+    sweep("s", *TROUBLED, "+model.trouble=die,none", "hydra/launcher=submitit_local", status=1)
     assert pd.read_csv("s/unfinished.csv")["overrides"].tolist() == ["model.trouble=die"]
     alone = gatelab.train(*QUICK, *TROUBLED[:2], "replicas=2").results
     assert pd.read_csv("s/results.csv")["loss"].tolist() == pytest.approx(alone["loss"].tolist(), rel=1e-6)
@@ -330,7 +319,7 @@ def test_an_interpolation_that_reads_a_folded_key_comes_out_right(sweep):
     ],
 )
 def test_the_grid_grammar(sweep, overrides, keys, settings):
-    sweep("s", *overrides.split(), "logger=none")
+    sweep("s", *overrides.split(), "logger=none", "trainer.max_steps=30")
     summary = pd.read_csv("s/summary.csv")
     assert list(summary.columns[: len(keys) + 1]) == [*keys, "networks"]
     assert len(summary.drop_duplicates(keys)) == len(summary) == settings

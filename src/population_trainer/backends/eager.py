@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer, seed_everything
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
@@ -25,6 +25,7 @@ from population_trainer.errors import InputError, Unsupported, refuse
 from population_trainer.fit import Fit
 from population_trainer.history import is_logarithmic
 from population_trainer.population import Population, blank
+from population_trainer.seeding import seed_all
 from population_trainer.state.saving import is_shared
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, picked, weights_of
@@ -191,7 +192,7 @@ class OneNetwork(Callback):
                     self.group.publish(is_closing=True)
                 raise self.fit.interruption.error()
         # Whatever `Draws` leaves to a generator then depends on the seed and the step alone, too.
-        seed_everything(hash((self.seed, self.batches, trainer.global_rank)) % 2**32, verbose=False)
+        seed_all(hash((self.seed, self.batches, trainer.global_rank)) % 2**32)
         moment = self.batches * trainer.world_size + trainer.global_rank
         self.drawing.enter_context(draws.Draws(self.key, torch.tensor(moment)))
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning import seed_everything
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.utils.data import (
@@ -19,6 +18,7 @@ from torch.utils.data import (
 from population_trainer import randomness
 from population_trainer.data.sampler import Draw, Sampler
 from population_trainer.errors import Unsupported
+from population_trainer.seeding import seed_all
 from population_trainer.state.snapshot import Snapshot, global_generators
 from population_trainer.tensors import Tensors
 from population_trainer.tracing.private import tree_leaves, tree_map
@@ -134,7 +134,7 @@ class Resumable:
                 yield batch
 
     def _seed_for(self, moment: int) -> None:
-        seed_everything(int(randomness.stream(self.key, torch.tensor(moment))) % 2**32, verbose=False)
+        seed_all(int(randomness.stream(self.key, torch.tensor(moment))) % 2**32)
 
     def _loader_for(self, epoch: int) -> Any:
         loader = self.loader

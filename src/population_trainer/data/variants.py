@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, NoReturn
 
-from lightning import LightningDataModule, seed_everything
+from lightning import LightningDataModule
 from lightning.pytorch.utilities.seed import isolate_rng
 from omegaconf import DictConfig
 
 from population_trainer import varying
+from population_trainer.seeding import seed_all
 from population_trainer.swept import BUILDING, ReadOutsideNetwork, building
 
 PLAIN = bool, int, float, str, type(None)
@@ -19,7 +20,7 @@ PLAIN = bool, int, float, str, type(None)
 def under_data_seed() -> Iterator[None]:
     """What the data draws by itself, such as a random split, must be the same in every run."""
     with isolate_rng(include_cuda=False):
-        seed_everything(0, verbose=False)
+        seed_all(0)
         yield
 
 

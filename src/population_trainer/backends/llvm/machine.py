@@ -31,7 +31,7 @@ def host_vectors() -> Vectors:
     return Vectors(8 if features.get("avx") else 4, 16 if features.get("sse2") else 32)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def native(text: str, function: str) -> Native:
     features = _features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(
