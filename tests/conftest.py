@@ -10,6 +10,7 @@ from functools import cache
 import pytest
 from folders import ROOT
 from hypothesis import Phase, settings
+from lightning.fabric.utilities import registry
 from omegaconf import OmegaConf
 
 from gatelab.analysis.diagnosis import trials
@@ -29,8 +30,8 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def parse_each_config_file_once():
-    """Hydra parses some thirty files for each run, and for most tests that is a good part of their time."""
+def read_each_file_once():
+    """Hydra parses its files for each run, and Lightning searches all installed packages for each Trainer."""
     load = OmegaConf.load
     parsed = cache(lambda text: pickle.dumps(load(io.StringIO(text))))
 
@@ -39,6 +40,7 @@ def parse_each_config_file_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(OmegaConf, "load", load_quickly)
+        patch.setattr(registry, "entry_points", cache(registry.entry_points))
         yield
 
 

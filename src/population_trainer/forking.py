@@ -29,11 +29,11 @@ def meanwhile(tasks: Sequence[Callable[[], object]]) -> Iterator[None]:
         except Exception:  # the tasks are then repeated here, where the error can be reported
             sys.exit(1)
 
-    wait_for_fork = can_fork() and fork(quietly, tasks)
+    wait_for_forks = tasks and can_fork() and fork(quietly, tasks)
     try:
         yield
     finally:
-        is_done = wait_for_fork and wait_for_fork()
+        is_done = wait_for_forks and wait_for_forks()
     for task in () if is_done else tasks:
         task()
 

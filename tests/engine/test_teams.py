@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -59,6 +60,15 @@ def test_forked_jobs_give_the_tables_of_jobs_in_turn(command):
         with using_threads(threads):
             command("train", *SWEEP, "trainer.max_steps=50", f"hydra.sweep.dir={threads}")
     assert pd.read_csv("1/results.csv").equals(pd.read_csv("2/results.csv"))
+
+
+def test_figures_that_are_drawn_in_forks_are_those_drawn_in_turn(command):
+    for threads in (1, 2):
+        with using_threads(threads):
+            command("train", "replicas=3", "trainer.max_steps=20", f"hydra.run.dir={threads}")
+    for name in ("figures/surface.png", "figures/curves.png", "results.csv"):
+        assert Path("1", name).read_bytes() == Path("2", name).read_bytes()
+    assert len(list(Path("2").glob("events.*"))) == len(list(Path("1").glob("events.*")))
 
 
 def test_forked_jobs_save_when_the_sweep_is_told_to_stop(process, tmp_path, monkeypatch):

@@ -258,10 +258,17 @@ def test_a_key_that_the_data_does_not_take_as_a_list_is_unfolded(sweep, tmp_path
     assert rows("s")["fingerprint"].nunique() == 2
 
 
-def test_submitit_finishes_the_others_when_a_process_dies(sweep, monkeypatch):
-    monkeypatch.setattr(submitit.Job, "_results_timeout_s", 1)  # or it would wait 15 seconds for the dead one
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)  # which keeps the jobs undivided
-    sweep("s", *TROUBLED, "+model.trouble=die,none", "hydra/launcher=submitit_local", status=1)
+def test_submitit_finishes_the_others_when_a_process_dies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Submitit would wait 15 seconds for each dead process's result. Two cores keep the jobs undivided.
+    code = (
+        "import os, submitit; submitit.Job._results_timeout_s = 1; os.cpu_count = lambda: 2; "
+        "from gatelab.cli.train import main; main()"
+    )
+    overrides = *QUICK, *TROUBLED, "+model.trouble=die,none", "hydra/launcher=submitit_local"
+    line = [sys.executable, "-c", code, "-m", *overrides, "hydra.sweep.dir=s"]
+    child = subprocess.run(line, capture_output=True, text=True, timeout=200)
+    assert child.returncode == 1, child.stdout + child.stderr
     assert pd.read_csv("s/unfinished.csv")["overrides"].tolist() == ["model.trouble=die"]
     alone = gatelab.train(*QUICK, *TROUBLED[:2], "replicas=2").results
     assert pd.read_csv("s/results.csv")["loss"].tolist() == pytest.approx(alone["loss"].tolist(), rel=1e-6)
@@ -450,6 +457,7 @@ def test_a_long_table_reads_back_as_a_short_one_does(tmp_path, monkeypatch):
     results.loc[[2, 3], "loss"] = float("nan"), float("inf")
     tables.write_csv(results, tmp_path / "short.csv")
     monkeypatch.setattr(tables, "MANY_ROWS", 1)
+    monkeypatch.setattr(tables, "ROWS_AT_ONCE", 4)
     tables.write_csv(results, tmp_path / "long.csv")
     pd.testing.assert_frame_equal(*(tables.read_results(tmp_path / f"{n}.csv") for n in ("short", "long")))
 
