@@ -6,7 +6,7 @@ from lightning import seed_everything
 
 
 def seed_all(seed: int) -> None:
-    """For each kind of device that is not in use, torch formats the whole stack, which takes milliseconds."""
+    """`seed_everything`, without the stack that torch formats for each kind of device that is not in use."""
     limit = getattr(sys, "tracebacklimit", None)
     sys.tracebacklimit = 0
     try:

@@ -20,7 +20,7 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
 
 
 def on_threads(function: Callable[..., Any], work: Iterable[Any], threads: int) -> None:
-    """Waking a thread takes longer than a small step, so this one has a share too if there are only few."""
+    """The calling thread takes an item too if each has a thread, since waking one outlasts a small step."""
     work = list(work)
     own = work[:1] if len(work) <= threads else work if threads == 1 else []
     pool = _pool(threads, os.getpid())  # a forked child needs one of its own

@@ -104,11 +104,7 @@ def train(
     return population, job.project.results_of(population).assign(checkpoint=folders.CHECKPOINT * is_saved)
 
 
-def train_into(
-    job: Job,
-    on_progress: Progress | None = None,
-    show: Show | None = None,
-) -> pd.DataFrame:
+def train_into(job: Job, on_progress: Progress | None = None, show: Show | None = None) -> pd.DataFrame:
     """A run that stands alone, with its own curves and figures. Those are drawn while it is shown."""
     is_continuing_here = job.is_done  # then the old results stand until there are new
     setups: list[Setup] = []
