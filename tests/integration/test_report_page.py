@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
-from gatelab.analysis.page import listing, opening, sections
+from gatelab.analysis.page import commands, listing, opening, sections
 from gatelab.analysis.plots.style import Picture
 
 QUICK = "engine=eager", "trainer.max_steps=3"
@@ -387,3 +387,9 @@ def test_the_quick_paths_skip_the_slow_imports(argument, unwanted, command, tmp_
 def test_bad_arguments_are_refused(command):
     assert "there is no run or sweep here" in command("report", "nowhere", status=1)
     assert "--best=-1: use a whole number" in command("report", ".", "--best=-1", status=1)
+
+
+def test_seeds_that_had_a_job_each_are_rerun_as_a_sweep():
+    assert commands.with_seeds("train", [0, 1], ["0", "1"]) == 'train "seed=range(0,2)" -m'
+    parts = "3/networks_0-0", "3/networks_1-1"
+    assert commands.with_seeds("train", [0, 1], parts) == "train seed=0 replicas=2"

@@ -107,6 +107,14 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def pinned(overrides: list[str], values: dict[str, Any]) -> list[str]:
+    """With these values for some of their keys."""
+    return [
+        f"{line.partition('=')[0]}={values[key_of(line)]}" if key_of(line) in values else line
+        for line in overrides
+    ]
+
+
 def collect(folders: Sequence[Path], root: Path) -> Collection:
     """Every run in or below `folders`, finished or not."""
     planned: dict[Path, list[str]] = {}

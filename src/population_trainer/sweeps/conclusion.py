@@ -78,11 +78,7 @@ def _retest(plan: Plan, job: Job, row: dict[str, Any], collection: Collection) -
 
 def _overrides(job: Job, row: dict[str, Any]) -> list[str]:
     """The job's overrides, with one row's values for those that were folded."""
-    folded = job.folded
-    return [
-        f"{override.partition('=')[0]}={row[key_of(override)]}" if key_of(override) in folded else override
-        for override in job.overrides
-    ]
+    return folders.pinned(job.overrides, {key: row[key] for key in job.folded})
 
 
 def _first(jobs: dict[str, Job], rows: pd.DataFrame) -> tuple[Job, dict[str, Any]]:
@@ -96,8 +92,8 @@ def _command(plan: Plan, jobs: dict[str, Job], rows: pd.DataFrame) -> str:
     if "seed" in plan.swept:
         if "seed" not in job.folded or seeds != list(range(seeds[0], seeds[0] + len(seeds))):
             typed = next(argument for argument in plan.arguments if key_of(argument) == "seed")
-            pinned = [typed if key_of(override) == "seed" else override for override in overrides]
-            return provenance.command(["-m", *job.flags, *pinned])
+            swept = folders.pinned(overrides, {"seed": typed.partition("=")[2]})
+            return provenance.command(["-m", *job.flags, *swept])
         overrides = [override for override in overrides if key_of(override) not in ("seed", "replicas")]
         overrides += [f"seed={seeds[0]}", f"replicas={len(seeds)}"]
     return provenance.command(job.flags + overrides + ["hydra.mode=RUN"] * plan.is_preset)

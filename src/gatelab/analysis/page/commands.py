@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from population_trainer.runs import provenance
-from population_trainer.runs.folders import Manifest, key_of
+from population_trainer.runs.folders import Manifest, key_of, pinned
 
 SEEDING = "seed", "replicas", "replica"
 
@@ -27,24 +27,21 @@ def _program_and_flags(command: str) -> list[str]:
 
 def without_seeds(run: Manifest, row: dict[Any, Any]) -> str:
     """For the setting of this row of the results. It trains one network once `seed=N` is added."""
-    values = _own_values(run, row)
-    overrides = [
-        f"{line.partition('=')[0]}={values[key_of(line)]}" if key_of(line) in values else line
-        for line in run.overrides
-        if key_of(line) not in SEEDING
-    ]
+    overrides = [line for line in pinned(run.overrides, _own_values(run, row)) if key_of(line) not in SEEDING]
     if run.config.get("experiment"):  # which can be a sweep, or have replicas of its own
         overrides += ["hydra.mode=RUN", "replicas=1"]
     return " ".join(map(provenance.quoted, [*_program_and_flags(run.command), *overrides]))
 
 
-def with_seeds(command: str, run: Manifest, seeds: Sequence[int]) -> str:
-    """`command` is from `without_seeds`."""
+def with_seeds(command: str, seeds: Sequence[int], folders: Iterable[str]) -> str:
+    """`command` is from `without_seeds`, and `folders` are those in which the seeds were trained."""
     seeds = sorted(set(seeds))
     if len(seeds) == 1:
         return f"{command} seed={seeds[0]}"
     is_range = seeds[-1] - seeds[0] == len(seeds) - 1
-    if is_range and not run.seed_followers:
+    # Seeds may have had a job each because something reads the seed, which replicas would not follow.
+    jobs = {re.sub(r"/networks_\d+-\d+$", "", folder) for folder in set(folders)}
+    if is_range and len(jobs) == 1:
         return f"{command.removesuffix(' replicas=1')} seed={seeds[0]} replicas={len(seeds)}"
     listed = f"range({seeds[0]},{seeds[-1] + 1})" if is_range else ",".join(map(str, seeds))
     return f"{command.replace(' hydra.mode=RUN', '')} {provenance.quoted(f'seed={listed}')} -m"

@@ -81,7 +81,7 @@ def settings_of(collection: Collection, results: pd.DataFrame) -> list[dict[str,
     """What opens with each setting: its causes, counted over all its networks, and its commands."""
     results = results.loc[:MOST_ROWS]
     runs, settings = manifests_of(collection), []
-    seeds = results["seed"].to_numpy()
+    seeds, folders = results["seed"].to_numpy(), results["folder"].to_numpy()
     firsts, groups = results.xs(0, level=1).to_dict("records"), results.groupby(level=0).indices
     for row, places in zip(firsts, groups.values(), strict=True):
         run = runs[row["folder"]]
@@ -91,7 +91,7 @@ def settings_of(collection: Collection, results: pd.DataFrame) -> list[dict[str,
                 "name": setting_name(row, collection.keys),
                 "networks": len(places),
                 "alone": alone,
-                "command": commands.with_seeds(alone, run, seeds[places].tolist()),
+                "command": commands.with_seeds(alone, seeds[places].tolist(), folders[places]),
                 "causes": [],
             }
         )

@@ -38,7 +38,8 @@ def section_of(setting: ChosenSetting, folder: Path) -> Section:
     if len(setting.results):
         (row,), seeds = setting.results.head(1).to_dict("records"), setting.results["seed"].tolist()
         section.config = commands.config_of(run, row, seeds)
-        section.command = commands.with_seeds(commands.without_seeds(run, row), run, seeds)
+        alone = commands.without_seeds(run, row)
+        section.command = commands.with_seeds(alone, seeds, setting.results["folder"])
     with drawing(section.notes):
         population, replicas = setting.load()
         if is_of_gates(population.module(0), population.blueprint.feed.data):
