@@ -190,14 +190,11 @@ def write_manifest(setup: Setup, command: str | None = None) -> None:
 def _rerun_arguments(job: Job) -> list[str]:
     """A folded job's overrides hold only the first value of each folded key."""
 
-    def whole(override: str) -> str:
-        values = job.folded.get(folders.key_of(override))
-        if values is None:
-            return override
+    def as_typed(values: list[Any]) -> str:
         is_range = isinstance(values[0], int) and values == list(range(values[0], values[0] + len(values)))
-        text = f"range({values[0]},{values[-1] + 1})" if is_range else ",".join(map(str, values))
-        return f"{override.partition('=')[0]}={text}"
+        return f"range({values[0]},{values[-1] + 1})" if is_range else ",".join(map(str, values))
 
     if job.folded:
-        return ["-m", *job.flags, *map(whole, job.overrides)]
+        swept = {key: as_typed(values) for key, values in job.folded.items()}
+        return ["-m", *job.flags, *folders.pinned(job.overrides, swept)]
     return [*job.flags, *job.overrides]

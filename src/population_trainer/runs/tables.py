@@ -175,12 +175,13 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         for name in texts
         if _has_formula(texts[name])
     }
+    table = table.assign(**inert)
     with replacing(path) as file:
         if len(table) < MANY_ROWS:
-            table.assign(**inert).to_csv(file, index=False)
+            table.to_csv(file, index=False)
         else:
             for start in range(0, len(table), ROWS_AT_ONCE):
-                rows = table.assign(**inert).iloc[start : start + ROWS_AT_ONCE]
+                rows = table.iloc[start : start + ROWS_AT_ONCE]
                 _as_polars(rows).write_csv(file, include_header=not start)
 
 
