@@ -452,16 +452,6 @@ def test_text_in_a_table_is_not_a_formula(tmp_path):
     assert (tmp_path / "t.csv").read_text().split() == ["a,b", "'=1+1,1", "'-a,1", "-1.5,1", "x,1", ",1"]
 
 
-def test_a_long_table_reads_back_as_a_short_one_does(tmp_path, monkeypatch):
-    results = gatelab.train(*QUICK, "replicas=9").results.assign(key="=1,2", flag=True, tiny=1e-30)
-    results.loc[[2, 3], "loss"] = float("nan"), float("inf")
-    tables.write_csv(results, tmp_path / "short.csv")
-    monkeypatch.setattr(tables, "MANY_ROWS", 1)
-    monkeypatch.setattr(tables, "ROWS_AT_ONCE", 4)
-    tables.write_csv(results, tmp_path / "long.csv")
-    pd.testing.assert_frame_equal(*(tables.read_results(tmp_path / f"{n}.csv") for n in ("short", "long")))
-
-
 def test_a_config_that_is_derived_from_another_jobs_is_the_one_that_hydra_composes():
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()

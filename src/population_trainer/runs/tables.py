@@ -19,7 +19,6 @@ from population_trainer.runs.results import (
     steps_to_solve,
 )
 
-MANY_ROWS, ROWS_AT_ONCE = 50_000, 100_000
 AS_GOOD = "as_good_as_best"
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
@@ -175,28 +174,8 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         for name in texts
         if _has_formula(texts[name])
     }
-    table = table.assign(**inert)
     with replacing(path) as file:
-        if len(table) < MANY_ROWS:
-            table.to_csv(file, index=False)
-        else:
-            for start in range(0, len(table), ROWS_AT_ONCE):
-                rows = table.iloc[start : start + ROWS_AT_ONCE]
-                _as_polars(rows).write_csv(file, include_header=not start)
-
-
-def _as_polars(table: pd.DataFrame) -> Any:
-    """It writes ten times as fast as pandas, which repays its import only on a long table."""
-    import polars
-
-    def column(values: pd.Series) -> Any:
-        if values.dtype.kind in "fiu" and isinstance(values.dtype, np.dtype):
-            return polars.Series(values.to_numpy(), nan_to_null=True)
-        places, distinct = values.factorize()
-        texts = polars.Series([*(str(value) or None for value in distinct), None], dtype=polars.String)
-        return texts.gather(places % len(texts))
-
-    return polars.DataFrame({name: column(table[name]) for name in table})
+        table.assign(**inert).to_csv(file, index=False)
 
 
 def _has_formula(column: pd.Series) -> bool:
