@@ -4,6 +4,7 @@ import itertools
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from building import untrained
@@ -91,27 +92,58 @@ def test_the_name_of_a_function_computes_it(inputs):
 def test_circuits_and_units_agree_with_each_network_on_its_own(setup):
     population = gatelab.train(*setup.split(), "replicas=40").population
     names, units = population.data().task.input_names, gatelab.units(population)
-    kinds, equations = [], 0
-    for replica, circuit in enumerate(gatelab.circuits(population)["circuit"]):
+    circuits = gatelab.circuits(population)["circuit"]
+    for replica, circuit in enumerate(circuits):
         layers, outputs = by_hand(population, replica)
         said = units[units["replica"] == replica]["function"].fillna("not binary")
         assert [s if s in ("constant", "not binary") else table_of(s, names) for s in said] == [
             *itertools.chain(*layers)
         ]
-        kinds.append((str([sorted(map(unsigned, layer)) for layer in layers]), str(outputs), circuit))
-        lines = (
-            circuit_lines(population.part(torch.tensor([replica])), np.array([True])) if replica < 8 else []
-        )
-        texts = [circuit.partition(", from")[0], *(line.removeprefix("Circuit: ") for line in lines[1:])]
-        for text in (text for text in texts if " from " not in text and not text.endswith("...")):
-            assert "not binary" not in layers[-1]
-            for equation, output in zip(text.split("; "), outputs, strict=True):
-                equations += 1
-                sides = equation.removesuffix(" is one unit").split(" = ")
-                assert {table_of(side, names) for side in sides} == {output}
-                assert len(sides) == 2 or unsigned(output) in map(unsigned, layers[-1])
-    assert equations
-    assert len({kind[:2] for kind in kinds}) == len({kind[2] for kind in kinds}) == len(set(kinds)) > 1
+        for equation, output in zip(circuit.split("; "), outputs, strict=True) if pd.notna(circuit) else ():
+            sides = equation.removesuffix(" is one unit").split(" = ")
+            assert {table_of(side, names) for side in sides} == {output}
+            assert len(sides) == 2 or unsigned(output) in map(unsigned, layers[-1])
+    assert circuits.notna().any() == (len(layers) == 1)
+
+
+@pytest.mark.parametrize("objective", ["bce", "cross_entropy", "mse"])
+def test_a_network_still_answers_alike_without_the_units_that_its_circuit_leaves_out(objective):
+    setup = f"objective={objective} model.init_scale=30 model.width=4 replicas=150"
+    population = untrained(*setup.split())
+    x, circuits = torch.tensor(rows_of("ab")).float(), gatelab.circuits(population)["circuit"].dropna()
+    assert len(circuits) > 20
+    for replica, circuit in circuits.items():
+        module = population.module(replica).requires_grad_(False)
+        hidden = module.head.layers[0](x).sigmoid()
+        formula = circuit.removesuffix(" is one unit").split(" = ")[-1]
+        gate = r"\w+\((?:NOT )?a, (?:NOT )?b\)"
+        operands = re.findall(rf"{gate}|\b[A-Z]+\b(?![( ])", formula) + re.findall(r"\b[ab]\b", formula)
+        named = {unsigned(table_of(text, "ab")) for text in operands}
+        is_idle = torch.tensor([unsigned(reading_of(unit)) not in named for unit in hidden.T.tolist()])
+        for frozen in (hidden.amin(0), hidden.amax(0)):
+            z = module.head.layers[1](hidden.where(~is_idle, frozen))
+            assert module.objective.decide(z).equal(module.objective.decide(module.head(x)))
+
+
+@pytest.mark.parametrize(
+    ("outgoing", "bias", "expected"),
+    [
+        ([20, 20, 0, 0], -30, ["Circuit: XOR = AND(OR, NAND)"]),
+        ([0, 0, 20, 20], -10, ["Circuit: XOR = OR(AND(a, NOT b), AND(NOT a, b))"]),
+        ([20, 20, 1, -1], -30, ["Circuit: XOR = AND(OR, NAND)"]),
+        ([10, 10, 10, 10], -25, []),  # it takes all four
+    ],
+)
+def test_a_circuit_names_the_units_that_the_output_reads(outgoing, bias, expected):
+    weights = [[[20, 20], [-20, -20], [20, -20], [-20, 20]], [-10, 30, -10, -10], [outgoing], [bias]]
+    assert circuit_lines(untrained(f"weights={weights}"), np.array([True])) == expected
+
+
+@pytest.mark.parametrize("model", ["deep", "wide"])
+def test_large_networks_get_no_lines(model):
+    population, results = gatelab.train(f"model={model}", "replicas=30")
+    assert (results["status"] == "solved").all()
+    assert circuit_lines(population, np.ones(30, bool)) == []
 
 
 def test_xor_has_two_circuits_of_two_units(monkeypatch):
@@ -120,10 +152,10 @@ def test_xor_has_two_circuits_of_two_units(monkeypatch):
     counts = gatelab.circuits(population)["circuit"][solved].value_counts()
     assert set(counts.index) == {"XOR = AND(OR, NAND)", "XOR = OR(AND(a, NOT b), AND(NOT a, b))"}
     heading, *lines = circuit_lines(population, solved)
-    assert heading.endswith(f"2 among the {solved.sum()} solved.")
+    assert heading == f"Circuits among the {solved.sum()} solved:"
     assert lines == [f"  {count} are {circuit}" for circuit, count in counts.items()]
     monkeypatch.setattr(learned_circuits, "MOST_COUNTED", 10)
-    assert circuit_lines(population, solved)[0].endswith("among the first 10 solved.")
+    assert circuit_lines(population, solved)[0].endswith("among the first 10 solved:")
 
 
 def test_train_and_eval_print_a_circuit(command):

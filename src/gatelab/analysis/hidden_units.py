@@ -55,7 +55,6 @@ def _measurements(stack: Stack, member: Tensors) -> Tensors:
 
 def _function_names(first: Network) -> np.ndarray:
     found = measured(first, functions_in, torch.arange(len(first.population)))
-    found.pop("outputs", None)
     places, distinct = pd.factorize(torch.cat(list(found.values()), 1).flatten().numpy())
     functions, words = Functions(first.task.input_names), {NOT_BINARY: None, CONSTANT: "constant"}
     return np.array([words[f] if f < 0 else functions.name_of(f) for f in distinct.tolist()], object)[places]

@@ -1,8 +1,7 @@
 """The circuit that each network has become, as in "XOR = AND(OR, NAND)"."""
 
-import textwrap
-from collections import Counter
-from itertools import pairwise
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,124 +12,112 @@ from gatelab.analysis.boolean import Functions, Signal
 from gatelab.analysis.each_network import first_network, measured
 from gatelab.analysis.hidden_layers import look_inside
 from gatelab.analysis.network import Network
-from gatelab.analysis.unit_functions import CONSTANT, MOST_INPUTS, NOT_BINARY, functions_in, has_few_bits
+from gatelab.analysis.output_gates import MOST_OPERANDS, NO_GATE, gates_of, readout_of
+from gatelab.analysis.unit_functions import MOST_INPUTS, has_few_bits
 from population_trainer.errors import InputError
 from population_trainer.population import Population
 
 MOST_COUNTED = 10_000  # networks
 MOST_COUNTED_SINGLY = 100  # where each must be built as a module of its own
-MOST_WEIGHTS = 5_000_000  # of all those that are counted
+MOST_UNITS = 32  # the proof's memory grows with their square, and so many hardly ever act as one gate
 SHOWN_CIRCUITS = 3
-SHOWN_UNITS = 16  # in all layers of a single network; more are only counted
-LONGEST_LINE = 160
-WORDS = {NOT_BINARY: "not binary", CONSTANT: "constant"}
+RAREST_SHOWN = 0.05  # of the counted networks
+LONGEST_CIRCUIT = 160  # characters; a longer one explains nothing
+AT_ONCE = 2000  # networks
+
+
+class Circuit(NamedTuple):
+    text: str
+    operands: int  # the most that one output has
 
 
 def circuits(population: Population) -> pd.DataFrame:
-    """A row for each network. Those with the same `circuit` differ only in the order and sign of units."""
+    """A row for each network. Its `circuit` is missing unless it is proved to compute through those units."""
     first = first_network(population)
-    if not _has_circuit(first):
+    if not (has_few_bits(first) and look_inside(first.head, first.table.x).layers):
         needs = f"hidden layers of nn.Linear, and at most {MOST_INPUTS} inputs that are bits"
         raise InputError(f"population: a circuit needs {needs}.")
-    found = _Circuits(first, torch.arange(len(population)))
-    kinds, kind_of, _ = found.kinds()
-    names = np.array([found.name_of(kind) for kind in kinds], object)
+    names = _texts(_circuits_of(first, torch.arange(len(population)))) if _may_have_circuit(first) else None
     return pd.DataFrame(
-        {"replica": range(len(population)), "seed": population.settings["seed"], "circuit": names[kind_of]}
+        {"replica": range(len(population)), "seed": population.settings["seed"], "circuit": names}
     )
 
 
 def circuit_lines(population: Population, solved: np.ndarray) -> list[str]:
-    """The units of a single network, or the commonest circuits among the solved ones."""
+    """The circuit of a single network, or the commonest ones if they describe most of the solved networks."""
     if len(population) > 1 and not solved.any():
         return []
     first = Network(population, int(solved.argmax()))
-    if not _has_circuit(first):
+    if not _may_have_circuit(first):
         return []
     if len(population) == 1:
-        lines = _Circuits(first, torch.tensor([0])).lines_for_first()
-    else:
-        most = MOST_COUNTED_SINGLY if "eager" in population.engine else MOST_COUNTED
-        replicas = torch.from_numpy(solved.nonzero()[0][: min(most, 1 + MOST_WEIGHTS // first.size)])
-        found = _Circuits(first, replicas)
-        kinds, _, counts = found.kinds()
-        commonest = np.argsort(-counts, kind="stable")[:SHOWN_CIRCUITS]
-        among = f"{'the first' if len(replicas) < solved.sum() else 'the'} {len(replicas):,} solved"
-        lines = [f"Circuits, up to the order and sign of units: {len(kinds):,} among {among}."]
-        lines += [f"  {counts[k]:,} are {found.name_of(kinds[k])}" for k in commonest if counts[k] > 1]
-    return [_shortened(line) for line in lines]
+        return _lines_for_one(first)
+    most = MOST_COUNTED_SINGLY if "eager" in population.engine else MOST_COUNTED
+    replicas = torch.from_numpy(solved.nonzero()[0][:most])
+    counts = pd.Series(_texts(_circuits_of(first, replicas))).value_counts()
+    common = counts[counts >= RAREST_SHOWN * len(replicas)].head(SHOWN_CIRCUITS)
+    shown = {name: count for name, count in common.items() if _is_readable(str(name))}
+    if 2 * sum(shown.values()) <= len(replicas):
+        return []
+    among = f"{'the first' if len(replicas) < solved.sum() else 'the'} {len(replicas):,} solved"
+    lines = [f"  {count:,} {'are' if count > 1 else 'is'} {name}" for name, count in shown.items()]
+    return [f"Circuits among {among}:", *lines]
 
 
-def _has_circuit(network: Network) -> bool:
-    return has_few_bits(network) and bool(look_inside(network.head, network.table.x).layers)
+def _lines_for_one(network: Network) -> list[str]:
+    """The units are listed only if each is an operand of its own, so that no idle one is named."""
+    replicas = torch.tensor([0])
+    (circuit,) = _circuits_of(network, replicas)
+    if circuit is None or not _is_readable(circuit.text):
+        return []
+    units = measured(network, readout_of, replicas)["functions"][0].tolist()
+    if circuit.operands < len(units):
+        return [f"Circuit: {circuit.text}"]
+    names = ", ".join(map(Functions(network.task.input_names).name_of, units))
+    return [f"Hidden units: [{names}]", f"Circuit: {circuit.text}"]
 
 
-def _shortened(line: str) -> str:
-    return line if len(line) <= LONGEST_LINE else textwrap.wrap(line, LONGEST_LINE)[0] + " ..."
+def _texts(found: list[Circuit | None]) -> list[str | None]:
+    return [circuit.text if circuit else None for circuit in found]
 
 
-class _Circuits:
-    def __init__(self, first: Network, replicas: Tensor) -> None:
-        self.functions = Functions(first.task.input_names)
-        found = measured(first, functions_in, replicas)
-        self.outputs = found.pop("outputs", torch.zeros(len(replicas), 0, dtype=torch.int64)).numpy()
-        self.layers = [layer.numpy() for layer in found.values()]  # each is [networks, units]
+def _is_readable(circuit: str) -> bool:
+    return len(circuit) <= LONGEST_CIRCUIT
 
-    def kinds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct circuits as rows of functions, each network's place among them, and their counts."""
-        # Of a function and its negation, the one that is 0 on the first row stands for both.
-        unsigned = [np.where((f > 0) & (f % 2 == 1), self.functions.true - f, f) for f in self.layers]
-        rows = np.concatenate([*map(np.sort, unsigned), self.outputs], 1)
-        return np.unique(rows, axis=0, return_inverse=True, return_counts=True)
 
-    def name_of(self, kind: np.ndarray) -> str:
-        ends = np.cumsum([0, *(layer.shape[1] for layer in self.layers)])
-        layers = [kind[start:stop].tolist()[::-1] for start, stop in pairwise(ends)]
-        outputs, name_of = kind[ends[-1] :].tolist(), self.functions.name_of
+def _may_have_circuit(network: Network) -> bool:
+    """Whether yes-or-no outputs are read straight from one hidden layer."""
+    if network.task.classes != 2 or not has_few_bits(network):
+        return False
+    inside = look_inside(network.head, network.table.x)
+    return inside.readout is not None and len(inside.layers) == 1 and inside.layers[0].shape[1] <= MOST_UNITS
+
+
+def _circuits_of(first: Network, replicas: Tensor) -> list[Circuit | None]:
+    """Networks whose units differ only in order and sign get the same text."""
+    functions, gate_functions = Functions(first.task.input_names), Functions(["operand"] * MOST_OPERANDS)
+
+    @cache
+    def equation(answer: int, table: int, *operands: int) -> Circuit:
         signals = [
-            Signal(f, name_of(f), name_of(self.functions.negated(f)))
-            for f in dict.fromkeys(layers[-1])
-            if f > 0
+            Signal(place.function, functions.name_of(operand), functions.name_of(functions.negated(operand)))
+            for place, operand in zip(gate_functions.inputs, operands, strict=True)
+            if operand
         ]
-        equations, used = self._equations(outputs, layers[-1], signals)
-        if equations and len(layers) == 1 and used == len(layers[0]):
-            return equations
-        computed = f"{equations}," if equations else ", ".join(map(self._word_for, outputs)) or "outputs"
-        return f"{computed} from {' then '.join(map(self._tally, layers))}"
+        formula = gate_functions.formula(table, signals)
+        assert formula, "the table is a function of its operands"
+        text, used = formula
+        name = functions.name_of(answer)
+        return Circuit(f"{name} = {text}" if used > 1 else f"{name} is one unit", used)
 
-    def lines_for_first(self) -> list[str]:
-        layers, outputs = [layer[0].tolist() for layer in self.layers], self.outputs[0].tolist()
-        is_small = sum(map(len, layers)) <= SHOWN_UNITS
-        listed = [
-            f"[{', '.join(map(self._word_for, units))}]" if is_small else self._tally(units)
-            for units in layers
-        ]
-        distinct = {min(f, self.functions.negated(f)): f for f in layers[-1] if f > 0}
-        signals = [Signal(f, name := self._word_for(f), _negation_of(name)) for f in distinct.values()]
-        equations, _ = self._equations(outputs, layers[-1], signals)
-        return [f"Hidden units: {' then '.join(listed)}", *[f"Circuit: {equations}"] * bool(equations)]
+    def circuit(outputs: list[list[int]]) -> Circuit | None:
+        if any(table == NO_GATE for _, table, *_ in outputs):
+            return None
+        texts, operands = zip(*(equation(*output) for output in outputs), strict=True)
+        return Circuit("; ".join(texts), max(operands))
 
-    def _equations(self, outputs: list[int], units: list[int], signals: list[Signal]) -> tuple[str, int]:
-        """Each output in terms of the last layer, if that is binary, and the most units that one uses."""
-        if not outputs or NOT_BINARY in (*units, *outputs):
-            return "", 0
-        formulas = [self.functions.formula(output, signals) for output in outputs]
-        found = [formula for formula in formulas if formula and formula[1]]
-        if len(found) < len(outputs):
-            return "", 0
-        equations = [
-            f"{self._word_for(output)} {f'= {text}' if used > 1 else 'is one unit'}"
-            for output, (text, used) in zip(outputs, found, strict=True)
-        ]
-        return "; ".join(equations), max(used for _, used in found)
-
-    def _word_for(self, function: int) -> str:
-        return WORDS.get(function) or self.functions.name_of(function)
-
-    def _tally(self, units: list[int]) -> str:
-        counts = Counter(map(self._word_for, units))
-        return f"[{', '.join(word if count == 1 else f'{count} {word}' for word, count in counts.items())}]"
-
-
-def _negation_of(name: str) -> str:
-    return name.removeprefix("NOT ") if name.startswith("NOT ") else f"NOT {name}"
+    found: list[Circuit | None] = []
+    for some in replicas.split(AT_ONCE):
+        gates = gates_of(measured(first, readout_of, some))
+        found += map(circuit, np.dstack([gates.answers, gates.tables, gates.operands]).tolist())
+    return found

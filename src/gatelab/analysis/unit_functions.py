@@ -1,4 +1,4 @@
-"""Which Boolean function of the inputs each hidden unit and each output computes."""
+"""Which Boolean function of the inputs each hidden unit computes."""
 
 import torch
 from torch import Tensor
@@ -23,23 +23,24 @@ def has_few_bits(network: Network) -> bool:
     return bool(((x == low) | (x == 1)).all() and ((low == 0) | (low == -1)).all())
 
 
+def all_rows(network: Network) -> Tensor:
+    """Every combination of its input bits, as the network is given them."""
+    low = network.rows.x.amin(0)
+    return low.where(torch.from_numpy(all_inputs(len(low))) == 0, 1)
+
+
 def functions_in(stack: Stack, member: Tensors) -> Tensors:
-    """A tensor for each hidden layer, by its number, and "outputs" if those are bits."""
-    low = stack.network.rows.x.amin(0)
-    inside = stack.run(member, low.where(torch.from_numpy(all_inputs(len(low))) == 0, 1))
-    found = {str(depth): _of_units(values) for depth, values in enumerate(inside.layers, 1)}
-    if stack.network.task.classes == 2:
-        decisions = stack.network.objective.decide(inside.result)
-        found["outputs"] = _packed(decisions > 0).where(inside.result.isfinite().all(), NOT_BINARY)
-    return found
+    """A tensor for each hidden layer, by its number."""
+    layers = stack.run(member, all_rows(stack.network)).layers
+    return {str(depth): functions_of_units(values) for depth, values in enumerate(layers, 1)}
 
 
-def _of_units(values: Tensor) -> Tensor:
+def functions_of_units(values: Tensor) -> Tensor:
     low, high = values.amin(0), values.amax(0)
     share = (values - low) / (high - low)
     is_binary = ((share <= NEAR_AN_END) | (share >= 1 - NEAR_AN_END)).all(0)
-    return _packed(share > 0.5).where(is_binary, NOT_BINARY).masked_fill(high - low < LEAST_RANGE, CONSTANT)
+    return packed(share > 0.5).where(is_binary, NOT_BINARY).masked_fill(high - low < LEAST_RANGE, CONSTANT)
 
 
-def _packed(bits: Tensor) -> Tensor:
+def packed(bits: Tensor) -> Tensor:
     return (bits * 2 ** torch.arange(len(bits))[:, None]).sum(0)
