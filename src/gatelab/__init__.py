@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from population_trainer import imported_on_use
+from population_trainer import imported_on_use, lineage
 
 if TYPE_CHECKING:
     from gatelab.analysis.hidden_units import units
@@ -29,6 +29,8 @@ __all__ = [
     "train",
     "units",
 ]
+
+lineage.FOLLOWERS.append("gatelab.project.held_out:follow")
 
 __getattr__ = imported_on_use(
     GateDataModule="gatelab.data",

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from population_trainer import checkpoint
+from population_trainer import checkpoint, lineage
+from population_trainer.blueprint import Blueprint
 from population_trainer.errors import refuse
 from population_trainer.population import Population
+from population_trainer.surroundings import Surroundings
 from population_trainer.tensors import Tensors, picked
 
 Source = Mapping[str, Tensor] | Population | str | Path | None
@@ -27,6 +30,17 @@ def weights_for(source: Source, settings: Tensors, span: slice) -> Tensors:
             fix = f"the first axis must have a row for each of the {len(settings['seed']):,} networks."
             raise refuse(f"weights.{name}", list(values.shape), fix)
     return picked(given, span)
+
+
+def lineage_for(
+    source: Source, blueprint: Blueprint, settings: Tensors, around: Surroundings
+) -> dict[str, Any]:
+    """The notes on what these networks' weights were trained on. It refuses to hold any of that out."""
+    if around.start is not None and around.resumes_next_fit:
+        return {key: value for key, value in around.start.notes.items() if key == lineage.NOTE}
+    if isinstance(source, str | Path | Population):
+        return {lineage.NOTE: lineage.follow(source, blueprint, settings)}
+    return {}
 
 
 def _by_seed(source: Population, settings: Tensors, name: str | Path) -> Tensors:

@@ -75,6 +75,7 @@ class PopulationTrainer:
         # A resumed run does not need the one that it started from, which may be gone.
         given = {} if around.resumes_next_fit else starting.weights_for(weights, everyone, around.span)
         blueprint = Blueprint(make_module, feed, list(grid), choices)
+        lineage = starting.lineage_for(weights, blueprint, columns, around)
         fit = Fit(
             feed, self.options, self.verdicts, self.callbacks, self.logger, self.checkpoint_every, around
         )
@@ -82,7 +83,7 @@ class PopulationTrainer:
             start = replace(saved, blueprint=blueprint)
         else:
             start = Population.untrained(blueprint, columns, given)
-        start.notes = around.notes | {"grid": {"keywords": blueprint.keywords, "choices": choices}}
+        start.notes = around.notes | lineage | {"grid": {"keywords": blueprint.keywords, "choices": choices}}
         return choice.train(start, fit, self.engine)
 
 
