@@ -1,6 +1,7 @@
 """The state of many networks. Every engine fills one in, and all results and figures read one."""
 
 import copy
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from population_trainer import metrics, scoring
 from population_trainer.blueprint import Blueprint
 from population_trainer.errors import refuse, whole_number
 from population_trainer.history import History, is_logarithmic
-from population_trainer.runs import fingerprints, results
+from population_trainer.runs import divergence, fingerprints, results
 from population_trainer.settings import settings_of, values_of
 from population_trainer.state import saving
 from population_trainer.tensors import Tensors, picked, set_weights
@@ -118,12 +119,28 @@ class Population:
         scores, progress = (
             {name: _numbers(t) for name, t in part.items()} for part in (self.scores, self.progress)
         )
-        return results.table_of(settings, scores, progress).assign(
+        return results.table_of(settings, scores, progress, self.has_diverged()).assign(
             fingerprint=self.fingerprints(),
             engine=self.engine,
             checkpoint="",
             replica=np.arange(len(self)),
         )
+
+    def has_diverged(self) -> np.ndarray:
+        """Whether each network is unsolved, with a score that is not finite."""
+        scores = {name: _numbers(t) for name, t in self.scores.items() if not t.isfinite().all()}
+        if not scores:
+            return np.zeros(len(self), bool)
+        measured_from = {
+            name: divergence.first_measured(self.history.marks, curve.numpy())
+            for name, curve in self.history.curves.items()
+            if name in scores
+        }
+        diverged = divergence.has_diverged(scores, self.progress["steps"].numpy(), measured_from)
+        if math.inf in measured_from.values():  # they may have diverged before it was first measured
+            for weights in self.weights.values():
+                diverged |= weights.isnan().reshape(len(self), -1).any(1).numpy()
+        return diverged & ~self.scores["solved"].numpy() if "solved" in self.scores else diverged
 
     def fingerprints(self) -> np.ndarray:
         return fingerprints.of(self.weights, self.scores, self.history, self.progress["steps"])

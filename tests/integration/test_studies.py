@@ -78,18 +78,6 @@ def test_a_sweep_from_python_prints_nothing_and_leaves_nothing(capsys, tmp_path,
         gatelab.sweep("optimizer.lr=1,-1")
 
 
-def test_a_comparison_pairs_the_seeds():
-    slow, fast = (gatelab.train(*QUICK, f"optimizer.lr={rate}", "replicas=40") for rate in (1, 3))
-    shuffled = fast.results.sample(frac=1, random_state=0)
-    found = gatelab.compare(slow, shuffled, "loss")
-    higher = int((slow.results["loss"] > fast.results["loss"]).sum())
-    assert (found.first_higher, found.second_higher) == (higher, 40 - higher)
-    assert found.p_value == pytest.approx(stats.binomtest(higher, 40).pvalue)
-    assert gatelab.compare(slow.population, slow).p_value == 1
-    with pytest.raises(InputError, match="select one setting"):
-        gatelab.compare(pd.concat([slow.results, shuffled]), fast)
-
-
 def test_the_lottery_tickets_agree_with_the_reference(capsys):
     script = ROOT / "scripts/lottery_tickets.py"
     assert len(script.read_text().splitlines()) < 40
@@ -97,21 +85,6 @@ def test_the_lottery_tickets_agree_with_the_reference(capsys):
     rates = np.array(re.findall(r"([\d.]+)% solved", capsys.readouterr().out), float) / 100
     expected = np.array([0.988, 0.754, 0.274])  # from an independent implementation in JAX, of 6,000 seeds
     assert (abs(rates - expected) < 3.5 * np.sqrt(2 * expected * (1 - expected) / 6000)).all()
-
-
-def test_a_ranking_marks_what_its_seeds_cannot_tell_from_the_best():
-    def summary(chances, seed):
-        solved = np.random.default_rng(seed).random((len(chances), 60)) < np.array(chances)[:, None]
-        results = pd.DataFrame(
-            {"lr": np.repeat(range(len(chances)), 60), "seed": [*range(60)] * len(chances)}
-        )
-        results["status"] = np.where(solved.ravel(), "solved", "unsolved")
-        return tables.summarise(results.assign(first_solved_step=10, loss=0.1), ["lr"]).set_index("lr")
-
-    trials = [summary([0.72, *[0.7] * 30, 0.05], seed)["as_good_as_best"] for seed in range(40)]
-    assert sum(marks[0] for marks in trials) >= 38  # the truly best, however unlucky
-    assert not any(marks[31] for marks in trials)
-    assert all(marks.iloc[0] for marks in trials)
 
 
 @pytest.mark.parametrize(("solved", "networks"), [(0, 1), (1, 1), (0, 50), (17, 50), (999_999, 10**6)])

@@ -22,6 +22,7 @@ from population_trainer.runs.tables import (
     describe_rate,
     has_threshold,
 )
+from population_trainer.runs.worst_case import counted
 from population_trainer.terminal import say, show_table
 
 SHOWN_ROWS = 16
@@ -122,7 +123,7 @@ def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
         first = f"; first {event} at update {row.first_solved_step:,}" if row.status == "solved" else ""
         lines = [f"{name} {row.status}: {scores}{first}."]
     if parts := [part for part in ("train", "val", "test") if f"{part}_accuracy" in results]:
-        figures = ", ".join(f"{part} {results[f'{part}_accuracy'].median():.1%}" for part in parts)
+        figures = ", ".join(f"{part} {counted(results, f'{part}_accuracy').median():.1%}" for part in parts)
         lines.append(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
     if has_threshold(results):
         threshold = f"{100 * results[THRESHOLD].iloc[0]:g}%"

@@ -40,7 +40,7 @@ def evaluate(cfg: DictConfig) -> None:
         else:
             results = population.results()
             for rows in [results.iloc[[cfg.replica]], results][: len(results)]:
-                show_scores(rows)
+                show_scores(rows, population.notes["config"])
 
 
 def _opened(path: str, classes: dict[str, str]) -> "Population":

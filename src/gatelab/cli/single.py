@@ -34,7 +34,7 @@ def run_single(cfg: DictConfig) -> float:
 
 def _show(job: Job, population: Population, results: pd.DataFrame) -> None:
     if "diagnosis" not in results:
-        return ranking.show_scores(results)
+        return ranking.show_scores(results, job.config)
     from gatelab.analysis import description, kept_remarks  # only here, since they need the stock parts
 
     kept_remarks.keep(description.show_run(population, results, job.config["replica"]), results, job.folder)

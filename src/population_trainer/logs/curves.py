@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 
 from population_trainer.backends.threads import on_threads
 from population_trainer.population import Population
+from population_trainer.runs.divergence import first_measured, is_lost, is_of_test_rows
 from population_trainer.runs.results import NEVER, loss_among
 from population_trainer.runs.tables import wilson_interval
+from population_trainer.runs.worst_case import quantiles_of_sorted, with_worst, worst_of
 
 QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
 VALUES_AT_ONCE = 2_000_000
@@ -30,6 +33,7 @@ class Curves:
     is_over: np.ndarray
     first_solved: np.ndarray
     logs: dict[int, dict[str, float]]  # of the setting's first network, by step
+    worst: dict[str, float]  # the value of each curve that a diverged network counts as
 
     @classmethod
     def of(cls, population: Population, members: Tensor, last: int, is_finished: bool = False) -> "Curves":
@@ -38,6 +42,7 @@ class Curves:
         own = slice(int(members[0]), int(members[-1]) + 1) if is_range else members  # a slice copies nothing
         reached = progress["steps"][own].numpy()
         marks = [step for step in history.marks if step <= reached.max()]
+        config = population.notes.get("config", {})
         return cls(
             marks,
             history.times,
@@ -47,7 +52,15 @@ class Curves:
             (progress["stopped"][own].numpy() | (reached >= last)) | is_finished,
             progress["first_solved_step"][own].numpy(),
             population.logs.get(int(members[0]), {}),
+            {
+                name: worst_of(name, population.scores, config)
+                for name in (*history.curves, *population.scores)
+            },
         )
+
+    @cached_property
+    def measured_from(self) -> dict[str, float]:
+        return {name: first_measured(self.marks, values) for name, values in self.recorded.items()}
 
     def at(self, steps: np.ndarray, name: str) -> np.ndarray:
         """[steps, networks]. A network that has stopped keeps its last score."""
@@ -66,53 +79,72 @@ def in_chunks(steps: list[int], networks: int) -> list[np.ndarray]:
     return [np.array(steps[start : start + rows]) for start in range(0, len(steps), rows)]
 
 
-def worst_if_diverged(losses: np.ndarray, is_always_measured: bool = False) -> np.ndarray:
-    """In place. A step at which no network has a loss may be one before it is first measured."""
-    if (is_blank := np.isnan(losses)).any():
-        losses[is_blank & (is_always_measured | ~is_blank.all(1, keepdims=True))] = np.inf
-    return losses
+def counted_at(steps: np.ndarray, pieces: list[Curves]) -> dict[str, np.ndarray]:
+    """Each curve as [steps, networks], with the worst value wherever a network had diverged."""
+    names = dict.fromkeys(name for piece in pieces for name in piece.recorded)
+    curves = {name: _joined(steps, name, pieces) for name in names}
+    lost = {
+        name: _is_lost(steps, name, values, pieces)
+        for name, values in curves.items()
+        if name != "solved" and not np.isfinite(values).all()
+    }
+    if not any(where.any() for where in lost.values()):
+        return curves
+    diverged = np.zeros_like(next(iter(lost.values())))
+    for name in lost.keys() & pieces[0].latest.keys():
+        diverged |= lost[name] & (not is_of_test_rows(name))
+    if "solved" in curves:
+        diverged &= curves["solved"] != 1
+    worst = {name: value for piece in pieces for name, value in piece.worst.items()}
+    for name in names.keys() - {"solved"}:
+        is_measured = ~np.isnan(curves[name]).all(1, keepdims=True)
+        curves[name] = with_worst(curves[name], lost.get(name, False) | (diverged & is_measured), worst[name])
+    return curves
+
+
+def _joined(steps: np.ndarray, name: str, pieces: list[Curves]) -> np.ndarray:
+    parts = [piece.at(steps, name) for piece in pieces]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def _is_lost(steps: np.ndarray, name: str, values: np.ndarray, pieces: list[Curves]) -> np.ndarray:
+    reached = np.concatenate([piece.reached for piece in pieces])
+    is_measured = ~np.isnan(values).all(1, keepdims=True)
+    if name not in pieces[0].latest:  # a training step logs it, so a network that has stopped has no value
+        return is_lost(values, reached, np.where(is_measured, steps[:, None] + 1, np.inf))
+    # A step at which no network has a value may be one at which none was measured, or all had diverged.
+    first = min(piece.measured_from.get(name, np.inf) for piece in pieces)
+    ends_blank = ~np.isfinite(_joined(reached.max(keepdims=True), name, pieces))
+    is_measured = is_measured | (ends_blank & (steps[:, None] >= first))
+    return is_lost(values, reached, np.where(is_measured, np.minimum(first, steps[:, None]), np.inf))
 
 
 def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
-    """[shares, rows], leaving out NaN. NumPy's own is slow with those, and gives NaN beside an infinity."""
+    """[shares, rows], leaving out NaN."""
     ordered = values.copy()
     on_threads(
         np.ndarray.sort, ordered if values.shape[1] >= LONG_ROW else [ordered], torch.get_num_threads()
     )
-    counts = np.full(len(values), values.shape[1])
-    if np.isnan(ordered[:, -1]).any():
-        counts -= np.isnan(ordered).sum(1)
-    places, rows = np.outer(shares, (counts - 1).clip(0)), np.arange(len(values))
-    low, high = (ordered[rows, whole(places).astype(int)].astype(float) for whole in (np.floor, np.ceil))
-    with np.errstate(invalid="ignore"):
-        return np.where(low == high, low, low * (1 - places % 1) + high * (places % 1))
+    return quantiles_of_sorted(ordered, shares)
 
 
 def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
     """The HParams tab shows each tag's last value, and starts with the first five: hence `Result`."""
     lines: Lines = {}
     scores, are_identical = list(pieces[0].latest), np.zeros(len(steps), bool)
-    loss = loss_among(scores)
-
-    def joined(name: str, steps: np.ndarray = steps) -> np.ndarray:
-        parts = [piece.at(steps, name) for piece in pieces]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-    names = dict.fromkeys(name for piece in pieces for name in piece.recorded)
-    for name in (name for name in names if name != "solved"):
-        values = joined(name)
-        if name.endswith("loss") and name in scores:
-            values = worst_if_diverged(values, is_always_measured=name == "loss")
+    loss, curves = loss_among(scores), counted_at(steps, pieces)
+    solved = curves.pop("solved", None)
+    for name, values in curves.items():
         wanted = QUANTILES if values.shape[1] > 1 else {"median": 0.5}
         found = quantiles(values, list(wanted.values()))
         lines |= {f"{name}/{label}": line for label, line in zip(wanted, found, strict=True)}
-        if name == loss and values.shape[1] > 1 and not np.ptp(joined(name, np.array([0]))):
+        if name == loss and values.shape[1] > 1 and not np.ptp(_joined(np.array([0]), name, pieces)):
             are_identical = (values == values[:, :1]).all(1)
-        if name == loss or (name in scores and "solved" not in names):
+        if name == loss or (name in scores and solved is None):
             lines[f"Result/median_{name}"] = found[0]
-    if "solved" in names:
+    if solved is not None:
         first_solved = np.concatenate([piece.first_solved for piece in pieces])
-        lines |= _verdicts(steps, joined("solved") == 1, first_solved, are_identical)
+        lines |= _verdicts(steps, solved == 1, first_solved, are_identical)
     return lines
 
 
@@ -136,13 +168,12 @@ def _verdicts(steps: np.ndarray, solved: np.ndarray, first: np.ndarray, are_iden
 
 def of_finished(pieces: list[Curves]) -> dict[str, float]:
     """The scores of the networks that are over, for an engine that trains one after another."""
+    is_over = np.concatenate([piece.is_over for piece in pieces])
+    last = max(piece.reached.max() for piece in pieces)
+    scores = {name: values[0, is_over] for name, values in counted_at(np.array([last]), pieces).items()}
     found = {}
-    for name in {"solved", loss_among(pieces[0].latest)} & pieces[0].latest.keys():
-        values = np.concatenate(
-            [piece.latest[name][piece.is_over] for piece in pieces if name in piece.latest]
-        )
-        if name == "solved":
-            found["finished_networks/solved_share"] = float(values.mean())
-        else:
-            found[f"finished_networks/median_{name}"] = float(np.median(np.nan_to_num(values, nan=np.inf)))
+    if "solved" in scores:
+        found["finished_networks/solved_share"] = float(scores["solved"].mean())
+    if (loss := loss_among(pieces[0].latest)) in scores:
+        found[f"finished_networks/median_{loss}"] = float(quantiles(scores[loss][None], [0.5])[0, 0])
     return found

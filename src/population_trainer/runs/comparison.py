@@ -1,61 +1,59 @@
-"""Compares settings seed by seed. This module does not import torch.
+"""Compares each setting with the best, or two with each other. This module does not import torch."""
 
-A seed gives two settings the same sample and related weights, so their results come in pairs and are not
-independent. Every test here is the sign test, which on yes-or-no results is McNemar's exact test.
-"""
-
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from population_trainer.errors import InputError, one_of
-from population_trainer.runs.results import has_verdicts, is_solved, loss_among, scores_in, steps_to_solve
+from population_trainer.errors import InputError, one_of, refuse
+from population_trainer.runs import objective
+from population_trainer.runs.results import has_verdicts, is_solved, scores_in, steps_to_solve
+from population_trainer.runs.significance import (
+    FEWEST_SEEDS,
+    LEVEL,
+    TESTS,
+    chance_of_clean_sweep,
+    chance_of_excess,
+)
+from population_trainer.runs.worst_case import counted, worst_of
 
-LEVEL = 0.05
+BEST, AS_GOOD, WORSE, TOO_FEW = "best", "as good", "worse", "too few seeds"
 
 
-def chance_of_lead(ahead: Any, behind: Any) -> Any:
-    """How often one of two equal settings would be this far ahead, given the seeds on which they differ."""
-    from scipy.special import bdtrc  # slow to import, and `--help` has no use for it
-
-    return bdtrc(ahead - 1, ahead + behind, 0.5)
-
-
-def per_network(results: pd.DataFrame, score: str) -> pd.Series:
-    """A network that diverged has the highest loss, and an unsolved one the most steps."""
+def per_network(
+    results: pd.DataFrame, score: str, config: dict[str, Any], settings: np.ndarray | None = None
+) -> pd.Series:
+    """A network that diverged has the worst score, and an unsolved one the most steps."""
     if score == "solved":
         return is_solved(results).astype(float)
     if score == "steps_to_solve":
         return steps_to_solve(results)
-    values = results[score].astype(float)
-    return values.fillna(np.inf) if score.endswith("loss") else values
+    return counted(results, score, config, settings)
 
 
-def worse_than(
-    best: int, settings: np.ndarray, results: pd.DataFrame, measures: dict[str, bool]
+def versus_best(
+    best: int, settings: np.ndarray, results: pd.DataFrame, badness: list[pd.Series]
 ) -> np.ndarray:
-    """For each setting, whether its seeds show that it is worse than `best` on some measure.
+    """What its seeds say of each setting. It is worse than `best` if it is so on any measure.
 
-    `settings` numbers each network's setting from 0, and `measures` says of each whether lower is better.
-    The level is divided among all the tests, since the best was picked for looking good.
+    `settings` numbers each network's setting from 0, and `badness` has measures on which lower is better.
+    The level is divided among all the comparisons, since the best was picked for looking good.
     """
     has_functions = results["seed"][settings == best].duplicated().any()
     pairing = ["seed", *results.columns.intersection(["data.number"] * int(has_functions))]
-    twins = results.groupby(pairing, dropna=False).ngroup().to_numpy()
-    count = settings.max() + 1
-    is_worse, level = np.zeros(count, bool), LEVEL / ((count - 1) * len(measures))
-    for name, is_lower_better in measures.items():
-        badness = per_network(results, name).to_numpy() * (1 if is_lower_better else -1)
-        of_best = np.full(twins.max() + 1, np.nan)
-        of_best[twins[settings == best]] = badness[settings == best]
-        behind, ahead = (
-            np.bincount(settings[side], minlength=count)
-            for side in (badness > of_best[twins], badness < of_best[twins])
-        )
-        is_worse |= chance_of_lead(behind, ahead) < level
-    return is_worse
+    pairs = results.groupby(pairing, dropna=False).ngroup().to_numpy()
+    level = LEVEL / (settings.max() * len(badness))
+    is_worse, has_too_few = np.zeros((2, settings.max() + 1), bool)
+    for values in badness:
+        is_worse |= chance_of_excess(values.to_numpy(), settings, pairs, best) < level
+        groups = values.groupby(settings)
+        seeds = groups.count().clip(upper=groups.count()[best]).to_numpy()
+        has_too_few |= (seeds < FEWEST_SEEDS) | (TESTS * chance_of_clean_sweep(seeds) >= level)
+        has_too_few |= groups.min().to_numpy() > groups.max()[best]  # no result could be more one-sided
+    is_best = np.arange(len(is_worse)) == best
+    return np.select([is_best, is_worse, has_too_few], [BEST, WORSE, TOO_FEW], AS_GOOD)
 
 
 @dataclass
@@ -65,6 +63,11 @@ class Comparison:
     first_higher: int
     second_higher: int
     p_value: float  # two-sided
+    diverged: tuple[int, int]
+
+    @property
+    def has_too_few_seeds(self) -> bool:
+        return len(self.pairs) < FEWEST_SEEDS
 
     def __repr__(self) -> str:
         if self.score == "solved":
@@ -76,30 +79,61 @@ class Comparison:
             figures = f"Median {self.score}: {first} against {second}. The first is higher for "
             figures += f"{self.first_higher:,} of the {len(self.pairs):,} seeds, "
             figures += f"and the second for {self.second_higher:,}."
+        return f"{figures} {self._verdict}{self._note}"
+
+    @property
+    def _verdict(self) -> str:
+        if self.has_too_few_seeds:
+            return f"That is {TOO_FEW} to tell; train at least {FEWEST_SEEDS}."
         verdict = "more than chance explains" if self.p_value < LEVEL else "within what chance explains"
         chance = f"p = {self.p_value:.2g}" if self.p_value >= 1e-6 else "p < 0.000001"
-        return f"{figures} That is {verdict} ({chance})."
+        return f"That is {verdict} ({chance})."
+
+    @property
+    def _note(self) -> str:
+        first, second = self.diverged
+        note = f" Diverged, and counted as the worst: {first:,} against {second:,}."
+        return note if first or second else ""
 
 
-def compare(first: Any, second: Any, score: str | None = None) -> Comparison:
-    """Two populations or tables of results, each of one setting. The default is `solved`, or the loss."""
+def compare(first: Any, second: Any, score: str | None = None, direction: str | None = None) -> Comparison:
+    """Two populations or tables of results, each of one setting. The default is `solved`, or the loss.
+
+    `direction` is "minimize" or "maximize". It places diverged networks, if the score's name does not.
+    """
     both = [_results_of(first), _results_of(second)]
-    known = ["solved", "steps_to_solve"] * all(map(has_verdicts, both))
-    known += [name for name in scores_in(both[0]) if name in both[1]]
-    score = one_of("score", score or ("solved" if "solved" in known else loss_among(known)), known)
-    columns = {}
+    scores = [name for name in scores_in(both[0]) if name in both[1]]
+    known = ["solved", "steps_to_solve"] * all(map(has_verdicts, both)) + scores
+    usual = "solved" if "solved" in known else (objective.column_of({}, scores) or "").removeprefix("median_")
+    score = one_of("score", score or usual or None, known)
+    config = {"optimized_metric": score, "optimized_direction": direction}
+    if direction is not None:
+        one_of("direction", direction, objective.DIRECTIONS)
     for side, results in zip(("first", "second"), both, strict=True):
         if results["seed"].duplicated().any():
             raise InputError(f"compare: the {side} has several networks with one seed; select one setting.")
-        columns[side] = per_network(results.set_index("seed"), score)
     if all(len(results) > 1 and results["fingerprint"].nunique() == 1 for results in both):
         raise InputError("compare: in both, every seed gives the identical network, so there is no sample.")
-    pairs = pd.concat(columns, axis=1, join="inner").dropna()
-    if pairs.empty:
+    seeds = both[0]["seed"][both[0]["seed"].isin(both[1]["seed"])]
+    if seeds.empty:
         raise InputError("compare: the two have no seed in common; train them with the same seeds.")
+    both = [results.set_index("seed").loc[seeds] for results in both]
+    diverged = [int((results["status"] == "diverged").sum()) for results in both]
+    if any(diverged) and score in scores and math.isnan(worst_of(score, scores, config)):
+        fix = 'some networks diverged, so say which way is better: direction="minimize" or "maximize".'
+        raise refuse("score", score, fix)
+    columns = [per_network(results, score, config) for results in both]
+    pairs = pd.concat(columns, axis=1, keys=["first", "second"]).dropna()
+    if pairs.empty:
+        raise refuse("score", score, "no seed has a value of it in both; choose another.")
     higher, lower = (int((pairs[a] > pairs[b]).sum()) for a, b in (("first", "second"), ("second", "first")))
-    chance = chance_of_lead(max(higher, lower), min(higher, lower))
-    return Comparison(score, pairs, higher, lower, min(1.0, 2 * float(chance)))
+    return Comparison(score, pairs, higher, lower, _two_sided_chance(pairs), (diverged[0], diverged[1]))
+
+
+def _two_sided_chance(pairs: pd.DataFrame) -> float:
+    values, (sides, seeds) = pairs.to_numpy().T.ravel(), np.indices((2, len(pairs))).reshape(2, -1)
+    chances = [chance_of_excess(sign * values, sides, seeds, reference=0)[1] for sign in (1, -1)]
+    return min(1.0, 2 * float(min(chances)))
 
 
 def _results_of(trained: Any) -> pd.DataFrame:

@@ -5,19 +5,17 @@ from collections.abc import Collection
 from typing import Any
 
 from population_trainer.errors import one_of, refuse
+from population_trainer.runs.divergence import is_of_test_rows
 from population_trainer.runs.results import loss_among
 
 DEFAULT = "median_loss"
 OF_VERDICTS = "rate", "rate_low", "median_steps_to_solve"
 MEAN_ACCURACY = "mean_accuracy"  # of the runs in which an accuracy counts as solved
+DIRECTIONS = "minimize", "maximize"
 #: Words in a score's name that say whether it is to be minimised.
 LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "steps"}
-HIGHER = {"accuracy", "acc", "rate", "f1", "auc", "auroc", "precision", "recall", "r2"}
-
-
-def is_of_test_rows(name: str) -> bool:
-    """Such a score must never choose among settings, or it would no longer be a fair test of the best."""
-    return bool(re.match(r"(median_)?test[_/]", name))
+ACCURACY = {"accuracy", "acc"}
+HIGHER = {*ACCURACY, "rate", "f1", "auc", "auroc", "precision", "recall", "r2"}
 
 
 def column_of(config: dict[str, Any], scores: Collection[str]) -> str | None:
@@ -34,16 +32,32 @@ def column_of(config: dict[str, Any], scores: Collection[str]) -> str | None:
 
 def is_lower_better(config: dict[str, Any], column: str) -> bool:
     if (direction := config.get("optimized_direction")) is not None:
-        return one_of("optimized_direction", direction, ("minimize", "maximize")) == "minimize"
+        return one_of("optimized_direction", direction, DIRECTIONS) == "minimize"
     if (is_lower := _is_lower_by_name(column)) is None:
         fix = "its name does not say which way is better; set optimized_direction=minimize or maximize."
         raise refuse("optimized_metric", config["optimized_metric"], fix)
     return is_lower
 
 
+def direction_of(name: str, scores: Collection[str], config: dict[str, Any]) -> str | None:
+    """Which way is better for any score, if that is known. The config speaks only of the optimised one."""
+    is_optimised = column_of(config, scores) in (name, f"median_{name}")
+    if is_optimised and (direction := config.get("optimized_direction")):
+        return direction
+    return {True: "minimize", False: "maximize", None: None}[_is_lower_by_name(name)]
+
+
+def is_accuracy(name: str) -> bool:
+    return bool(_words_in(name) & ACCURACY)
+
+
 def _is_lower_by_name(name: str) -> bool | None:
-    words = set(re.split(r"[\W_]+", name.lower()))
-    return True if words & LOWER else False if words & HIGHER else None
+    words = _words_in(name)
+    return True if words & LOWER or name.endswith("loss") else False if words & HIGHER else None
+
+
+def _words_in(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", name.lower()))
 
 
 def check_measured(config: dict[str, Any], column: str, columns: Collection[str]) -> None:

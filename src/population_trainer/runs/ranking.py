@@ -1,20 +1,24 @@
 """Prints the table of settings, best first. This module does not import torch."""
 
+import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from population_trainer.runs import objective
+from population_trainer.runs.comparison import TOO_FEW, WORSE
 from population_trainer.runs.folders import SUMMARY, Collection
 from population_trainer.runs.results import has_verdicts, scores_in
-from population_trainer.runs.tables import AS_GOOD, accuracy_name, are_identical, describe_rate
+from population_trainer.runs.tables import AS_GOOD, VERSUS_BEST, accuracy_name, are_identical, describe_rate
+from population_trainer.runs.worst_case import counted, quantiles_of_sorted, worst_of
 from population_trainer.terminal import say, show_table
 
 SHOWN_BEST, SHOWN_WORST = 60, 4
 SHOWN_SCORES = 5
 
 
-def show_scores(results: pd.DataFrame) -> None:
+def show_scores(results: pd.DataFrame, config: dict[str, Any] | None = None) -> None:
     """The outcome of one setting, for any module."""
     counts = results["status"].value_counts()
     outcome = f"{len(results):,} network{'s' * (len(results) > 1)} trained"
@@ -23,13 +27,48 @@ def show_scores(results: pd.DataFrame) -> None:
     diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
     say(f"{outcome}, for {results['steps'].max():,} updates{diverged}.", "bold")
     spread = {"median": 0.5, "10%": 0.1, "90%": 0.9} if len(results) > 1 else {"value": 0.5}
-    rows = [
-        [name, *results[name].astype(float).quantile(list(spread.values()))] for name in scores_in(results)
-    ]
+    rows = []
+    for name in scores_in(results):
+        ordered = np.sort(counted(results, name, config))[None]
+        rows.append([name, *map(score_text, quantiles_of_sorted(ordered, list(spread.values()))[:, 0])])
     if rows:
         show_table(["score", *spread], rows, left=["score"])
     elif not has_verdicts(results):
         say("The module has no scores; log some in validation_step.")
+    for line in divergence_lines(results, config or {}):
+        say(line)
+
+
+def score_text(value: float, form: str = ".4g") -> str:
+    return "-" if math.isnan(value) else f"{value:{form}}"
+
+
+def divergence_lines(results: pd.DataFrame, config: dict[str, Any]) -> list[str]:
+    """How the diverged networks count, if there are any."""
+    scores, diverged = scores_in(results), results[results["status"] == "diverged"]
+    if diverged.empty:
+        return []
+    lost = [name for name in scores if not np.isfinite(diverged[name].to_numpy(float)).all()]
+    lines = [f"Diverged networks count as the worst. Not finite in them: {', '.join(lost)}."]
+    if unknown := [name for name in scores if math.isnan(worst_of(name, scores, config))]:
+        lines.append(
+            f"Where one diverged, there is no median of {', '.join(unknown)}, because the name does not "
+            "say which way is better. Set optimized_metric and optimized_direction to say so."
+        )
+    return lines
+
+
+def comparison_lines(summary: pd.DataFrame) -> list[str]:
+    """What the seeds say of the settings after the best."""
+    if VERSUS_BEST not in summary:
+        return []
+    counts, rivals = summary[VERSUS_BEST].value_counts(), summary[AS_GOOD].sum() - 1
+    lines = {
+        "Worse than the best by more than chance explains: {}.": counts.get(WORSE, 0),
+        "As good as the best, as far as these seeds show: {}.": rivals,
+        f"Not known, with {TOO_FEW} to tell: {{}}. Train more seeds.": counts.get(TOO_FEW, 0),
+    }
+    return [line.format(f"{count:,} setting{'s' * int(count > 1)}") for line, count in lines.items() if count]
 
 
 def _accuracy_cells(row: dict[Any, Any], name: str) -> dict[str, Any]:
@@ -63,20 +102,19 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
                 else {name: f"{row[name]:,}" for name in ("networks", "diverged")}
             )
             values = {
-                str(name).removeprefix("median_"): f"{row[name]:.{3 if has_rate else 4}g}" for name in medians
+                str(name).removeprefix("median_"): score_text(row[name], ".3g" if has_rate else ".4g")
+                for name in medians
             }
-            return (_accuracy_cells(row, accuracy) if accuracy else {}) | counts | values
+            verdict = {"versus best": row[VERSUS_BEST]} if VERSUS_BEST in row else {}
+            return (_accuracy_cells(row, accuracy) if accuracy else {}) | counts | values | verdict
 
         is_cut = len(summary) > SHOWN_BEST + SHOWN_WORST
         shown = pd.concat([summary.head(SHOWN_BEST), summary.tail(SHOWN_WORST)]) if is_cut else summary
         records = shown.to_dict("records")
-        rows = [
-            [*(row[key] for key in collection.keys), *cells(row).values(), "*" * row.get(AS_GOOD, False)]
-            for row in records
-        ]
+        rows = [[*(row[key] for key in collection.keys), *cells(row).values()] for row in records]
         if is_cut:
             rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
-        show_table([*collection.keys, *cells(records[0]), ""], rows)
+        show_table([*collection.keys, *cells(records[0])], rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
         if accuracy:
             say(f"Settings are ranked by their mean {accuracy}; the deviation is that between seeds.")
@@ -84,9 +122,8 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
         else:
             say(f"Scores are medians, and the settings are ranked by the first.{rest}")
-        if AS_GOOD in summary:
-            rivals = f"the {summary[AS_GOOD].sum() - 1:,} that" if summary[AS_GOOD].sum() > 2 else "any that"
-            say(f"A star marks the best, and {rivals} these seeds cannot tell from it.")
+        for line in (*divergence_lines(collection.results, collection.config), *comparison_lines(summary)):
+            say(line)
         if has_rate and summary["identical"].any():
             say("Where it says identical, every seed gives the identical network, so there is no interval.")
         if remarks:

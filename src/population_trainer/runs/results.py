@@ -17,7 +17,7 @@ BOOKKEEPING |= {THRESHOLD}
 
 
 def loss_among(names: Collection[str]) -> str | None:
-    """The score that says whether a network has diverged: `loss`, or else a validation's, or else any."""
+    """The score that stands for the loss: `loss`, or else a validation's, or else any."""
     losses = [name for name in names if name.endswith("loss")]
     return min(
         losses, key=lambda name: (name != "loss", not name.startswith("val"), len(name), name), default=None
@@ -25,16 +25,14 @@ def loss_among(names: Collection[str]) -> str | None:
 
 
 def table_of(
-    settings: dict[str, Any], scores: dict[str, np.ndarray], progress: dict[str, np.ndarray]
+    settings: dict[str, Any],
+    scores: dict[str, np.ndarray],
+    progress: dict[str, np.ndarray],
+    diverged: np.ndarray,
 ) -> pd.DataFrame:
     """Without a `solved` score, a network is "trained" or has "diverged"."""
-    solved, loss, nowhere = (
-        scores.pop("solved", None),
-        loss_among(scores),
-        np.zeros(len(progress["steps"]), bool),
-    )
-    is_solved = nowhere if solved is None else solved
-    diverged = ~is_solved & ~np.isfinite(scores[loss]) if loss else nowhere
+    solved = scores.pop("solved", None)
+    is_solved = np.zeros_like(diverged) if solved is None else solved
     events = {"first_solved_step": solved, "diverged_step": diverged}
     # The last step is judged even where it falls between the regular verdicts.
     steps = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from population_trainer.runs import comparison, objective
+from population_trainer.runs import comparison, divergence, objective
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.results import (
     EVENTS,
@@ -18,8 +18,9 @@ from population_trainer.runs.results import (
     scores_in,
     steps_to_solve,
 )
+from population_trainer.runs.worst_case import counted
 
-AS_GOOD = "as_good_as_best"
+AS_GOOD, VERSUS_BEST = "as_good_as_best", "versus_best"
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
 
@@ -66,11 +67,11 @@ def with_fingerprints(results: pd.DataFrame, config: dict[str, Any]) -> pd.DataF
 
 def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     """The optimised column of the summary, for a sweeper. A missing value is the worst there can be."""
-    summary, column = summarise(results, []), objective.column_of(config, scores_in(results))
+    summary, column = summarise(results, [], config), objective.column_of(config, scores_in(results))
     if column is None:
         return math.nan
     if column == objective.MEAN_ACCURACY and "accuracy" in results:
-        return float(results["accuracy"].mean())
+        return float(counted(results, "accuracy").mean())
     objective.check_measured(config, column, summary.columns)
     is_exact = column == "rate_low" and summary["identical"].iloc[0]
     value = summary["rate" if is_exact else column].astype(float).iloc[0]
@@ -93,7 +94,7 @@ def ranked_column(results: pd.DataFrame, config: dict[str, Any] | None = None) -
         return "accuracy" if has_threshold(results) else "status"
     scores = scores_in(results)
     name = (objective.column_of(config or {}, scores) or "").removeprefix("median_")
-    return name if name in scores and not objective.is_of_test_rows(name) else None
+    return name if name in scores and not divergence.is_of_test_rows(name) else None
 
 
 def accuracy_name(results: pd.DataFrame) -> str:
@@ -104,20 +105,23 @@ def accuracy_name(results: pd.DataFrame) -> str:
 
 def describe_accuracy(results: pd.DataFrame) -> str:
     """For the networks of one setting."""
-    mean = f"mean {accuracy_name(results)} {results['accuracy'].mean():.1%}"
+    accuracy = counted(results, "accuracy")
+    mean = f"mean {accuracy_name(results)} {accuracy.mean():.1%}"
     if are_identical(results):
         return f"{mean} (every seed gives the identical network)"
-    return f"{mean} (standard deviation {results['accuracy'].std():.1%} over {len(results):,} networks)"
+    return f"{mean} (standard deviation {accuracy.std():.1%} over {len(results):,} networks)"
 
 
 def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
     """A row for each combination of `keys`, best first by `ranked_column`.
 
-    The median steps are blank unless half are solved. A loss that is not finite counts as infinitely bad.
+    The median steps are blank unless half are solved. A diverged network has the worst of every score.
     """
-    scores = [name for name in scores_in(results) if name not in keys]
+    scores, config = [name for name in scores_in(results) if name not in keys], config or {}
+    by_setting = results.groupby(keys or np.zeros(len(results), np.int8), sort=False, dropna=False)
+    settings = by_setting.ngroup().to_numpy()
     rows = results[keys].assign(
-        **{f"median_{name}": _worst_if_diverged(results, name) for name in scores},
+        **{f"median_{name}": counted(results, name, config, settings) for name in scores},
         identical=_repeats(results, keys),
         diverged=results["status"] == "diverged",
     )
@@ -142,29 +146,35 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
             ranking = {objective.MEAN_ACCURACY: False}
     for name in scores:
         summary[f"median_{name}"] = groups[f"median_{name}"].median().array
-    if ranked and (column := objective.column_of(config or {}, scores)) and column in summary:
-        ranking[column] = objective.is_lower_better(config or {}, column)
+    if ranked and (column := objective.column_of(config, scores)) and column in summary:
+        ranking[column] = objective.is_lower_better(config, column)
     summary = summary.reset_index(drop=not keys)
     summary = summary.sort_values(list(ranking), ascending=list(ranking.values()), kind="stable")
     if ranked and len(summary) > 1:
         if ranked == "status":
-            measures = {"solved": False, "steps_to_solve": True}
+            badness = _badness_of_verdicts(rows, summary, column)
         else:
-            measures = {ranked: next(iter(ranking.values()))}
-        is_worse = comparison.worse_than(summary.index[0], groups.ngroup().to_numpy(), results, measures)
-        # Where no seed makes a difference, there is no chance to allow for.
-        differs = (summary[list(ranking)].fillna(-1) != summary[list(ranking)].fillna(-1).iloc[0]).any(axis=1)
-        is_exactly_worse = summary["identical"] & summary["identical"].iloc[0] & differs
-        summary[AS_GOOD] = ~is_worse[summary.index] & ~is_exactly_worse
+            is_lower_better = next(iter(ranking.values()))
+            badness = [rows[f"median_{ranked}"] * (1 if is_lower_better else -1)]
+        verdicts = comparison.versus_best(summary.index[0], settings, results, badness)[summary.index]
+        summary[VERSUS_BEST] = _exact_where_identical(verdicts, summary, list(ranking))
+        summary[AS_GOOD] = summary[VERSUS_BEST].isin([comparison.BEST, comparison.AS_GOOD])
     return summary.reset_index(drop=True)
 
 
-def _worst_if_diverged(results: pd.DataFrame, name: str) -> pd.Series:
-    """A blank loss is a NaN if the accuracy beside it was measured; otherwise the run has no such part."""
-    if not name.endswith("loss"):
-        return results[name].astype(float)
-    accuracy = results.get(name.replace("loss", "accuracy"), results["status"])
-    return results[name].mask(results[name].isna() & accuracy.notna(), math.inf)
+def _badness_of_verdicts(rows: pd.DataFrame, summary: pd.DataFrame, loss: str | None) -> list[pd.Series]:
+    """The outcome, and what ranks settings with equal rates: the steps or, if few are solved, the loss."""
+    outcome = rows["diverged"].astype(float) - rows["solved"]
+    is_by_loss = loss in rows and pd.isna(summary["median_steps_to_solve"].iloc[0])
+    return [outcome, rows[loss if is_by_loss else "steps"]]
+
+
+def _exact_where_identical(verdicts: np.ndarray, summary: pd.DataFrame, ranking: list[str]) -> np.ndarray:
+    """Where no seed makes a difference, there is no chance to allow for."""
+    scores = summary[ranking].fillna(-1)
+    exact = np.where((scores != scores.iloc[0]).any(axis=1), comparison.WORSE, comparison.AS_GOOD)
+    is_exact = summary["identical"] & summary["identical"].iloc[0] & (verdicts != comparison.BEST)
+    return np.where(is_exact, exact, verdicts)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -183,6 +193,10 @@ def _has_formula(column: pd.Series) -> bool:
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    return pd.read_csv(
+    """A run's own table. Its `status` may be from a version in which only the loss could diverge."""
+    results = pd.read_csv(
         path, dtype=dict.fromkeys(EVENTS, "Int64") | {"diagnosis": str}, keep_default_na=False, na_values=[""]
     )
+    scores = {name: results[name].to_numpy(float) for name in scores_in(results)}
+    diverged = divergence.has_diverged(scores, results["steps"].to_numpy(), {})
+    return results.assign(status=results["status"].mask(diverged & ~is_solved(results), "diverged"))

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from population_trainer.runs.comparison import LEVEL, chance_of_lead
 from population_trainer.runs.results import is_solved
+from population_trainer.runs.significance import LEVEL, chance_of_lead
 from population_trainer.runs.tables import are_identical, describe_rate
+from population_trainer.runs.worst_case import counted
 
 HOLDS, SOMETIMES, FAILS = "holds", "holds for some seeds", "does not hold"
 NEARLY_ALL = 0.95  # a claim holds if it is true for this share of the seeds, and fails if false for it
@@ -139,7 +140,7 @@ def is_solved_more(first: str, second: str) -> Test:
 def error_falls(curve: str, widths: tuple[int, ...] = (2, 8, 32)) -> Test:
     def compare(measure: Measure) -> Finding:
         runs = [by_seed(measure(f"data.curve={curve} model.width={width}")) for width in widths]
-        losses = [run["loss"] for run in runs]
+        losses = [counted(run, "loss") for run in runs]
         always = pd.concat([wider < narrower for narrower, wider in pairwise(losses)], axis=1).all(axis=1)
         medians = ", ".join(
             f"{median(run['loss'], are_identical(run))} at width {width}"

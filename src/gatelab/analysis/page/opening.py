@@ -18,6 +18,7 @@ from gatelab.analysis.remarks import Remarks, remarks_on
 from population_trainer.runs import tables
 from population_trainer.runs.folders import SWEEP, Collection
 from population_trainer.runs.objective import MEAN_ACCURACY
+from population_trainer.runs.ranking import comparison_lines, divergence_lines, score_text
 from population_trainer.runs.results import scores_in
 from population_trainer.sweeps.conclusion import RETEST
 
@@ -52,12 +53,18 @@ def opening_of(collection: Collection, summary: pd.DataFrame, best: Section | No
         order = f" by {ranked.label}" if ranked else ""
         if MEAN_ACCURACY in summary:
             order = f" by mean {tables.accuracy_name(collection.results)}"
-        opening.details = [opening.headline, *opening.details, *_retest(collection)]
+        opening.details = [
+            opening.headline,
+            *opening.details,
+            *comparison_lines(summary),
+            *_retest(collection),
+        ]
         opening.headline = (
             f"Best of {len(summary):,} settings{order}: {setting_name(record, collection.keys)}"
         )
         total = _outcome(summary.sum(numeric_only=True).to_dict(), has_interval=False)
         opening.overall = [f"Over all settings: {total}.", *causes.counted_lines(collection.results)]
+    opening.details += divergence_lines(collection.results, collection.config)
     return opening
 
 
@@ -67,7 +74,9 @@ def _retest(collection: Collection) -> list[str]:
     if not is_one_search or not (path := collection.root / RETEST).exists():
         return []
     fresh = tables.read_results(path)
-    outcome = _verdict_from_tables(fresh, [], tables.summarise(fresh, []).to_dict("records")[0])
+    outcome = _verdict_from_tables(
+        fresh, [], tables.summarise(fresh, [], collection.config).to_dict("records")[0]
+    )
     return [f"The best of many is partly luck. On fresh seeds it gives: {'. '.join(outcome)}"]
 
 
@@ -123,7 +132,9 @@ def _verdict_from_tables(results: pd.DataFrame, keys: list[str], record: dict[An
     """For any module, and for networks that cannot be rebuilt."""
     names = [name for name in scores_in(results) if name not in keys]
     forms = {name: ".1%" if is_share(name) else ".4g" for name in names}
-    if values := ", ".join(f"{name} {record[f'median_{name}']:{form}}" for name, form in forms.items()):
+    if values := ", ".join(
+        f"{name} {score_text(record[f'median_{name}'], form)}" for name, form in forms.items()
+    ):
         return [_outcome(record), f"{'Medians' if record['networks'] > 1 else 'Scores'}: {values}."]
     advice = ["The module has no scores; log some in validation_step."] * ("rate" not in record)
     return [_outcome(record), *advice]

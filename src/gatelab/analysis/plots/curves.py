@@ -24,7 +24,7 @@ from gatelab.analysis.plots.style import (
     shortened,
     spans_decades,
 )
-from population_trainer.logs.curves import Curves, in_chunks, quantiles, worst_if_diverged
+from population_trainer.logs.curves import Curves, counted_at, in_chunks, quantiles
 from population_trainer.population import Population
 from population_trainer.runs.results import loss_among
 
@@ -44,17 +44,13 @@ def _summarised(
 ) -> np.ndarray:
     """A few steps at a time, since a copy of a huge population's whole curve would double its memory."""
     curves, steps = Curves.of(population, torch.from_numpy(np.sort(replicas)), 0), population.curve_steps
-    return np.concatenate([summarise(curves.at(some, name)) for some in in_chunks(steps, len(replicas))], -1)
+    chunks = in_chunks(steps, len(replicas))
+    return np.concatenate([summarise(counted_at(some, [curves])[name]) for some in chunks], -1)
 
 
 def _band(population: Population, replicas: np.ndarray, name: str) -> np.ndarray:
-    """[quantiles, steps]. A diverged network has the highest loss."""
-
-    def of_rows(values: np.ndarray) -> np.ndarray:
-        return quantiles(worst_if_diverged(values) if name.endswith("loss") else values, QUANTILES)
-
-    band = _summarised(population, replicas, name, of_rows)
-    return np.where(np.isfinite(band), band, np.nan)
+    """[quantiles, steps]. One that falls among the diverged networks may be infinite."""
+    return _summarised(population, replicas, name, lambda values: quantiles(values, QUANTILES))
 
 
 def _steps_of(population: Population, replicas: np.ndarray) -> np.ndarray:
@@ -85,14 +81,18 @@ def _scale(panel: Axes, score: str, values: np.ndarray) -> None:
 
 def _draw_median(panel: Axes, steps: np.ndarray, band: np.ndarray, **style: Any) -> None:
     marker = "o" if len(steps) == 1 or steps[-1] == 0 else ""
-    panel.plot(steps, band[2], marker=marker, clip_on=not marker, **style)
+    panel.plot(
+        steps, np.where(np.isfinite(band[2]), band[2], np.nan), marker=marker, clip_on=not marker, **style
+    )
 
 
 def _draw_bands(panel: Axes, steps: np.ndarray, band: np.ndarray, colour: str, shown: np.ndarray) -> None:
-    """Where the upper quantile has diverged, a band reaches the top of all that is `shown`."""
+    """Where a quantile has diverged, a band reaches the edge of all that is `shown`."""
+    if not len(finite := shown[np.isfinite(shown)]):
+        return
     for low, high in (0, 4), (1, 3):
-        top = np.nan_to_num(band[high], nan=shown[np.isfinite(shown)].max(initial=0))
-        panel.fill_between(steps, band[low], top, color=colour, alpha=0.16, linewidth=0)
+        edges = band[[low, high]].clip(finite.min(), finite.max())
+        panel.fill_between(steps, *edges, color=colour, alpha=0.16, linewidth=0)
 
 
 def parts_of(network: Network, score: str) -> dict[str, tuple[str, str, str]]:
@@ -141,8 +141,8 @@ def _caption_of_many(population: Population, replicas: np.ndarray) -> str:
     if not loss.nan_to_num().diff().any() and not np.ptp(population.fingerprints()[replicas]):
         return f"All {len(replicas):,} seeds give the identical network, so there is no spread to show."
     caption = f"The median of {len(replicas):,} networks, with bands for the middle 50% and 80% of them."
-    if diverged := int((~loss.isfinite()).sum()):
-        caption += f" {diverged:,} diverged, and count as the highest losses."
+    if diverged := int(population.has_diverged()[replicas].sum()):
+        caption += f" {diverged:,} diverged, and count as the worst."
     return caption
 
 
@@ -162,6 +162,8 @@ def score_curves(population: Population, replicas: np.ndarray) -> Picture:
     """A panel for each score, whatever the module measures."""
     scores, steps = sorted(population.history.curves), _steps_of(population, replicas)
     caption = _caption_of_many(population, replicas) if len(replicas) > 1 else "Of one network."
+    if population.has_diverged()[replicas].any():
+        caption += " A score ends at the first divergence if its name does not say which way is better."
     if len(scores) > MOST_SCORES:
         caption += f" These are {MOST_SCORES} of {len(scores):,} scores."
     scores = scores[:MOST_SCORES]

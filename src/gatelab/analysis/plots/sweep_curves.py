@@ -27,7 +27,7 @@ from gatelab.analysis.plots.swept import (
     label_of,
     networks_in_each,
 )
-from population_trainer.runs.results import steps_to_solve
+from population_trainer.runs.comparison import per_network
 
 MOST_RANKED = 30
 PANEL = 4.6, 2.6
@@ -35,9 +35,10 @@ PANEL = 4.6, 2.6
 
 def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.ndarray:
     """[2, values]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
-    values = steps_to_solve(results) if measure is STEPS else results[measure.column.removeprefix("median_")]
-    worst = np.inf if measure.is_lower_better else -np.inf
-    groups = values.fillna(worst).groupby(axis.places(results))
+    score, places = measure.column.removeprefix("median_"), axis.places(results)
+    direction = "minimize" if measure.is_lower_better else "maximize"
+    config = {"optimized_metric": score, "optimized_direction": direction}
+    groups = per_network(results, score, config, places).groupby(places)
     return np.array(
         [groups.quantile(0.25, interpolation="lower"), groups.quantile(0.75, interpolation="higher")]
     )
@@ -90,6 +91,8 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
         (low, high), legend = _quartiles(measure, axis, results), "Medians, with bars over the middle half."
     if measure is STEPS:
         legend += " A bar is dotted if over a quarter are unsolved, and absent if over half are."
+    elif measure is not RATE and not np.isfinite([low, high]).all():
+        legend += " A bar is dotted if over a quarter diverged, and absent if half did."
     title = f"{measure.title} against {shortened(axis.key, 40)}"
     caption = f"{networks_in_each(summary)} {legend}"
     figure, (panel,) = sheet(title, caption, PANEL, left=0.9, bottom=0.55 if axis.is_numeric else 1)
@@ -99,11 +102,12 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
     _scale(panel, measure, np.concatenate([low[has_point], y, high]))
     style = "o-" if axis.is_numeric else "o"
     panel.plot(x, np.where(has_point, y, np.nan), style, color=BLUE, markersize=4.5)
-    is_closed, is_open = has_point & np.isfinite(high), has_point & ~np.isfinite(high)
-    panel.vlines(x[is_closed], low[is_closed], high[is_closed], color=BLUE)
-    panel.vlines(x[is_open], low[is_open], y[is_open], color=BLUE)
-    panel.set_ylim(panel.get_ylim())
-    panel.vlines(x[is_open], y[is_open], panel.get_ylim()[1], color=BLUE, linestyles=":")
+    # An end among the unsolved or the diverged networks is infinite, and is dotted to the panel's edge.
+    solid = [np.where(np.isfinite(end), end, y)[has_point] for end in (low, high)]
+    panel.vlines(x[has_point], solid[0], solid[1], color=BLUE)
+    for end, edge in zip((low, high), panel.set_ylim(panel.get_ylim()), strict=True):
+        is_open = has_point & np.isinf(end)
+        panel.vlines(x[is_open], y[is_open], edge, color=BLUE, linestyles=":")
     if measure is RATE and len(axis) <= 8:
         for place, top, solved, networks in zip(x, high, summary["solved"], summary["networks"], strict=True):
             count = f"{solved:,}" + f"/{networks:,}" * (summary["networks"].nunique() > 1)
