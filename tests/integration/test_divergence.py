@@ -75,6 +75,11 @@ def test_compare_keeps_its_seeds(population):
     assert gatelab.compare(population, healthy, "val/size", "maximize").pairs["first"][0] == -np.inf
 
 
+def test_seeds_that_all_diverge_are_not_identical():
+    results = fit(Scored, grid={"lr": [1e9]}, replicas=3, max_epochs=4).results()
+    assert (results["status"] == "diverged").all() and not tables.are_identical(results)
+
+
 def test_a_file_that_called_it_trained_is_read_right(population, tmp_path):
     tables.write_csv(population.results().assign(status="trained"), tmp_path / "results.csv")
     assert (tables.read_results(tmp_path / "results.csv")["status"] == "diverged").sum() == BROKEN

@@ -64,7 +64,7 @@ def rows_of_loaders(data: LightningDataModule) -> Rows:
 
 def _batches(data: LightningDataModule, hook: str) -> Iterator[np.ndarray]:
     """Each as [rows, values]. Reading them must not use up anything that training will need."""
-    given = getattr(data, hook)() if is_overridden(hook, data) else []
+    given: Any = getattr(data, hook)() if is_overridden(hook, data) else []
     loaders = [leaf for leaf in tree_leaves(given) if isinstance(leaf, DataLoader)] or [given]
     for loader in loaders:
         for batch in _every_batch(loader):

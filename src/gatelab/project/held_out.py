@@ -35,16 +35,18 @@ def follow(source: Population | str | Path, blueprint: Blueprint, settings: Tens
     try:
         records = _records_of(_with_data(source), settings["seed"].unique())
     except InputError as error:  # which matters only to a fit that holds rows out
-        records = [{"unknown": str(error)}]
+        records = [{"unknown": f"Its data cannot be rebuilt: {error}"}]
     for data, seeds, values in _data_modules(blueprint, settings):
         rows = _rows_of(data, seeds)
         for record in records:
-            is_related = all(
-                values.get(key, value) == value for key, value in record.get("values", {}).items()
-            )
-            if is_related and (fault := _fault(record, data, rows, seeds)):
+            if _is_of(record, values) and (fault := _fault(record, data, rows, seeds)):
                 raise refuse("weights", name, fault)
     return records
+
+
+def _is_of(record: Record, values: dict[str, float]) -> bool:
+    """Where a sweep starts from a sweep, each value of a key starts from the networks with that value."""
+    return all(values.get(key, value) == value for key, value in record.get("values", {}).items())
 
 
 def _with_data(source: Population | str | Path) -> Population:
@@ -77,17 +79,15 @@ def _rows_of(data: Any, seeds: Tensor) -> Rows | None:
 
 def _records_of(population: Population, wanted: Tensor) -> list[Record]:
     records = list(population.notes.get(lineage.NOTE, []))
-    section = population.notes.get("config", {}).get("data") or {}
-    if lineage.NOTE not in population.notes and isinstance(
-        population.notes.get("config", {}).get("weights"), str
-    ):
-        records.append({"unknown": "it started from another run, and has no record of that run's rows."})
+    config = population.notes.get("config", {})
+    section = config.get("data") or {}
+    if lineage.NOTE not in population.notes and isinstance(config.get("weights"), str):
+        records.append({"unknown": "It started from another run, and has no record of that run's rows."})
     is_trained = torch.isin(population.settings["seed"], wanted) & (population.progress["steps"] > 0)
     if not is_trained.any():
         return records
-    modules = list(
-        _data_modules(population.blueprint, picked(population.settings, is_trained.nonzero()[:, 0]))
-    )
+    settings = picked(population.settings, is_trained.nonzero()[:, 0])
+    modules = list(_data_modules(population.blueprint, settings))
     for data, seeds, values in modules:
         record = {"values": values if len(modules) > 1 else {}, "split": _split_of(data, section, values)}
         if (rows := _rows_of(data, seeds)) is None:

@@ -25,7 +25,9 @@ def of(weights: Tensors, scores: Tensors, history: History, steps: torch.Tensor)
         parts = [values[start : start + size] for values in finals]
         rows = torch.cat([part.reshape(len(part), -1).contiguous().view(torch.uint8) for part in parts], 1)
         found += map(zlib.crc32, rows.numpy())
-    return np.array(found) ^ _of_losses(history, loss_among(scores) or "", steps.numpy())
+    # Without a loss, any score will do. A validation's has values from the start.
+    name = loss_among(scores) or min(scores, key=lambda name: (not name.startswith("val"), name), default="")
+    return np.array(found) ^ _of_losses(history, name, steps.numpy())
 
 
 def _of_losses(history: History, name: str, steps: np.ndarray) -> np.ndarray:

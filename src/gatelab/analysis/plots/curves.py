@@ -26,6 +26,7 @@ from gatelab.analysis.plots.style import (
 )
 from population_trainer.logs.curves import Curves, counted_at, in_chunks, quantiles
 from population_trainer.population import Population
+from population_trainer.runs import objective
 from population_trainer.runs.results import loss_among
 
 #: The prefix of a score -> its label, colour and dashes.
@@ -36,6 +37,7 @@ PARTS = {
     "test_": ("test", PINK, ":"),
 }
 MOST_SCORES = 12
+RUNAWAY = 10  # times the median's size, beyond which a band is cut off if networks diverge
 QUANTILES = 0.1, 0.25, 0.5, 0.75, 0.9
 
 
@@ -74,7 +76,8 @@ def _frame(panel: Axes, steps: np.ndarray, label: str) -> None:
 
 
 def _scale(panel: Axes, score: str, values: np.ndarray) -> None:
-    if score.endswith("loss") and spans_decades(values):
+    is_error = objective.direction_of(score, [], {}) == "minimize"
+    if is_error and spans_decades(values):
         panel.set_yscale("log")
         plain_ticks(panel.yaxis)
 
@@ -158,6 +161,12 @@ def learning_curves(network: Network, replicas: np.ndarray) -> Picture:
     return rendered("curves", figure)
 
 
+def _without_runaways(band: np.ndarray) -> np.ndarray:
+    """Networks on their way to diverging would take up the whole axis."""
+    limit = RUNAWAY * np.abs(band[2][np.isfinite(band[2])]).max(initial=0)
+    return np.where(np.abs(band) > limit, np.copysign(np.inf, band), band)
+
+
 def score_curves(population: Population, replicas: np.ndarray) -> Picture:
     """A panel for each score, whatever the module measures."""
     scores, steps = sorted(population.history.curves), _steps_of(population, replicas)
@@ -176,6 +185,8 @@ def score_curves(population: Population, replicas: np.ndarray) -> Picture:
         is_measured = np.isfinite(band).any(0)  # a score of a whole epoch has no value before the first ends
         _frame(panel, steps, shortened(score, 32))
         _scale(panel, score, band)
+        if panel.get_yscale() == "linear" and np.isinf(band).any():
+            band = _without_runaways(band)
         if is_measured.any():
             _draw_median(panel, steps[is_measured], band[:, is_measured], color=BLUE)
             _draw_bands(panel, steps[is_measured], band[:, is_measured], BLUE, band)

@@ -22,7 +22,7 @@ from gatelab.analysis.plots.style import (
     shortened,
     spans_decades,
 )
-from gatelab.analysis.plots.swept import RATE, Measure, SweptAxis, label_of, networks_in_each
+from gatelab.analysis.plots.swept import RATE, STEPS, Measure, SweptAxis, label_of, networks_in_each
 
 MOST_PANELS, MOST_NUMBERED_CELLS, MOST_NUMBERED_SIDE = 12, 240, 12
 
@@ -45,7 +45,8 @@ def _colours(measure: Measure, values: np.ndarray) -> ScalarMappable:
     if measure is RATE or not len(finite):
         return ScalarMappable(Normalize(0, 1), "viridis")
     # A few networks on their way to diverging would take up the whole scale.
-    high = np.quantile(finite, 0.98, method="higher") if measure.column.endswith("loss") else finite.max()
+    is_error = measure.is_lower_better and measure is not STEPS
+    high = np.quantile(finite, 0.98, method="higher") if is_error else finite.max()
     is_logarithmic = spans_decades(finite[finite <= high])
     norm = LogNorm(finite[finite > 0].min(), high) if is_logarithmic else Normalize(finite.min(), high)
     return ScalarMappable(norm, "viridis_r" if measure.is_lower_better else "viridis")
