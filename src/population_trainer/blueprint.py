@@ -1,26 +1,33 @@
 """How to build each network of a population, and its initial weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 
 from population_trainer import varying
 from population_trainer.data.feed import Feed
-from population_trainer.errors import InputError
+from population_trainer.errors import InputError, check_lightning_import
 from population_trainer.initialising import Recipe
+from population_trainer.lightning_trainers import SILENT, new_trainer, quiet_lightning
+from population_trainer.limits import NO_LIMIT
 from population_trainer.seeded import Seeded
 from population_trainer.seeding import seed_all
 from population_trainer.settings import Choices, Spread
 from population_trainer.swept import building
 from population_trainer.tensors import Tensors, check_size, picked, weights_of
+from population_trainer.tracing import private
 
 Result = TypeVar("Result")
+#: The options from which a module's `setup` may work out the length of its run.
+LENGTHS = "max_steps", "max_epochs", "accumulate_grad_batches", "limit_train_batches", "overfit_batches"
 
 
 class DifferentShapes(InputError):
@@ -33,28 +40,44 @@ class Blueprint:
     feed: Feed
     keywords: list[str] = field(default_factory=list)  # the settings that `make_module` takes as arguments
     choices: Choices = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)  # of the Trainer
 
-    def build(self, settings: dict[str, Any]) -> Any:
+    def build(self, settings: dict[str, Any], is_set_up: bool = True) -> Any:
         """The untrained network for a seed and a value of each key."""
         with isolate_rng(include_cuda=False):
-            return self._seeded(settings)
+            seed_all(settings["seed"])
+            return self.build_unseeded(settings, is_set_up)
 
-    def _seeded(self, settings: dict[str, Any]) -> LightningModule:
-        seed_all(settings["seed"])
-        return self.build_unseeded(settings)
-
-    def build_unseeded(self, settings: dict[str, Any]) -> LightningModule:
-        module = self._made(settings)
+    def build_unseeded(self, settings: dict[str, Any], is_set_up: bool = True) -> Any:
+        module = self._made(settings, is_set_up)
         return module.to(torch.float64) if self.feed.dtype == torch.float64 else module
 
-    def _made(self, settings: dict[str, Any]) -> LightningModule:
+    def _made(self, settings: dict[str, Any], is_set_up: bool = True) -> LightningModule:
         with building(settings):
             module = self.make_module(**{key: settings[key] for key in self.keywords})
+        check_lightning_import("make_module", module)
         if not isinstance(module, LightningModule):
             raise InputError(f"make_module gives a {type(module).__name__}; it must give a LightningModule.")
-        if any(map(nn.parameter.is_lazy, module.parameters())):
+        if is_set_up and has_setup(module):
+            self._set_up(module)
+        if any(map(nn.parameter.is_lazy, module.parameters())) and (is_set_up or not has_setup(module)):
             raise InputError("model: it has a lazy layer; give each layer its size.")
         return module
+
+    def _set_up(self, module: LightningModule) -> None:
+        """As Lightning does before it makes the optimisers, since these hooks may add layers."""
+        with self.feed.lent() as data:
+            private.attach(self._idle_trainer, module, data)
+            module.prepare_data()
+            module.setup("fit")
+            module.configure_model()
+        module.trainer = None
+
+    @cached_property
+    def _idle_trainer(self) -> Trainer:
+        lengths = {name: value for name in LENGTHS if (value := self.options.get(name)) is not None}
+        with quiet_lightning():
+            return new_trainer({"max_epochs": NO_LIMIT, **lengths, **SILENT, "accelerator": "cpu"})
 
     def spread_of(self, settings: Tensors) -> Spread:
         keys = [key for key in settings if key != "seed" and key not in self.feed.grid]
@@ -112,11 +135,10 @@ class Blueprint:
         ):
             scale.split()
         distinct, places = seeds.unique(return_inverse=True)
-        with isolate_rng(include_cuda=False):
-            networks = [
-                first if seed == values["seed"] else _detached(self._seeded(values | {"seed": seed}))
-                for seed in distinct.tolist()
-            ]
+        networks = [
+            first if seed == values["seed"] else _detached(self.build(values | {"seed": seed}))
+            for seed in distinct.tolist()
+        ]
         if len(networks) > 1 and (
             name := _shared_parameter(module, networks[-1] if networks[0] is first else networks[0])
         ):
@@ -124,6 +146,10 @@ class Blueprint:
                 f"make_module gives every network the same {name}; build its layers inside the call."
             )
         return {name: torch.stack([network[name] for network in networks])[places] for name in first}
+
+
+def has_setup(module: LightningModule) -> bool:
+    return is_overridden("setup", module) or is_overridden("configure_model", module)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from population_trainer.population import Population
 from population_trainer.runs.atomic import overwriting
 from population_trainer.tensors import picked, set_weights
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LAST = "last.ckpt"
 UNREADABLE = (
     *(pickle.UnpicklingError, struct.error, zipfile.BadZipFile, zlib.error),
@@ -38,6 +38,7 @@ def _for_lightning(population: Population) -> dict[str, Any]:
     """What `Trainer.test(ckpt_path=...)` and `load_from_checkpoint` read."""
     module, step = population.blueprint.build(population.settings_of(0)), int(population.progress["steps"][0])
     set_weights(module, picked(population.weights, 0))
+    saved = population.extras.get(0, {}).get("resume", {})
     return {
         "pytorch-lightning_version": lightning.__version__,
         "state_dict": module.state_dict() | population.extras.get(0, {}).get("extra_state", {}),
@@ -45,7 +46,7 @@ def _for_lightning(population: Population) -> dict[str, Any]:
             name: value for name, value in module.hparams.items() if repr(_plain(value)) == repr(value)
         },
         "global_step": step,
-        "epoch": step // population.blueprint.feed.batches_per_epoch,
+        "epoch": saved.get("epoch", step // population.blueprint.feed.batches_per_epoch),
     }
 
 
@@ -119,7 +120,7 @@ def read(path: str | Path, key: str = "ckpt_path") -> Population:
             version = saved["format_version"]
         except UNREADABLE:
             raise damaged from None
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise refuse(key, path, f"it has format {version}, not {FORMAT_VERSION}; upgrade gatelab.")
     try:
         plain = (migration.from_format_1(saved) if version == 1 else saved)["population"]

@@ -1,6 +1,6 @@
 """PyTorch's random ops as pure functions of the seed, the batch and the number of the call.
 
-Every engine runs the user's code in this mode, so dropout and noise are the same on all, and after resuming.
+Every engine runs a step under `Draws`, so dropout and noise are the same on all, and after resuming.
 """
 
 import math
@@ -12,51 +12,76 @@ import torch
 from torch import Tensor
 
 from population_trainer import randomness
-from population_trainer.tracing.private import OpOverload, TorchDispatchMode, schema_of
+from population_trainer.tracing.private import OpOverload, TorchDispatchMode, replacing_random_ops, schema_of
 
 aten = torch.ops.aten
 BITS = 23  # of a uniform number. With one more, the middle of each interval would not fit in a float32.
 WIDEST_RANGE = 2**30  # of whole numbers
+ABOVE_USERS_SEEDS = 2**62
 
 
 def key_of(seed: Tensor) -> Tensor:
     return randomness.stream(seed, "draws")
 
 
-class Draws(TorchDispatchMode):
-    """An op is left to PyTorch if it is not in `RULES`, has a generator, or follows a `manual_seed`."""
+class Draws:
+    """An op is left to PyTorch if it is not in `RULES`, has a generator, or follows a `manual_seed`.
 
-    def __init__(self, key: Tensor, moment: Tensor, is_validation: bool = False) -> None:
-        super().__init__()
-        self.key, self.moment, self.is_validation, self.calls = key, moment, is_validation, 0
+    The calls are counted in the seed of PyTorch's generator. So code that saves and restores the generator,
+    as `torch.utils.checkpoint` does, gets the same draws again.
+    """
 
-    def __enter__(self) -> Any:
-        # No user's seed is this large, so any call of `manual_seed` shows.
-        generator = torch.default_generator
-        self.earlier, self.mark = generator.get_state(), (3 * generator.initial_seed() + 1) % 2**62 + 2**62
-        generator.manual_seed(self.mark)
-        return super().__enter__()
+    def __init__(
+        self, key: Tensor, moment: Tensor, is_validation: bool = False, is_recorded: bool = False
+    ) -> None:
+        self.key, self.moment, self.is_validation = key, moment, is_validation
+        # A recorder would see an op before a kernel could replace it, so there it takes the slower mode.
+        self.replacing = _Mode(self._draw) if is_recorded else replacing_random_ops(RULES, self._draw)
+        variety = 0 if is_recorded else hash((int(key), int(moment), is_validation))
+        self.first_seed = ABOVE_USERS_SEEDS + variety % ABOVE_USERS_SEEDS
+
+    def __enter__(self) -> None:
+        self.earlier = torch.default_generator.get_state()
+        torch.default_generator.manual_seed(self.first_seed)
+        self.replacing.__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
-        torch.default_generator.set_state(self.earlier)
+        self.replacing.__exit__(*error)
+        if self._calls is not None:
+            torch.default_generator.set_state(self.earlier)
 
-    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if (rule := RULES.get(op.overloadpacket)) is None:
-            return op(*args, **kwargs)
+    @property
+    def _calls(self) -> int | None:
+        """None if the user's code has seeded the generator."""
+        calls = torch.initial_seed() - self.first_seed
+        return calls if 0 <= calls < 2**32 else None
+
+    def _draw(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
         formal = schema_of(op).arguments
         given = {a.name: None if a.name == "dtype" else a.default_value for a in formal}
         given |= dict(zip(given, args, strict=False)) | kwargs
-        if given.get("generator") is None and "out" not in given and torch.initial_seed() == self.mark:
+        if given.get("generator") is None and (calls := self._calls) is not None:
             like = next((value for value in given.values() if isinstance(value, Tensor)), None)
             key = randomness.stream(self.key, ~self.moment if self.is_validation else self.moment)
-            cells = _Cells(randomness.stream(key, torch.tensor(self.calls)), given, like)
+            cells = _Cells(randomness.stream(key, torch.tensor(calls)), given, like)
+            rule = RULES[op.overloadpacket]
             result = NotImplemented if cells.dtype.is_complex else rule(cells, SimpleNamespace(**given))
             if result is not NotImplemented:
-                self.calls += 1
+                torch.default_generator.manual_seed(self.first_seed + calls + 1)
+                if "out" in given:
+                    return kwargs["out"].resize_(result.shape).copy_(result)
                 return args[0].copy_(result) if schema_of(op).is_mutable else result
         return op(*args, **kwargs)
+
+
+class _Mode(TorchDispatchMode):
+    def __init__(self, draw: Callable[[OpOverload, tuple, dict[str, Any]], Any]) -> None:
+        super().__init__()
+        self.draw = draw
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        return self.draw(op, args, kwargs) if op.overloadpacket in RULES else op(*args, **kwargs)
 
 
 class _Cells:
@@ -65,7 +90,7 @@ class _Cells:
     def __init__(self, key: Tensor, given: dict[str, Any], like: Tensor | None) -> None:
         self.dtype = given.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
         self.device = given.get("device") or (None if like is None else like.device)
-        shapes = [value.shape for value in given.values() if isinstance(value, Tensor)]
+        shapes = [value.shape for name, value in given.items() if isinstance(value, Tensor) and name != "out"]
         self.shape = tuple(given["size"] if "size" in given else torch.broadcast_shapes(*shapes))
         self.key = key.to(self.device)
 
@@ -126,7 +151,7 @@ def _permutation(cells: _Cells, given: Any) -> Any:
     if not 0 < given.n <= WIDEST_RANGE:
         return NotImplemented
     order = randomness.shuffled(cells.key.cpu(), torch.arange(given.n), given.n)
-    return order.to(cells.device, given.dtype or torch.int64)
+    return order.to(cells.device, getattr(given, "dtype", None) or torch.int64)
 
 
 RULES: dict[Any, Callable[[_Cells, Any], Any]] = {
@@ -135,7 +160,9 @@ RULES: dict[Any, Callable[[_Cells, Any], Any]] = {
     **dict.fromkeys((aten.rand, aten.rand_like), lambda cells, _: cells.between(0, 1)),
     aten.uniform_: lambda cells, given: cells.between(getattr(given, "from"), given.to),
     aten.exponential_: lambda cells, given: -cells.uniform().log() / given.lambd,
-    aten.randint: lambda cells, g: cells.integers(getattr(g, "low", 0), g.high, g.dtype or torch.int64),
+    aten.randint: lambda cells, g: cells.integers(
+        getattr(g, "low", 0), g.high, getattr(g, "dtype", None) or torch.int64
+    ),
     aten.randint_like: lambda cells, g: cells.integers(getattr(g, "low", 0), g.high, cells.dtype),
     aten.random_: lambda cells, g: cells.integers(getattr(g, "from", 0), getattr(g, "to", None), cells.dtype),
     aten.native_dropout: _dropout,

@@ -3,7 +3,8 @@
 import math
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,16 @@ class InputError(ValueError):
 
 class Unsupported(Exception):
     """A fast engine cannot do this exactly as eager would. The message is the reason."""
+
+
+@contextmanager
+def stepping_down_on_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (Unsupported, InputError):
+        raise
+    except Exception as error:  # if the fault is the user's, eager will show it with its traceback
+        raise Unsupported(f"{doing} failed with {type(error).__name__}: {error}".splitlines()[0]) from error
 
 
 def place_of(error: BaseException | None) -> str:
@@ -75,3 +86,11 @@ def one_of(key: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise refuse(key, value, f"use one of {', '.join(choices)}.")
     return value
+
+
+def check_lightning_import(key: str, thing: Any) -> None:
+    """The classes of the two packages look alike, but neither Trainer takes those of the other."""
+    kind = thing if isinstance(thing, type) else type(thing)
+    for base in (base for base in kind.__mro__ if base.__module__.startswith("pytorch_lightning.")):
+        fix = "change `import pytorch_lightning` to `import lightning.pytorch`."
+        raise InputError(f"{key}: {kind.__name__} extends {base.__name__} of pytorch_lightning; {fix}")

@@ -2,11 +2,7 @@
 
 import copy
 import inspect
-import logging
 import math
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,18 +10,27 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    EarlyStopping,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    ModelSummary,
+    ProgressBar,
+    RichModelSummary,
+)
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 
 from population_trainer import devices, limits, scheduling
 from population_trainer.cadence import Cadence
+from population_trainer.data import probing
 from population_trainer.data.feed import Feed
-from population_trainer.errors import InputError, Unsupported, flag, number, one_of, refuse, whole_number
+from population_trainer.errors import Unsupported, flag, number, one_of, refuse, whole_number
 from population_trainer.history import LAST_STEP
 from population_trainer.interruption import Interruption
+from population_trainer.lightning_trainers import new_trainer
 from population_trainer.scoring import Verdicts
 from population_trainer.surroundings import Surroundings
 from population_trainer.swept import SweptOption
@@ -37,6 +42,7 @@ CLOSEST_MARKS = 10  # updates; a shorter run has enough logarithmic marks
 EVEN_RECORDS = 2_500_000  # networks times even marks
 USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
 LIGHTNINGS_EPOCHS = 1000  # what Lightning runs when it has no limit at all
+WATCHING_CALLBACKS = ModelSummary, RichModelSummary, LearningRateMonitor
 TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
 
 
@@ -56,9 +62,14 @@ class Fit:
         surroundings: Surroundings,
     ) -> None:
         self.feed, self.logger, self.surroundings = feed, logger, surroundings
-        self.callbacks, self._unused_callbacks = callbacks, copy.deepcopy(callbacks)
+        self.callbacks = callbacks
         #: Callbacks that act on a validation's scores, which the fast engines do for all networks at once.
         self.watchers: list[Any] = list(filter(_is_watcher, callbacks))
+        self.acting_callbacks = [c for c in callbacks if not (_is_watcher(c) or _only_logs(c))]
+        # A callback may hold the dataset to change it, so its copies must hold that very dataset.
+        places = probing.snapshot_of(feed.data).places.values() if self.acting_callbacks else ()
+        self._data_objects = {id(place.value): place.value for place in places}
+        self._unused_callbacks = copy.deepcopy(callbacks, dict(self._data_objects))
         self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
         options = {"accelerator": "auto", "devices": 1, "default_root_dir": surroundings.folder} | options
         self.swept = {name: value.key for name, value in options.items() if isinstance(value, SweptOption)}
@@ -67,6 +78,7 @@ class Fit:
                 _check_options({name: value}, verdicts)
         options |= dict.fromkeys(self.swept)
         _check_options(options, verdicts)
+        _check_validation_interval(options, feed.batches_per_epoch)
         ends_by_itself = verdicts.can_stop or options.get("max_time") or options.get("max_epochs") is not None
         if not ends_by_itself and limits.limit_of(options, "max_steps") is None:
             options["max_epochs"] = LIGHTNINGS_EPOCHS
@@ -142,6 +154,8 @@ class Fit:
     def validation_interval(self) -> int:
         """In updates, for a fit in which Lightning's validations come at equal distances."""
         epochs, batches = self._validation_options
+        if not isinstance(batches, int | float | None):
+            raise Unsupported("trainer.val_check_interval goes by the clock")
         if epochs is None and not isinstance(batches, float):
             return max(1, (batches or self.logging_interval()) // self.cadence.accumulated)
         if epochs is not None and batches is None:
@@ -164,7 +178,7 @@ class Fit:
         Where Lightning would step it before the first validation and fail, it steps at each validation.
         """
         period = scheduling.period_of(config, self.cadence)
-        if period and period < self.validation_interval:
+        if period and period < self.validation_interval and config.strict:
             return self.validation_interval
         return period if period and period % self.validation_interval == 0 else None
 
@@ -172,10 +186,13 @@ class Fit:
         self, own: list[Callback], is_first: bool, with_watchers: bool = True, **replaced: Any
     ) -> Trainer:
         """A Trainer for one network. The first has the logger and the callbacks; the others get copies."""
-        users = self.callbacks if is_first else copy.deepcopy(self._unused_callbacks)
+        users = (
+            self.callbacks if is_first else copy.deepcopy(self._unused_callbacks, dict(self._data_objects))
+        )
         users = [callback for callback in users if with_watchers or not _is_watcher(callback)]
-        callbacks = [*own, TrueSteps(), *users]
-        options: dict[str, Any] = {"num_sanity_val_steps": 0, "enable_model_summary": False} | self.options
+        is_logged = "logger" in replaced or (is_first and self.logger)
+        callbacks = [*own, *([TrueSteps()] if is_logged else []), *users]
+        options: dict[str, Any] = {"enable_model_summary": False} | self.options
         if options.get("check_val_every_n_epoch", 1) is None and options.get("val_check_interval") is None:
             options["val_check_interval"] = self.logging_interval()
         options |= {
@@ -191,19 +208,13 @@ class Fit:
         for name in ("max_steps", "max_epochs"):  # with neither, Lightning would stop after 1,000 epochs
             if options.get(name) is None:
                 options[name] = limits.NO_LIMIT
-        try:
-            return Trainer(callbacks=callbacks, **options)
-        except (MisconfigurationException, ValueError, TypeError) as error:
-            raise InputError(f"trainer: {error}") from error
+        return new_trainer(options | {"callbacks": callbacks})
 
-    def run_lightning(self, trainer: Trainer, module: LightningModule, loader: Any) -> None:
-        """`fit` takes a loader or a data module, not both, and users' code may read `trainer.datamodule`."""
-        data = copy.copy(self.feed.data)
-        # The feed has set it up, once for all networks.
-        vars(data).update(
-            prepare_data=_nothing, setup=_nothing, teardown=_nothing, train_dataloader=lambda: loader
-        )
-        trainer.fit(module, datamodule=data)
+
+def _only_logs(callback: Callback) -> bool:
+    """A class says so itself, since a subclass may do more."""
+    is_declared = type(callback) in WATCHING_CALLBACKS or vars(type(callback)).get("only_watches")
+    return bool(is_declared) and getattr(callback, "logging_interval", None) != "epoch"
 
 
 def _is_watcher(callback: Callback) -> bool:
@@ -213,8 +224,21 @@ def _is_watcher(callback: Callback) -> bool:
     return type(callback) is EarlyStopping
 
 
-def _nothing(stage: str = "") -> None:
-    pass
+def _check_validation_interval(options: dict[str, Any], batches: int) -> None:
+    """Lightning itself checks a duration as its Trainer is made, but a number only once it trains."""
+    key, value = "trainer.val_check_interval", options.get("val_check_interval")
+    if isinstance(value, bool) or (isinstance(value, int | float) and not value > 0):
+        raise refuse(key, value, "use a number of batches of at least 1, a share of an epoch, or a duration.")
+    is_by_epoch = (
+        options.get("check_val_every_n_epoch", 1) is not None and options.get("limit_val_batches") != 0
+    )
+    if (
+        is_by_epoch
+        and isinstance(value, int)
+        and value > (batches := limits.batches_allowed(options, batches))
+    ):
+        fix = f"an epoch has {batches:,} batches; use fewer, or set trainer.check_val_every_n_epoch=null."
+        raise refuse(key, value, fix)
 
 
 def _check_options(options: dict[str, Any], verdicts: Verdicts) -> None:
@@ -243,28 +267,3 @@ class TrueSteps(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         pl_module.log("step", float(trainer.global_step), sync_dist=True)
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hides Lightning's banners and tips, and its warnings that do not apply to tiny in-memory data."""
-    loggers = [logging.getLogger(f"lightning.{package}") for package in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        for message in (
-            "The number of training batches",
-            "GPU available but not used",
-            ".*LeafSpec",
-            "The `srun`",
-            ".*does not have many workers",
-            "You have overridden .* but have passed in a `LightningDataModule`",
-            "You defined a `validation_step` but have no",
-        ):
-            warnings.filterwarnings("ignore", message)
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)

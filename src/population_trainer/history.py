@@ -35,7 +35,7 @@ class History:
     snapshots: dict[str, Tensor] = field(default_factory=dict)  # [MARKS, first networks, ...]
     times: dict[int, float] = field(default_factory=dict)  # when each mark was last recorded
     every: int | None = None
-    last: int = LAST_STEP  # of the run
+    last: int = LAST_STEP  # at which the run is expected to end
     room: int = 0  # the step up to which the marks are listed
 
     def prepare(self, reached: int, last: int, every: int | None, weights: dict[str, Tensor]) -> None:
@@ -64,6 +64,8 @@ class History:
         return min(even, MARKS[bisect_right(MARKS, step)])
 
     def _row_of(self, step: int) -> int:
+        if step > self.last:  # as with two optimisers, which make two updates of each batch
+            self.last = LAST_STEP
         if step > self.room:
             self._extend_to(10 * step)
         return bisect_left(self.marks, step)
@@ -96,6 +98,7 @@ class History:
         )
 
     def put(self, members: Tensor, part: "History", networks: int) -> None:
+        self.last = max(self.last, part.last)
         if part.room > self.room:
             self._extend_to(part.room)
         for name, values in part.curves.items():

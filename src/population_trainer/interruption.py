@@ -23,12 +23,8 @@ class Interruption:
         # nohup has SIGHUP ignored, and then the run goes on.
         heeded = [n for n in (HANG_UP, WARNING) if n and signal.getsignal(n) != signal.SIG_IGN]
         self._earlier = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, *heeded)}
-        self.listen()
-        return self
-
-    def listen(self) -> None:
-        """Call this again inside `fit`, where Lightning installs a handler that exits with status 0."""
         self._install(dict.fromkeys(self._earlier, self._note))
+        return self
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if self.signal == number == signal.SIGINT:

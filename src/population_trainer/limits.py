@@ -25,11 +25,17 @@ def updates_allowed(options: dict[str, Any], batches_per_epoch: int) -> int:
     return min(limits)
 
 
+def batches_allowed(options: dict[str, Any], batches: int) -> int:
+    """In an epoch, of a loader that has so many."""
+    name = "overfit_batches" if options.get("overfit_batches") else "limit_train_batches"
+    if (limit := options.get(name)) is None:
+        return batches
+    is_share = number(f"trainer.{name}", limit) <= 1 and isinstance(limit, float)
+    return int(batches * limit) if is_share else min(batches, int(limit))
+
+
 def _updates_per_epoch(options: dict[str, Any], batches: int) -> int:
-    if (limit := options.get("limit_train_batches")) is not None:
-        share = number("trainer.limit_train_batches", limit)
-        batches = min(batches, limit if isinstance(limit, int) else int(batches * share))
     accumulated = whole_number(
         "trainer.accumulate_grad_batches", options.get("accumulate_grad_batches", 1), 1
     )
-    return Cadence(batches, accumulated).updates
+    return Cadence(batches_allowed(options, batches), accumulated).updates

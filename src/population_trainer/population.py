@@ -174,6 +174,14 @@ class Population:
             self, **stacked, history=history, extras=copy.deepcopy(self.extras), logs=dict(self.logs)
         )
 
+    def put_one(self, replica: int, part: str, values: Tensors) -> None:
+        """Writes one network's values into one of the `STACKED` parts."""
+        stacked = getattr(self, part)
+        for name, value in values.items():
+            if name not in stacked:
+                stacked[name] = blank(part, value, len(self))
+            stacked[name][replica] = value.detach()
+
     def put(self, members: Tensor, part: "Population") -> None:
         """Takes over the state of the networks in `part`, which are these `members`."""
         for name in STACKED:

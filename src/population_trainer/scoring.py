@@ -6,6 +6,7 @@ Eager calls these functions, and the fast engines trace them.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from population_trainer.tensors import Tensors
 from population_trainer.tracing.muting import Logs
 
 USUAL_INTERVAL = 10
+VERDICT_NAMES = "solved", "val/solved", "val_solved"
 
 
 @contextmanager
@@ -85,7 +87,7 @@ def as_scores(logged: Tensors, judge_names: list[str] | None) -> Tensors:
     if judge_names is not None:
         repeats = {f"{stage}/{name}" for stage in ("train", "val") for name in judge_names}
         return {name: value for name, value in logged.items() if name not in {*judge_names, *repeats}}
-    verdict = next((name for name in ("solved", "val/solved", "val_solved") if name in logged), None)
+    verdict = next((name for name in VERDICT_NAMES if name in logged), None)
     others = {name: value for name, value in logged.items() if name != verdict}
     return others | ({"solved": logged[verdict] == 1} if verdict else {})
 
@@ -123,18 +125,26 @@ class Verdicts:
             return {}
         return {name: score for name, score in scores.items() if name in ("solved", loss_among(scores))}
 
-    def _is_due(self, step: Tensor) -> Tensor:
+    @cached_property
+    def early_steps(self) -> list[int]:
         """A long default interval could outlast the run, so the history's closer marks count too.
 
         Neither depends on the length of the run, so a resumed run is judged where an unbroken one is.
         """
-        is_regular = step % self.interval == 0
-        if self.every or self.interval == USUAL_INTERVAL:
-            return is_regular
-        marks = torch.tensor(marks_up_to(USUAL_INTERVAL * self.interval), device=step.device)
-        return is_regular | (step == marks).any()
+        is_long = not self.every and self.interval > USUAL_INTERVAL
+        return marks_up_to(USUAL_INTERVAL * self.interval) if is_long else []
 
-    def progress(self, scores: Tensors, before: Tensors, step: Tensor) -> Tensors:
+    def is_due_at(self, step: int) -> bool:
+        return step % self.interval == 0 or step in self.early_steps
+
+    def is_due(self, step: Tensor) -> Tensor:
+        """The same in ops, which can be traced."""
+        is_regular = step % self.interval == 0
+        if not self.early_steps:
+            return is_regular
+        return is_regular | (step == torch.tensor(self.early_steps, device=step.device)).any()
+
+    def progress(self, scores: Tensors, before: Tensors, step: Tensor, is_due: Tensor) -> Tensors:
         """Events enter it only when a verdict is due."""
         loss, solved = scores.get(loss_among(scores) or ""), scores.get("solved")
         if self.stop_when_solved and solved is None:
@@ -144,7 +154,7 @@ class Verdicts:
                 "stop.loss", self.stop_loss, "the module has no loss among its scores; log `val/loss`."
             )
         running = ~before["stopped"]
-        is_due = running & self._is_due(step)
+        is_due = running & is_due
         after = before | {"steps": torch.where(running, step, before["steps"])}
 
         def note(name: str, happened: Tensor) -> None:

@@ -1,6 +1,6 @@
 """The trainer that users hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,15 @@ from population_trainer.backends import choice
 from population_trainer.blueprint import Blueprint
 from population_trainer.data.feed import Feed, Loaders
 from population_trainer.data.variants import Variants
-from population_trainer.errors import InputError, flag, number, one_of, refuse, whole_number
+from population_trainer.errors import (
+    InputError,
+    check_lightning_import,
+    flag,
+    number,
+    one_of,
+    refuse,
+    whole_number,
+)
 from population_trainer.fit import Fit, dtype_of
 from population_trainer.history import LAST_STEP
 from population_trainer.population import Population
@@ -45,9 +53,10 @@ class PopulationTrainer:
         if logger is True:
             logger = TensorBoardLogger(options.get("default_root_dir") or ".")
         self.logger = logger or None
-        if isinstance(callbacks, Mapping):  # as a config has them
-            callbacks = [callback for callback in callbacks.values() if callback]
-        self.callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or [])
+        listed: Any = callbacks.values() if isinstance(callbacks, Mapping) else callbacks  # as in a config
+        self.callbacks = [c for c in (listed if isinstance(listed, Iterable) else [listed]) if c]
+        for callback in self.callbacks:
+            check_lightning_import("callbacks", callback)
         self.options = options
 
     def fit(
@@ -74,7 +83,7 @@ class PopulationTrainer:
         columns = around.own_part(everyone)
         # A resumed run does not need the one that it started from, which may be gone.
         given = {} if around.resumes_next_fit else starting.weights_for(weights, everyone, around.span)
-        blueprint = Blueprint(make_module, feed, list(grid), choices)
+        blueprint = Blueprint(make_module, feed, list(grid), choices, self.options)
         lineage = starting.lineage_for(weights, blueprint, columns, around)
         fit = Fit(
             feed, self.options, self.verdicts, self.callbacks, self.logger, self.checkpoint_every, around
@@ -104,10 +113,10 @@ def _is_datamodule(data: Any) -> bool:
 def _as_datamodule(train: Any, val: Any, datamodule: Any) -> Any:
     if _is_datamodule(train) and datamodule is None:  # as Lightning allows
         train, datamodule = None, train
-    if datamodule is None and train is not None:
+    for data in (train, datamodule):
+        check_lightning_import("datamodule", data)
+    if datamodule is None:
         return Loaders(train, val)
     if not _is_datamodule(datamodule) or train is not None or val is not None:
-        raise InputError(
-            "fit needs either train_dataloaders, with any val_dataloaders, or a LightningDataModule."
-        )
+        raise InputError("fit takes either loaders or a LightningDataModule, and not both.")
     return datamodule

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from folders import ROOT
 
-from population_trainer.fit import quiet_lightning
+from population_trainer.lightning_trainers import quiet_lightning
 
 README, EXTENDING, TUTORIAL = ROOT / "README.md", ROOT / "docs/extending.md", ROOT / "docs/tutorial.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]

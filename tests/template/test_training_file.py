@@ -17,7 +17,7 @@ import gatelab
 from gatelab import training
 from population_trainer.configs.targets import instantiate
 from population_trainer.errors import InputError
-from population_trainer.fit import quiet_lightning
+from population_trainer.lightning_trainers import quiet_lightning
 
 QUICK = "trainer.max_steps=20", "figures=false", "logger=none"
 OWN = (

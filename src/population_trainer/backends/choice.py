@@ -15,7 +15,8 @@ from population_trainer.backends.group import Group, Whole
 from population_trainer.backends.selection import backend_for
 from population_trainer.backends.sharing import CPU
 from population_trainer.errors import InputError, Unsupported, place_of, refuse
-from population_trainer.fit import Fit, quiet_lightning
+from population_trainer.fit import Fit
+from population_trainer.lightning_trainers import quiet_lightning
 from population_trainer.population import Population
 from population_trainer.settings import Spread, groups_of
 from population_trainer.tracing import guards
@@ -61,6 +62,7 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
             with _refusing_what_does_not_fit(len(whole.population)):
                 guards.check_fit(fit)
                 guards.check_hooks(start.trainable(0), fit.feed.data)
+                guards.check_setup(start)
                 trace = Trace(start, fit, spread)
                 fit.surroundings.on_trace(trace)
                 backend, reason = backend_for(trace, engine, fit.gpus or [CPU])

@@ -6,6 +6,7 @@ logs reaches the logger, and each of those steps also proves that the trace stil
 Lightning always gets the samples as they were drawn, never merged rows.
 """
 
+import copy
 import inspect
 import math
 from collections.abc import Iterator
@@ -13,14 +14,14 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 
 from population_trainer import metrics, scheduling
 from population_trainer.backends import handover
 from population_trainer.backends.group import Group
 from population_trainer.backends.runner import Backend, Runner
 from population_trainer.backends.threads import using_threads
-from population_trainer.data.feed import UNKNOWN_LENGTH
+from population_trainer.data.feed import UNKNOWN_LENGTH, Feed
 from population_trainer.draws import Draws
 from population_trainer.errors import Unsupported
 from population_trainer.fit import LOGGED_POINTS
@@ -47,11 +48,19 @@ def fit(group: Group, trace: Trace, backend: Backend) -> None:
         # Adam would magnify the different rounding of fused attention where the true gradient is zero.
         with using_threads(1 if is_small else runner.threads), plain_attention(), replays.drawing:
             try:
-                group.fit.run_lightning(replays.trainer, replays.module, replays)
+                replays.trainer.fit(replays.module, datamodule=_with_loader(group.fit.feed, replays))
             finally:  # the user's callbacks keep the Trainer, and through it would keep the backend's memory
                 del replays.runner, replays.trace
     runner.store()
     group.hand_back()
+
+
+def _with_loader(feed: Feed, loader: Any) -> LightningDataModule:
+    """`fit` takes a loader or a data module, not both, and users' code may read `trainer.datamodule`."""
+    data, val = copy.copy(feed.data), feed.loader("val_dataloader") if feed.sampled else feed.probed.val
+    vars(data).update(dict.fromkeys(("prepare_data", "setup", "teardown"), lambda stage="": None))
+    vars(data).update(train_dataloader=lambda: loader, val_dataloader=lambda: [] if val is None else val)
+    return data
 
 
 class Replays(Callback):
@@ -81,6 +90,7 @@ class Replays(Callback):
             with_watchers=False,
             **in_updates | fit.own_options(runner.population.settings_of(0)),
             max_steps=self.last,
+            num_sanity_val_steps=0,
             log_every_n_steps=logging,
             val_check_interval=validation,
         )
@@ -158,7 +168,6 @@ class Replays(Callback):
         self.drawing.close()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.runner.fit.interruption.listen()
         trace, device = self.trace, pl_module.device
         if not scheduling.traced_factor(trainer.lr_scheduler_configs):
             trainer.lr_scheduler_configs.clear()  # `_hand_over` sets what they would

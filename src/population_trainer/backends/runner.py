@@ -46,6 +46,9 @@ class Runner:
     def __init__(self, group: Group, trace: Trace, backend: Backend) -> None:
         self.group, self.fit, self.trace, self.backend = group, group.fit, trace, backend
         self.population = group.population
+        for extras in self.population.extras.values():  # eager's, which this run will outdate
+            extras.pop("resume", None)
+            extras.pop("unchecked", None)
         self.step = int(self.population.progress["steps"].max())
         # A validation adds to its metrics, so a step is never reported twice, even across a checkpoint.
         self.reported = self.step if self.step and trace.validation_has_state else None

@@ -3,11 +3,14 @@
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from population_trainer import scoring
-from population_trainer.backends.eager_scores import Validator, on_device
+from population_trainer.backends.eager.aside import validated_aside
+from population_trainer.backends.eager.scores import on_device
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import flag, refuse, whole_number
-from population_trainer.fit import quiet_lightning
+from population_trainer.fit import Fit
+from population_trainer.lightning_trainers import quiet_lightning
 from population_trainer.logs import loggers
+from population_trainer.population import Population
 from population_trainer.runs import objective
 from population_trainer.tensors import picked
 
@@ -28,13 +31,8 @@ def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
     job, fit, config = setup.job, setup.fit, setup.job.config
     flag("figures", config["figures"])
     whole_number("replica", config["replica"], 0, len(setup.settings["seed"]) - 1)
-    if job.start and (reached := int(job.start.progress["steps"].max())) > fit.max_steps:
-        name = "max_steps" if fit.max_steps == fit.options.get("max_steps") else "max_epochs"
-        raise refuse(
-            f"trainer.{name}",
-            fit.options[name],
-            f"the checkpoint is already at step {reached:,}; ask for more.",
-        )
+    if job.start:
+        _check_not_past_the_end(job.start, fit)
     if config["logger"]:
         loggers.check(config["logger"])
     with quiet_lightning():
@@ -48,16 +46,29 @@ def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
     return idle
 
 
+def _check_not_past_the_end(start: Population, fit: Fit) -> None:
+    reached = int(start.progress["steps"].max())
+    name = "max_steps" if fit.max_steps == fit.options.get("max_steps") else "max_epochs"
+    # On eager an epoch may have any number of updates, and there Lightning compares the epochs itself.
+    is_counted = name == "max_steps" or not any(extras.get("needs_eager") for extras in start.extras.values())
+    if is_counted and reached > fit.max_steps:
+        fix = f"the checkpoint is already at step {reached:,}; ask for more."
+        raise refuse(f"trainer.{name}", fit.options[name], fix)
+
+
 def _score_names(setup: Setup) -> list[str] | None:
-    """Those that are known before training, or None if validation needs a Trainer."""
+    """Those that are known before training, or None if validation needs a fit that has begun."""
     feed, module, names = setup.blueprint.feed, setup.first_module(), None
     feed.serve(picked(setup.settings, 0))
     if scoring.has_judge(module):
         with isolate_rng(include_cuda=False):
-            draw = on_device(feed.judged(), module)
+            draw = on_device(feed.judged(module), module)
             names = list(scoring.judged(module, draw.parts["table"]))
             is_split = feed.sampled is not None and feed.sampled.sampler.is_split
             parts = list(scoring.part_scores(module, draw)) if is_split else []
-    if (logged := Validator(setup.first_module(), setup.fit).scores(module)) is None:
+    try:
+        with isolate_rng(include_cuda=False), quiet_lightning():
+            logged = validated_aside(module, setup.fit.trainer([], is_first=False), feed, seed=0, epoch=0)
+    except Exception:  # if the fault is the user's, training will show it
         return None
     return [*([*names, *parts] if names else []), *scoring.as_scores(logged, names)]

@@ -147,7 +147,7 @@ class Job:
         cfg = self.cfg_as_edited()
         with under_data_seed():
             make_module, data = self.project.builders(cfg)
-        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer), self.grid))
+        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer), self.grid), options=cfg.trainer)
 
     @property
     def folder(self) -> Path:

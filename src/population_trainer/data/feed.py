@@ -1,19 +1,21 @@
 """The data of one fit, whether it came as a data module or as loaders."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, LightningModule
+from lightning.pytorch.utilities.data import sized_len
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from population_trainer.data import loaders
+from population_trainer.data import loaders, probing
 from population_trainer.data.sampler import Draw, Epoch, SampledDataModule, Sampler, Whole
 from population_trainer.data.variants import Variants, is_of_data, under_data_seed
-from population_trainer.errors import InputError, Unsupported
+from population_trainer.errors import InputError, Unsupported, message_of, stepping_down_on_errors
 from population_trainer.settings import Spread, groups_of
 from population_trainer.tensors import Tensors
 from population_trainer.tracing.private import tree_map_only
@@ -22,6 +24,8 @@ UNKNOWN_LENGTH = 2**40  # of an epoch, where the loader cannot say
 
 
 class Loaders(LightningDataModule):
+    """Those that `fit` was given. Where one is None, Lightning asks the module for it."""
+
     def __init__(self, train: Any, val: Any) -> None:
         super().__init__()
         self.train, self.val = train, val
@@ -30,7 +34,15 @@ class Loaders(LightningDataModule):
         return self.train
 
     def val_dataloader(self) -> Any:
-        return [] if self.val is None else self.val
+        return self.val
+
+
+class Probed(NamedTuple):
+    """The loaders as far as they are known before training."""
+
+    train: Any
+    val: Any
+    doubt: str = ""  # why training may get others
 
 
 class Feed:
@@ -48,7 +60,8 @@ class Feed:
 
     def _use(self, data: LightningDataModule) -> None:
         self.data, self.sampled = data, data if isinstance(data, SampledDataModule) else None
-        for cached in ("batches_per_epoch", "sampler", "_judged_by_all"):
+        self._judged: Draw | None = None
+        for cached in ("probed", "sampler"):
             vars(self).pop(cached, None)
         if data not in self._prepared:
             self._prepared.append(data)
@@ -64,35 +77,57 @@ class Feed:
             return [torch.arange(len(settings["seed"]))]
         return groups_of(Spread(settings, {}, list(self.varied)).which)
 
-    def train_loader(self) -> Any:
-        with under_data_seed():
-            return self.data.train_dataloader()
+    @contextmanager
+    def lent(self) -> Iterator[dict[str, Any]]:
+        """Gives the data as arguments of `Trainer.fit`. It has been set up, once for all networks."""
+        if isinstance(self.data, Loaders):
+            yield {"train_dataloaders": self.data.train, "val_dataloaders": self.data.val}
+            return
+        done: Any = dict.fromkeys(("prepare_data", "setup", "teardown"), lambda stage="": None)
+        with patch.multiple(self.data, trainer=self.data.trainer, **done):
+            yield {"datamodule": self.data}
 
-    def val_loader(self) -> Any:
-        with under_data_seed():
-            loader = self.data.val_dataloader() if is_overridden("val_dataloader", self.data) else None
-        return None if isinstance(loader, list) and not loader else loader
+    def loader(self, hook: str, module: LightningModule | None = None) -> Any:
+        """What Lightning would get from `train_dataloader` or `val_dataloader`, or None."""
+        found = getattr(self.data, hook)() if is_overridden(hook, self.data) else None
+        if found is None and isinstance(self.data, Loaders) and is_overridden(hook, module):
+            found = getattr(module, hook)()
+        return None if isinstance(found, list) and not found else found
 
     @cached_property
-    def batches_per_epoch(self) -> int:
+    def probed(self) -> Probed:
+        if self.sampled or isinstance(self.data, Loaders):
+            with under_data_seed():
+                return Probed(self.loader("train_dataloader"), self.loader("val_dataloader"))
         try:
-            count = len(self.train_loader())
-        except TypeError:
-            return UNKNOWN_LENGTH
-        if not count:
+            with probing.undone(self.data), probing.noting_causes(self.data) as causes:
+                train, val = self.loader("train_dataloader"), self.loader("val_dataloader")
+        except Exception as error:  # it may need a Trainer, and if not, eager will show the fault
+            return Probed(None, None, f"without a Trainer, making the loaders fails with {message_of(error)}")
+        return Probed(train, val, f"making the loaders {causes[0]}" if causes else "")
+
+    @property
+    def batches_per_epoch(self) -> int:
+        """As far as the loaders say. Options, hooks and callbacks can still change it."""
+        lengths = list(map(sized_len, loaders.each_of(self.probed.train)))
+        if lengths == [0]:
             raise InputError(
                 "The training loader has no batch; lower its batch_size, or set drop_last=False."
             )
-        return count
+        return max(UNKNOWN_LENGTH if length is None else length for length in lengths)
 
     @cached_property
     def sampler(self) -> Sampler:
         """The data as a pure function, for the fast engines."""
+        train, val, doubt = self.probed
+        if doubt:
+            raise Unsupported(doubt)
         if self.sampled is None:
-            rows = loaders.Rows(self.train_loader(), self.val_loader())
+            with stepping_down_on_errors("reading the rows"):
+                rows = loaders.Rows(self.data, train, val)
             rows.parts = self.in_precision(rows.parts)
             return rows
-        if not (isinstance(self.train_loader(), Epoch) and isinstance(self.val_loader(), Whole)):
+        if not (isinstance(train, Epoch) and isinstance(val, Whole)):
             raise Unsupported("the data module gives each network its own rows, through loaders of its own")
         return self.sampled.sampler
 
@@ -101,12 +136,7 @@ class Feed:
         """How many training batches the judged rows would fill."""
         if self.sampled:
             return self.sampled.sampler.judged_batches
-        val = self.val_loader()
-        return (
-            max(1, len(val))
-            if isinstance(val, DataLoader) and isinstance(val.dataset, Sized)
-            else min(self.batches_per_epoch, 1000)
-        )
+        return sized_len(loaders.each_of(self.probed.val)[0]) or min(self.batches_per_epoch, 1000)
 
     def in_precision(self, batch: Any) -> Any:
         """As Lightning's 64-true converts it."""
@@ -126,24 +156,14 @@ class Feed:
         if self.sampled:
             self.sampled.serve(settings)
 
-    @cached_property
-    def _judged_by_all(self) -> Draw:
-        loader = self.val_loader() or self.train_loader()
-        with under_data_seed():
-            return Draw({"table": self.in_precision(loaders.as_one_batch(loader))}, {})
-
-    def judged(self) -> Draw:
+    def judged(self, module: LightningModule) -> Draw:
         """What `judge` sees of the network that is served."""
-        return self.sampled.rows if self.sampled else self._judged_by_all
-
-    def resumable(self, seed: int, step: int) -> Any:
-        """The training loader of the network that is served, from its `step`-th batch on."""
         if self.sampled:
-            self.sampled.step = step
-        loader = self.train_loader()
-        is_plain = isinstance(loader, Epoch | list | tuple | dict) or not isinstance(loader, Sized)
-        return (
-            loader
-            if is_plain or self.batches_per_epoch == UNKNOWN_LENGTH
-            else loaders.Resumable(loader, seed, step)
-        )
+            return self.sampled.rows
+        if self._judged is None:
+            with probing.undone(self.data):
+                if (found := self.loader("val_dataloader", module)) is None:
+                    found = self.loader("train_dataloader", module)
+                rows = loaders.as_one_batch(loaders.each_of(found)[0])
+            self._judged = Draw({"table": self.in_precision(rows)}, {})
+        return self._judged

@@ -8,7 +8,6 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from population_trainer import scoring
-from population_trainer.backends.eager_scores import validation_batches
 from population_trainer.errors import Unsupported
 from population_trainer.metrics import metrics_of
 from population_trainer.population import Population
@@ -60,13 +59,15 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
     population.data(replica)
     logs = mute(module, {})
     if scoring.has_judge(module):
-        return module, lambda: scoring.judged(module, feed.judged().parts["table"])
+        return module, lambda: scoring.judged(module, feed.judged(module).parts["table"])
     limit = population.notes["config"]["trainer"].get("limit_val_batches")
 
     def validated() -> Tensors:
         for metric in metrics_of(module).values():
             metric.reset()
-        scores = scoring.as_scores(scoring.validated(module, logs, validation_batches(feed), limit), None)
+        draw = feed.sampled.rows if feed.sampled else feed.sampler.draw({"seed": torch.tensor(0)})
+        batches = feed.sampler.validation_batches(draw)
+        scores = scoring.as_scores(scoring.validated(module, logs, batches, limit), None)
         # The others may be the best so far, say.
         return {name: score for name, score in scores.items() if name == loss_among(scores)}
 
@@ -75,6 +76,8 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
 
 def discrepancy(population: Population, replica: int, rounding: float) -> str | None:
     """How one network's scores differ from the stored ones, if rounding cannot explain it."""
+    if population.extras.get(replica, {}).get("unchecked"):  # its scores are of another moment of the fit
+        return None
     module, scorer = _scorer(population, replica)
     parameters = list(module.parameters())
     if not _is_judged(population)[replica] or any((p.abs() > HUGE_WEIGHT).any() for p in parameters):

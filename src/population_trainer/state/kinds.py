@@ -14,6 +14,7 @@ import types
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, cached_property, partial
@@ -130,15 +131,29 @@ def still_holds(thing: Any, contents: Any) -> bool:
         return fingerprint(now) == fingerprint(contents)
     if isinstance(thing, dict):
         now, contents = (list(itertools.chain(*pairs)) for pairs in (now, contents))
-    return len(now) == len(contents) and all(map(operator.is_, now, contents))
+    return are_same_objects(now, contents)
+
+
+def are_same_objects(some: list[Any], others: list[Any]) -> bool:
+    return len(some) == len(others) and all(map(operator.is_, some, others))
+
+
+@dataclass(eq=False)
+class _Bytes:
+    """Compares as `bytes` do, without a further copy of what may be a whole dataset."""
+
+    cells: np.ndarray
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, _Bytes) and np.array_equal(self.cells, other.cells)
 
 
 def fingerprint(contents: Any) -> Any:
     if isinstance(contents, Tensor):
         cells = contents.to_dense().resolve_conj().flatten().contiguous().view(torch.uint8)
-        return contents.dtype, contents.shape, cells.numpy().tobytes()
+        return contents.dtype, contents.shape, _Bytes(cells.numpy())
     if isinstance(contents, np.ndarray):
-        return contents.dtype, contents.shape, contents.tobytes()
+        return contents.dtype, contents.shape, _Bytes(contents.ravel().view(np.uint8))
     return repr(contents)
 
 
@@ -147,8 +162,7 @@ def is_inspectable(kind: type, is_from_library: bool) -> bool:
     """Whether its instances have no state but their items and attributes."""
     is_plain = issubclass(kind, (*CONTAINERS, *WRAPPERS, nn.Module, Namespace)) or kind is object
     if is_from_library and not (
-        is_plain
-        or kind.__module__.startswith(("torch.nn.", "torch.distributions.", "torch.utils.data.dataset"))
+        is_plain or kind.__module__.startswith(("torch.nn.", "torch.distributions.", "torch.utils.data."))
     ):
         return False  # the inside of a progress bar or a log writer is not ours to compare or to put back
 

@@ -56,11 +56,11 @@ def apply(changes: Changes, module: nn.Module) -> None:
     for path, change in changes.items():
         place, is_deletion = places.get(path), change["value"] == ("absent", None)
         if place and change["in_place"] and _can_refill(place.value, change["value"]):
-            refill(place.value, _decoded(change["value"], as_contents=True))
+            refill(place.value, decoded(change["value"], as_contents=True))
         elif place and place.owner is not None:
-            put(place.owner, place.key, _decoded(change["value"]))
+            put(place.owner, place.key, decoded(change["value"]))
         elif not place and "name" in change and change["parent"] in places:
-            put(places[change["parent"]].value, change["name"], _decoded(change["value"]))
+            put(places[change["parent"]].value, change["name"], decoded(change["value"]))
         elif not is_deletion:
             raise InputError(
                 f"The checkpoint holds a value for {path}, which the model as its code now builds it lacks; "
@@ -95,18 +95,18 @@ def _change_at(path: str, before: Snapshot, after: Snapshot) -> dict[str, Any]:
     if path not in after.places:
         if before.places[path].owner is None:
             raise TypeError("it cannot be removed")
-        return {"value": _encoded(ABSENT), "in_place": False}
+        return {"value": encoded(ABSENT), "in_place": False}
     place, old = after.places[path], before.places.get(path)
     if any(is_inside(alias, [path], after) for alias in after.aliases):
         raise TypeError("two attributes would no longer be one object")
     in_place = old is not None and old.value is place.value and place.contents is not None
     if place.owner is None and not in_place:
         raise TypeError("it cannot be replaced")
-    change = {"value": _encoded(place.value, in_place), "in_place": in_place}
+    change = {"value": encoded(place.value, in_place), "in_place": in_place}
     return change if old else change | {"parent": place.parent, "name": place.key}
 
 
-def _encoded(value: Any, in_place: bool = False) -> Any:
+def encoded(value: Any, in_place: bool = False) -> Any:
     """A scalar as it is, and anything else as the name of its type and its contents."""
     kind = type(value)
     if kind in SCALARS:
@@ -122,15 +122,15 @@ def _encoded(value: Any, in_place: bool = False) -> Any:
         raise TypeError(f"a checkpoint cannot hold this {kind.__name__}")
     if kind is Tensor:
         return "Tensor", contents
-    return kind.__name__, [_encoded(item) for item in contents] if type(contents) is list else _encoded(
+    return kind.__name__, [encoded(item) for item in contents] if type(contents) is list else encoded(
         contents
     )
 
 
-def _decoded(encoded: Any, as_contents: bool = False) -> Any:
-    if type(encoded) in SCALARS:
-        return encoded
-    name, stored = encoded
+def decoded(saved: Any, as_contents: bool = False) -> Any:
+    if type(saved) in SCALARS:
+        return saved
+    name, stored = saved
     if name == "absent":
         return ABSENT
     if name in ("ndarray", "generic"):
@@ -138,12 +138,12 @@ def _decoded(encoded: Any, as_contents: bool = False) -> Any:
     if name == "Tensor":
         contents = stored
     else:
-        contents = [_decoded(item) for item in stored] if type(stored) is list else _decoded(stored)
+        contents = [decoded(item) for item in stored] if type(stored) is list else decoded(stored)
     return contents if as_contents else next(MAKERS[k] for k in MAKERS if k.__name__ == name)(contents)
 
 
-def _can_refill(thing: Any, encoded: Any) -> bool:
+def _can_refill(thing: Any, saved: Any) -> bool:
     if isinstance(thing, itertools.count):
         now, step = contents_of(thing)
-        return step != 0 and (_decoded(encoded, as_contents=True)[0] - now) / step >= 0
-    return type(thing).__name__ == encoded[0]
+        return step != 0 and (decoded(saved, as_contents=True)[0] - now) / step >= 0
+    return type(thing).__name__ == saved[0]

@@ -1,6 +1,7 @@
 """All that a module's code can read or change besides its weights: attributes, class attributes, globals."""
 
 import dis
+import gc
 import itertools
 import pickle
 import random
@@ -20,6 +21,7 @@ from population_trainer.state.kinds import (
     ABSENT,
     CONSTANTS,
     CONTAINERS,
+    are_same_objects,
     attributes_of,
     contents_of,
     fingerprint,
@@ -35,7 +37,7 @@ from population_trainer.state.kinds import (
 LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "lightning", "torchmetrics"}
 #: These give another answer each time, with no state to show for it.
 OUTSIDE_WORLD = {"time", "datetime", "secrets", "uuid"}
-OUTSIDE_WORLD_NAMES = {"urandom", "globals"}
+OUTSIDE_WORLD_NAMES = {"urandom", "globals", "default_rng", "SystemRandom"}
 
 
 @dataclass(slots=True)
@@ -57,6 +59,7 @@ class Snapshot:
         self._roots = {"self": module, **roots}
         self.places: dict[str, Place] = {}
         self.opaque: list[str] = []
+        self.names_in_code: set[str] = set()  # of the user's
         self.aliases: set[str] = set()  # further paths to an object that can change
         self._weights = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
         # The module's own attributes are such parts as its objective and its schedule.
@@ -147,8 +150,10 @@ class Snapshot:
             if not self._is_library(home) and self._is_new((id(code), "__init__")):  # the step may build one
                 self._add(path, f"{path}.__init__", None, None, vars(code).get("__init__"))
         elif self._is_new(id(code)):
-            self._add_parts(path, code)
-            if isinstance(code, types.FunctionType):
+            is_function = isinstance(code, types.FunctionType)
+            if not (is_function and self._is_library(home)):  # a library may keep a cache on its function
+                self._add_parts(path, code)
+            if is_function:
                 self._add_variables(path, code)
         return home, getattr(code, "__qualname__", None), getattr(code, "__code__", None)
 
@@ -191,6 +196,7 @@ class Snapshot:
                 self._add(path, f"{path}.{name}", cell, "cell_contents", value)
         if not self._is_library(function.__globals__.get("__name__")):
             variables, imports, names = _names_in(function.__code__)
+            self.names_in_code.update(names)
             if OUTSIDE_WORLD_NAMES.intersection(names) or OUTSIDE_WORLD.intersection(imports):
                 self.opaque.append(path)
             self._add_globals(function.__globals__, variables, names)
@@ -207,6 +213,39 @@ class Snapshot:
                 self._add("", f"{home}.{name}", namespace, name, value)
             if isinstance(value, types.ModuleType) and self._is_new((id(value), names)):
                 self._add_globals(vars(value), [name for name in names if name in vars(value)], names)
+
+
+class Undoing:
+    """Undoes what each of many blocks changes in a module. A snapshot serves for as long as it holds."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self._take_snapshot()
+
+    def __enter__(self) -> None:
+        if not self._holds():
+            self._take_snapshot()
+
+    def __exit__(self, *_: object) -> None:
+        if not self._holds():
+            self.snapshot.restore()
+
+    def _take_snapshot(self) -> None:
+        self.snapshot = Snapshot(self.module)
+        places = self.snapshot.places.values()
+        self.arrays = [p for p in places if p.contents is not None and not isinstance(p.value, CONTAINERS)]
+        things = [thing for p in places for thing in (p.owner, p.value) if not isinstance(thing, CONSTANTS)]
+        self.holders = list({id(thing): thing for thing in things}.values())
+        self.held = self._held_now()
+
+    def _held_now(self) -> list[Any]:
+        """Whatever the containers, the attributes, the slots and the closures refer to."""
+        attributes = (value for holder in self.holders for value in getattr(holder, "__dict__", {}).values())
+        return [*attributes, *gc.get_referents(*self.holders)]
+
+    def _holds(self) -> bool:
+        is_same = are_same_objects(self.held, self._held_now())
+        return is_same and all(still_holds(place.value, place.contents) for place in self.arrays)
 
 
 def global_generators() -> dict[str, bytes]:

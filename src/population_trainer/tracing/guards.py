@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 from lightning import LightningDataModule, LightningModule
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelSummary, RichModelSummary
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from population_trainer.errors import Unsupported
 from population_trainer.fit import TRAINER_DEFAULTS, Fit
 from population_trainer.population import Population
+from population_trainer.tensors import weights_of
 from population_trainer.tracing import private
 
 HONOURED_OPTIONS = {
@@ -25,6 +26,7 @@ HONOURED_VALUES: dict[str, list[Any]] = {
     "precision": [None, 32, "32", "32-true", 64, "64", "64-true"],
     "min_epochs": [None, 0, 1],
 }
+EAGER_ONLY = {"optimizers", "stopped_by_callback", "needs_eager"}  # of a population's extras
 SOME_LOSS = torch.ones(())
 CALLED_ONCE = (
     "prepare_data",
@@ -58,7 +60,6 @@ DATA_HOOKS = {
     "state_dict",
     "load_state_dict",
 }
-WATCHING_CALLBACKS = ModelSummary, RichModelSummary, LearningRateMonitor
 
 
 def check_fit(fit: Fit) -> None:
@@ -67,14 +68,11 @@ def check_fit(fit: Fit) -> None:
     for name, value in fit.options.items():
         if name not in HONOURED_OPTIONS and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
             raise Unsupported(f"trainer.{name}={value} needs Lightning's own loop")
-    for callback in (callback for callback in fit.callbacks if callback not in fit.watchers):
-        # A class says so itself, since a subclass may do more.
-        only_watches = type(callback) in WATCHING_CALLBACKS or vars(type(callback)).get("only_watches")
-        if not only_watches or getattr(callback, "logging_interval", None) == "epoch":
-            raise Unsupported(
-                f"the callback {type(callback).__name__} has to see each network and update; "
-                "if it only logs, give its class only_watches = True"
-            )
+    for callback in fit.acting_callbacks:
+        raise Unsupported(
+            f"the callback {type(callback).__name__} has to see each network and update; "
+            "if it only logs, give its class only_watches = True"
+        )
 
 
 def check_watchers(fit: Fit, plateau: LRSchedulerConfig | None, logged: Collection[str]) -> None:
@@ -84,16 +82,29 @@ def check_watchers(fit: Fit, plateau: LRSchedulerConfig | None, logged: Collecti
         raise Unsupported(f"{monitor} is monitored, but validation does not log it")
     if monitors and not fit.validates_between_updates:
         raise Unsupported("validation is monitored, and comes while gradients accumulate")
-    for stopping in (watcher for watcher in fit.watchers if isinstance(watcher, EarlyStopping)):
-        is_by_epoch = fit.validation_interval == fit.cadence.updates
-        if (private.checks_at_epoch_end(stopping) or fit.options.get("min_epochs")) and not is_by_epoch:
-            raise Unsupported("EarlyStopping waits for the end of an epoch, and validation does not")
+    for watcher in fit.watchers:
+        name, is_by_epoch = type(watcher).__name__, fit.validation_interval == fit.cadence.updates
+        is_held_back = isinstance(watcher, EarlyStopping) and fit.options.get("min_epochs")
+        if (_acts_at_epoch_end(watcher, fit) or is_held_back) and not is_by_epoch:
+            raise Unsupported(f"{name} waits for the end of an epoch, and validation does not")
+        ends_within_epoch = fit.verdicts.can_stop or (fit.has_limit and fit.max_steps % fit.cadence.updates)
+        if isinstance(watcher, ModelCheckpoint) and _acts_at_epoch_end(watcher, fit) and ends_within_epoch:
+            raise Unsupported(f"{name} saves at the end of an epoch, and the run may end within one")
     if plateau and (type(plateau.scheduler) is not ReduceLROnPlateau or not fit.plateau_period(plateau)):
         raise Unsupported(f"{type(plateau.scheduler).__name__} is a subclass, or steps between validations")
 
 
+def _acts_at_epoch_end(watcher: Any, fit: Fit) -> bool:
+    """Lightning compares the interval with 1.0, so an interval of one batch counts too."""
+    is_usual = (
+        fit.options.get("val_check_interval") in (None, 1)
+        and fit.options.get("check_val_every_n_epoch", 1) == 1
+    )
+    return is_usual if (asked := private.asks_for_epoch_end(watcher)) is None else asked
+
+
 def check_saved_state(population: Population) -> None:
-    if any(extras.keys() & {"optimizers", "stopped_by_callback"} for extras in population.extras.values()):
+    if any(extras.keys() & EAGER_ONLY for extras in population.extras.values()):
         raise Unsupported("the checkpoint holds state that only eager keeps")
 
 
@@ -106,6 +117,22 @@ def check_hooks(module: LightningModule, data: LightningDataModule) -> None:
     ):
         for name in sorted(_overridden(instance, base) - known):
             raise Unsupported(f"{type(instance).__name__} overrides the hook {name}")
+
+
+def validates_alone(module: LightningModule, fit: Fit) -> bool:
+    """Whether its last validation depended on nothing but the network as the fit then left it."""
+    before_validation = {"setup", "on_fit_start", "on_train_start", "on_train_epoch_start"}
+    hooks = _overridden(module, LightningModule) - TRACED_HOOKS - before_validation
+    hooks |= _overridden(fit.feed.data, LightningDataModule) - DATA_HOOKS
+    return not (hooks or fit.acting_callbacks or fit.options.get("overfit_batches"))
+
+
+def check_setup(population: Population) -> None:
+    """A trace takes the module as it is made, and then proves that `setup` leaves it so."""
+    made = population.blueprint.build(population.settings_of(0), is_set_up=False)
+    shapes = {name: values.shape for name, values in weights_of(made).items()}
+    if shapes != {name: values.shape[1:] for name, values in population.weights.items()}:
+        raise Unsupported("the module makes layers in its hook setup")
 
 
 def hooks_to_check(module: LightningModule) -> list[str]:

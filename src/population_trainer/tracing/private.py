@@ -3,7 +3,9 @@
 They are why pyproject.toml caps the versions of those. To raise a cap, check these and run the tests.
 """
 
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import omegaconf.base
@@ -13,6 +15,7 @@ from hydra._internal.config_loader_impl import get_overrides_dirname
 from lightning import LightningModule, Trainer
 from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from lightning.pytorch.loggers import MLFlowLogger
+from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch._decomp import decomposition_table
@@ -68,6 +71,134 @@ def memory_of(values: Tensor | torch.UntypedStorage) -> int:
     return (values.untyped_storage() if isinstance(values, Tensor) else values)._cdata
 
 
+#: PyTorch keeps this dispatch key for replacing its random ops, and has no other use for it.
+_RANDOM_KEY_NAME = "CustomRNGKeyId"
+_RANDOM_KEY: Any = torch._C._parse_dispatch_key(_RANDOM_KEY_NAME)
+_replacements: list[Callable[[OpOverload, tuple, dict], Any]] = []
+
+
+@contextmanager
+def replacing_random_ops(
+    ops: Collection[OpOverloadPacket], replacement: Callable[[OpOverload, tuple, dict], Any]
+) -> Iterator[None]:
+    """Like a dispatch mode that sees only these ops, so that all the others keep their speed."""
+    _register_random_ops(tuple(ops))
+    _replacements.append(replacement)
+    try:
+        with torch._C._IncludeDispatchKeyGuard(_RANDOM_KEY):
+            yield
+    finally:
+        _replacements.pop()
+
+
+@cache
+def _register_random_ops(ops: tuple[OpOverloadPacket, ...]) -> list[torch.library.Library]:
+    """The kernels last as long as the libraries do."""
+
+    def kernel(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_RANDOM_KEY)):
+            return _replacements[-1](op, args, kwargs)
+
+    others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, _RANDOM_KEY_NAME)
+    for op in (getattr(packet, name) for packet in ops for name in packet.overloads()):
+        aten.impl(op, partial(kernel, op), _RANDOM_KEY_NAME)
+    return [others, aten]
+
+
+def attach(trainer: Trainer, module: LightningModule, data: dict[str, Any]) -> None:
+    """What `fit` does before it calls `setup`. `data` has its arguments."""
+    trainer._data_connector.attach_data(module, **data)
+    trainer.strategy.connect(module)
+
+
+def leave_signals_alone(trainer: Trainer) -> None:
+    """Lightning's own handler would exit with status 0, and save nothing."""
+    vars(trainer._signal_connector).update(register_signal_handlers=lambda: None)
+
+
+def dumped_checkpoint(trainer: Trainer) -> dict[str, Any]:
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def restore_checkpoint(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """Into the module, the data module, the callbacks, the optimisers and the schedulers."""
+    connector = trainer._checkpoint_connector
+    connector._loaded_checkpoint = checkpoint
+    connector.restore_model()
+    connector.restore_datamodule()
+    connector.restore_callbacks()
+    connector.restore_training_state()
+    connector._loaded_checkpoint = {}
+
+
+def monitored(trainer: Trainer) -> dict[str, Tensor]:
+    """The dictionary behind `callback_metrics`, which would compute what is not due yet."""
+    return trainer._logger_connector._callback_metrics
+
+
+def logged_values(trainer: Trainer, is_validation: bool, on_step: bool) -> dict[str, Tensor]:
+    """The latest of what `self.log` was given in training or in validation, for a step or for an epoch."""
+    loop = trainer.fit_loop.epoch_loop
+    results, latest = (loop.val_loop if is_validation else loop)._results, monitored(trainer)
+    names = (
+        results._forked_name(result, on_step)[1]
+        for result in results.values()
+        if (result.meta.on_step if on_step else result.meta.on_epoch)
+    )
+    return {name: latest[name] for name in names if name in latest and name != "step"}
+
+
+def validated(trainer: Trainer, loaders: Any) -> dict[str, Tensor]:
+    """`Trainer.validate` on an attached module that is set up already, so without the hooks that do that."""
+    if loaders is not None:
+        trainer.validate_loop._data_source.instance = loaders
+    trainer.state.fn, trainer.validating = TrainerFn.VALIDATING, True
+    trainer.validate_loop.verbose = False
+    trainer._callback_connector._attach_model_logging_functions()
+    trainer._logger_connector.reset_results()
+    trainer._logger_connector.reset_metrics()
+    trainer.strategy.setup(trainer)
+    trainer.validate_loop.run()
+    return dict(trainer.callback_metrics)
+
+
+def is_accumulating(trainer: Trainer) -> bool:
+    return trainer.fit_loop.epoch_loop._should_accumulate()
+
+
+def has_had_last_batch(trainer: Trainer) -> bool:
+    """Of the epoch."""
+    return trainer.fit_loop.epoch_loop._num_ready_batches_reached()
+
+
+def train_fetcher(trainer: Trainer) -> Any:
+    """The iterator that Lightning takes its training batches from."""
+    return trainer.fit_loop._data_fetcher
+
+
+def load_loader_states(trainer: Trainer, states: list[Any]) -> None:
+    if states:
+        train_fetcher(trainer).combined_loader._load_state_dicts(states)
+
+
+def note_loaders_made(trainer: Trainer, epoch: int) -> None:
+    """As if Lightning had reloaded them as it does, up to this epoch."""
+    if every := trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
+        trainer.fit_loop._last_train_dl_reload_epoch = epoch - epoch % every
+
+
+def place_in_loop(trainer: Trainer) -> dict[str, Any]:
+    epochs: Any = trainer.fit_loop.epoch_progress.current
+    batches = trainer.fit_loop.epoch_loop.batch_progress
+    return {
+        "step": trainer.global_step,
+        "batches": batches.total.ready,
+        "epoch": epochs.processed,
+        "batches_in_epoch": batches.current.ready if epochs.started > epochs.processed else None,
+    }
+
+
 def seek(trainer: Trainer, updates: int, batches: int, epoch: int) -> None:
     """Make `global_step`, `current_epoch` and the logging and validation cadence those of a longer fit."""
     loop = trainer.fit_loop.epoch_loop
@@ -76,7 +207,7 @@ def seek(trainer: Trainer, updates: int, batches: int, epoch: int) -> None:
     loop._batches_that_stepped = updates
     loop.batch_progress.total.ready = batches
     epochs: Any = trainer.fit_loop.epoch_progress.current
-    epochs.processed = epochs.completed = epoch
+    epochs.ready = epochs.started = epochs.processed = epochs.completed = epoch
 
 
 def start_epoch_at(trainer: Trainer, batch: int) -> None:
@@ -101,8 +232,9 @@ def saves_at_each_validation(saving: Any) -> bool:
     return saving.every_n_epochs == 1 and not is_by_clock
 
 
-def checks_at_epoch_end(stopping: Any) -> bool | None:
-    return stopping._check_on_train_epoch_end
+def asks_for_epoch_end(watcher: Any) -> bool | None:
+    """What EarlyStopping or ModelCheckpoint was told about acting there. None leaves it to Lightning."""
+    return vars(watcher).get("_check_on_train_epoch_end", vars(watcher).get("_save_on_train_epoch_end"))
 
 
 def mark_as_updated(metric: Metric) -> None:

@@ -143,7 +143,7 @@ class Steps:
             closure = partial(self._closure, batch, index, place == 0, is_last)
             with self.logs.of_batch(batch):
                 self.known["optimizers"] = [self.optimizer]
-                with Draws(self.tensors["keys/draws"], count):
+                with Draws(self.tensors["keys/draws"], count, is_recorded=True):
                     module.on_train_batch_start(batch, index)
                     optimize(closure) if is_last else closure()
                 del self.known["optimizers"]  # Lightning's has the next rate by now
@@ -179,7 +179,8 @@ class Steps:
                 scores = scoring.judged(self.module, self.draw.parts["table"])
             else:
                 scores = verdicts.needed_of(scoring.as_scores(self._validated(), None))
-            progress = verdicts.progress(scores, within("progress", self.tensors), self.step)
+            before = within("progress", self.tensors)
+            progress = verdicts.progress(scores, before, self.step, verdicts.is_due(self.step))
             return under("scores", scores) | under("progress", progress)
 
         return self._record(run)
@@ -205,6 +206,18 @@ class Steps:
         except Unsupported as refusal:
             raise Unsupported(f"in validation, {refusal}") from None
         return program
+
+    def sanity_check(self, batches: int | None) -> Program:
+        """Gives the metrics as training then finds them."""
+
+        def run() -> Tensors:
+            self.known["sanity_checking"] = True
+            self._validated(batches)
+            self.known["sanity_checking"] = False
+            self.module.on_train_start()
+            return self._metric_states()
+
+        return self._record(run)
 
     def _measures(self) -> Tensors:
         measuring: list[Any] = [callback for callback in self.fit.callbacks if hasattr(callback, "measure")]
@@ -240,10 +253,10 @@ class Steps:
             raise Unsupported(f"in the hook {name}, {refusal}") from None
         return {key for key, count in counts.items() if count != 1}
 
-    def _validated(self) -> Tensors:
-        batches = self.sampler.validation_batches(self.draw)
+    def _validated(self, most_batches: int | None = None) -> Tensors:
+        batches = self.sampler.validation_batches(self.draw)[:most_batches]
         self._set_clock(self.step, (self.step - 1).clamp(min=0))
-        with Draws(self.tensors["keys/draws"], self.step, is_validation=True):
+        with Draws(self.tensors["keys/draws"], self.step, is_validation=True, is_recorded=True):
             return scoring.validated(
                 self.module, self.logs, batches, self.fit.options.get("limit_val_batches")
             )

@@ -1,7 +1,6 @@
 """Turns a group of networks into named arrays and the programs that update and score one of them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,10 +10,11 @@ from torch import Tensor
 from population_trainer import draws, metrics, scheduling, scoring, varying
 from population_trainer.blueprint import splitting_on_errors
 from population_trainer.data.sampler import Draw, Sampler
-from population_trainer.errors import InputError, Unsupported
+from population_trainer.errors import Unsupported, stepping_down_on_errors
 from population_trainer.fit import Fit
 from population_trainer.population import Population, blank
 from population_trainer.settings import Spread
+from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, picked, under, within
 from population_trainer.tracing import graphs, guards, merging, optimizers, row_proof, sameness
 from population_trainer.tracing.branches import Branch, Paths
@@ -24,6 +24,7 @@ from population_trainer.tracing.run_ahead import RunAhead
 from population_trainer.tracing.steps import Steps
 
 Result = TypeVar("Result")
+USUAL_SANITY_BATCHES = 2
 
 
 class Trace:
@@ -45,7 +46,7 @@ class Trace:
         self.sampler = fit.feed.sampler
         self.values, self.interval = self.spread.values(), fit.verdicts.interval
         self.draw = self._first_draw(self.sampler)
-        with splitting_on_errors(self.spread), _stepping_down_on_errors():
+        with splitting_on_errors(self.spread), stepping_down_on_errors("tracing"):
             guards.check_saved_state(population)
             sameness.check_networks(population, self.values)
             self._record_unmerged()
@@ -62,6 +63,8 @@ class Trace:
         for name, score in within("watched", self.recorded["report"].results).items():
             self.arrays[f"watched/{name}"] = blank("scores", score, len(population))
         self._drop_unread_metrics()
+        with splitting_on_errors(self.spread), stepping_down_on_errors("tracing"):
+            self._check_sanity_check()
 
     @property
     def draws(self) -> bool:
@@ -86,7 +89,7 @@ class Trace:
         return sampler.draw(picked(self.population.settings, 0))
 
     def _module(self) -> Any:
-        module = self.population.blueprint.build(self.values)
+        module = self.population.blueprint.build(self.values, is_set_up=False)
         self.population.load_into(module, 0)
         return module
 
@@ -157,7 +160,7 @@ class Trace:
 
     def tables_at(self, step: int) -> Tensors:
         """The schedulers' values for the window of steps that holds this one."""
-        with splitting_on_errors(self.spread), _stepping_down_on_errors():
+        with splitting_on_errors(self.spread), stepping_down_on_errors("tracing"):
             return self.run_ahead.tables_at(step) if self.run_ahead else {}
 
     def _paths(self, record: Callable[[Steps], Result], draw: Draw | None = None) -> Paths[Result]:
@@ -221,6 +224,22 @@ class Trace:
         if not (self.is_watched or within("scores", self.recorded["report"].results)):
             del self.recorded["report"]
 
+    def _check_sanity_check(self) -> None:
+        """Lightning validates a few batches before it trains. The programs leave that out."""
+        batches = self.fit.options.get("num_sanity_val_steps")
+        if batches == 0 or not (self.carried or "sanity_checking" in Snapshot(self._module()).names_in_code):
+            return
+        program = self._steps().sanity_check({None: USUAL_SANITY_BATCHES, -1: None}.get(batches, batches))
+        if any(name.startswith("weights/") for name in program.mutated):
+            raise Unsupported("the sanity check changes the weights")
+        starts = under("metrics", metrics.states_of(self._module()))
+        for name in self.carried & {*program.outputs}:
+            left = self._simplify(program, lambda new, _, name=name: {name: new[name]}, lambda _: None)  # type: ignore[misc]
+            is_fixed = {*left.inputs} <= {name, *left.constants}
+            if not (is_fixed and left(starts)[name].equal(starts[name])):
+                fix = "reset it in on_train_start, or set num_sanity_val_steps=0"
+                raise Unsupported(f"the sanity check leaves its batches in self.{name.split('/')[1]}; {fix}")
+
     def _metrics_read_by(self, names: list[str]) -> set[str]:
         found: set[str] = set()
 
@@ -262,7 +281,7 @@ class Trace:
         """Programs that give what an update logs, on the unmerged samples."""
         if not self.has_branches:
             return Paths(lambda _: (self.gradients, []), 0)
-        with _stepping_down_on_errors():
+        with stepping_down_on_errors("tracing"):
             return self._paths(Steps.gradients)
 
     def unmerged_data_of(self, networks: Tensor) -> Tensors:
@@ -277,13 +296,3 @@ class Trace:
             return graphs.simplify(program, self.example(), decomposer, keep)
         except RuntimeError as error:
             raise Unsupported(f"the step's writes cannot be untangled: {error}".splitlines()[0]) from error
-
-
-@contextmanager
-def _stepping_down_on_errors() -> Iterator[None]:
-    try:
-        yield
-    except (Unsupported, InputError):
-        raise
-    except Exception as error:  # if the fault is the user's, eager will show it with its traceback
-        raise Unsupported(f"tracing failed with {type(error).__name__}: {error}".splitlines()[0]) from error

@@ -12,11 +12,9 @@ from population_trainer.data.sampler import Sampler
 class Shards(Callback):
     """The training loader of one process, and the callback that weights its gradient."""
 
-    def __init__(self, loader: Any, sampler: Sampler) -> None:
-        self.loader, self.sampler = loader, sampler
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.rank, self.processes, self.module = trainer.global_rank, trainer.world_size, pl_module
+    def __init__(self, loader: Any, sampler: Sampler, trainer: Trainer) -> None:
+        self.loader, self.sampler, self.module = loader, sampler, trainer.lightning_module
+        self.rank, self.processes = trainer.global_rank, trainer.world_size
 
     def __len__(self) -> int:
         return len(self.loader)

@@ -17,11 +17,11 @@ FIX = (
 
 
 class Attributes:
-    """`module` must be as it was built. `saved` is what an earlier fit of it changed."""
+    """`built` is the module as it was built and set up. `saved` is what an earlier fit of it changed."""
 
-    def __init__(self, module: LightningModule, saved: Changes) -> None:
+    def __init__(self, module: LightningModule, built: Snapshot, saved: Changes) -> None:
         self.module, self.saved = module, saved
-        self.built = self.started = Snapshot(module)
+        self.built = self.started = built
 
     def note_start(self) -> None:
         """What Lightning's hooks have set up by now, they will set up again in a resumed fit."""
@@ -44,7 +44,8 @@ class Attributes:
             is_lost = is_inside(path, unsaved, now if path in now.places else self.started)
             if is_lost and not path.endswith(".training") and not self._saves_itself(path):
                 raise InputError(f"Training changes {path} to something that cannot be saved; {FIX}.")
-        return changes
+        is_validating = self.module.trainer.validating  # and so in evaluation mode for the moment
+        return {path: c for path, c in changes.items() if not (is_validating and path.endswith(".training"))}
 
     def _saves_itself(self, path: str) -> bool:
         return is_overridden("on_save_checkpoint", self.module) or any(

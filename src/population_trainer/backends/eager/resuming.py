@@ -1,0 +1,126 @@
+"""Where a network's fit stands between two updates, and how another fit goes on from exactly there.
+
+Lightning saves and restores the module, the optimisers, the callbacks and the data module. Its own restart
+within an epoch serves that epoch's first batches again and skips a scheduler's step, so the loop's place,
+the loader's and the random generators' are restored here.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import lightning
+from lightning import Trainer
+
+from population_trainer import limits, metrics
+from population_trainer.backends import handover
+from population_trainer.backends.eager.randomness import Generators
+from population_trainer.fit import Fit
+from population_trainer.population import Population
+from population_trainer.state import saving
+from population_trainer.tensors import Tensors, picked, set_weights, weights_of
+from population_trainer.tracing import private
+
+
+@dataclass
+class ResumePoint:
+    """All its fields are plain containers and tensors, as a population's checkpoint needs."""
+
+    checkpoint: dict[str, Any]  # Lightning's
+    step: int
+    batches: int  # in the whole fit
+    epoch: int
+    batches_in_epoch: int | None  # None between two epochs
+    attributes: saving.Changes
+    metrics: Tensors
+    unsaved_weights: Tensors = field(default_factory=dict)  # buffers that are not in a `state_dict`
+    gradients: Tensors = field(default_factory=dict)  # that a module with manual optimisation has kept
+    logged: Tensors = field(default_factory=dict)  # what callbacks and schedulers monitor
+    loaders: list[Any] = field(default_factory=list)  # the states of those that have `state_dict`
+    #: Their states "now", and as they were for the epoch's "iterator" and for its "first batch".
+    generators: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_row(cls, population: Population, replica: int, fit: Fit) -> "ResumePoint":
+        """For a network that a fast engine has trained, or that was saved in an earlier format."""
+        extras, step = population.extras.get(replica, {}), int(population.progress["steps"][replica])
+        checkpoint = extras.get("module", {}) | {
+            "pytorch-lightning_version": lightning.__version__,
+            "state_dict": (module := population.trainable(replica)).state_dict(),
+            "callbacks": extras.get("callbacks", {}),
+            "optimizer_states": extras.get("optimizers", []),
+            "lr_schedulers": extras.get("schedulers", []),
+        }
+        batches = extras.get("batches", fit.cadence.batches_before(step))
+        epoch, done = divmod(batches, limits.batches_allowed(fit.options, fit.feed.batches_per_epoch))
+        return cls(
+            checkpoint,
+            step,
+            batches,
+            epoch,
+            batches_in_epoch=done if done or extras.get("at_batch_start") else None,
+            attributes=extras.get("attributes", {}),
+            metrics=picked(population.metrics, replica),
+            unsaved_weights=weights_of(module),
+        )
+
+
+class Resumption:
+    """Lightning calls the hooks that start a fit and an epoch again, so the state is restored after those."""
+
+    def __init__(self, population: Population, replica: int, fit: Fit, trainer: Trainer) -> None:
+        self.fit, self.trainer, self.extras = fit, trainer, population.extras.get(replica, {})
+        saved = self.extras.get("resume")
+        self.point = ResumePoint(**saved) if saved else ResumePoint.of_row(population, replica, fit)
+        self.slots = picked(population.optimizer, replica)
+        private.seek(trainer, self.point.step, self.point.batches, self.point.epoch)
+        vars(trainer.strategy).update(load_checkpoint=lambda *_, **__: copy.deepcopy(self.point.checkpoint))
+        trainer.num_sanity_val_steps = 0
+
+    def after_train_start(self, generators: Generators) -> None:
+        point, trainer = self.point, self.trainer
+        private.load_loader_states(trainer, point.loaders)
+        private.note_loaders_made(trainer, point.epoch - (point.batches_in_epoch is None))
+        if not point.checkpoint["optimizer_states"]:
+            handover.set_schedule(trainer, point.step, self.fit.cadence)
+        self._restore(generators)
+
+    def after_epoch_start(self, generators: Generators) -> dict[str, Any]:
+        """Gives the generators' states from when the epoch truly began."""
+        point, fetcher = self.point, private.train_fetcher(self.trainer)
+        if point.batches_in_epoch is None:
+            return {}
+        if point.loaders:
+            fetcher.fetched += point.batches_in_epoch
+        else:
+            self._set(generators, "iterator")
+            iter(fetcher)
+            self._set(generators, "first batch")
+            for _ in range(point.batches_in_epoch):
+                next(fetcher)
+        private.start_epoch_at(self.trainer, point.batches_in_epoch)
+        self._restore(generators)
+        return {moment: saving.decoded(states) for moment, states in point.generators.items()}
+
+    def _restore(self, generators: Generators) -> None:
+        point, trainer, module = self.point, self.trainer, self.trainer.lightning_module
+        set_weights(module, weights_of(module) | point.unsaved_weights)
+        private.restore_checkpoint(trainer, copy.deepcopy(point.checkpoint))
+        saving.apply(point.attributes, module)
+        metrics.set_states(module, point.metrics)
+        for name, gradient in point.gradients.items():
+            module.get_parameter(name).grad = gradient.to(module.device, copy=True)
+        if not point.checkpoint["optimizer_states"]:
+            handover.set_slots(module, trainer.optimizers[0], self.slots)
+            for group, rate in zip(
+                trainer.optimizers[0].param_groups, self.extras.get("rates", ()), strict=False
+            ):
+                group["lr"] = rate  # a fast engine has stood in for ReduceLROnPlateau
+        private.monitored(trainer).update(point.logged)
+        if self.fit.feed.sampled:
+            self.fit.feed.sampled.step = point.batches
+        self._set(generators, "now")
+
+    def _set(self, generators: Generators, moment: str) -> None:
+        if moment in self.point.generators:
+            generators.set(saving.decoded(self.point.generators[moment]))
