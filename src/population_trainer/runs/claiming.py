@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 
 from population_trainer import checkpoint, terminal
 from population_trainer.errors import InputError, refuse
+from population_trainer.runs.atomic import remove_abandoned
 from population_trainer.runs.folders import LOCK, MULTIRUN, RESULTS, RUN, SWEEP
 from population_trainer.runs.ledger import LEDGER, Ledger
 from population_trainer.runs.names import check_job_name
@@ -60,6 +61,9 @@ def run_folder(config: DictConfig) -> Iterator[None]:
         ledger = Ledger(folder)
         ledger.check_replaceable(folder / RUN, folder / RESULTS, *hydra_files(folder, config.hydra))
         ledger.start()
+        if config.get("ckpt_path") is not None:  # the run that was killed there may never save again
+            source = Path(str(config.ckpt_path)).expanduser()
+            remove_abandoned(source.parent if source.is_file() else source / "checkpoints")
         try:
             yield
         except SystemExit as stop:
