@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoa
 
 from population_trainer.configs import targets
 from population_trainer.errors import refuse
+from population_trainer.logs import telemetry
 from population_trainer.logs.board import Board
 from population_trainer.logs.bookmark import Bookmark
 
@@ -43,6 +44,7 @@ def placed(spec: dict[str, Any], folder: Path, name: str, is_one_of_many: bool =
         )
     for kind, (name_key, id_key, _) in SERVICES.items():
         if targets.builds(spec, kind, "logger"):
+            telemetry.turn_off(kind)
             given = spec.get(name_key)
             spec[name_key] = f"{given} {name}" if given and is_one_of_many else given or name
             spec[id_key] = spec.get(id_key) or Bookmark(folder).run_id_for(targets.target_of("logger", spec))

@@ -1,14 +1,16 @@
 """Hands the curves of a fit's settings to whoever logs them, as often as that costs little."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger
 from torch import Tensor
 
 from population_trainer.autosave import Autosave
+from population_trainer.logs import telemetry
 from population_trainer.logs.bookmark import Bookmark
 from population_trainer.logs.chart import Chart
 from population_trainer.logs.curves import Curves
@@ -19,6 +21,7 @@ from population_trainer.tensors import Tensors
 
 SECONDS = 2.0
 MOST_SETTINGS = 200  # TensorBoard slows down beyond this
+LONGEST_VALUE = 40  # in a tag for MLflow, which takes 250 characters in all
 
 #: Takes the curves of each setting by its name, and whether they are the last.
 Receiver = Callable[[dict[str, list[Curves]], bool], None]
@@ -75,12 +78,18 @@ class Publisher:
 
 def for_logger(population: Population, last: int, logger: Logger, bookmark: Bookmark) -> Publisher:
     """For a fit that has a logger of its own. With a grid, a setting's name comes before its tags."""
+    telemetry.turn_off(type(logger))
     settings, blueprint = population.settings, population.blueprint
     spread: Spread = blueprint.spread_of(settings)
-    followed, charts = [], {}
+    followed = []
+    charts: dict[str, Chart] = {}
     for first in evenly(spread.firsts.tolist(), MOST_SETTINGS):
         own = settings_of(settings, blueprint.choices, first)
-        name = "".join(f"{key}={cell_of(own[key])}/" for key in spread.keys)
+        values = {key: cell_of(own[key]) for key in spread.keys}
+        if isinstance(logger, MLFlowLogger):
+            name = _prefix_for_mlflow(values, taken=charts)
+        else:
+            name = "".join(f"{key}={value}/" for key, value in values.items())
         followed.append(Followed(name, {key: settings[key][first].item() for key in spread.keys}))
         charts[name] = Chart(logger, len(population) // len(spread), name, bookmark.step_for(logger))
 
@@ -88,8 +97,20 @@ def for_logger(population: Population, last: int, logger: Logger, bookmark: Book
         for name, own in pieces.items():
             charts[name].show(own, is_closing)
         bookmark.write(logger, min(chart.logged for chart in charts.values()))
+        if is_closing and isinstance(logger, TensorBoardLogger):
+            logger.finalize("success")  # or its thread would live on, and this process could not fork again
 
     return Publisher(population, last, followed, receive)
+
+
+def _prefix_for_mlflow(values: dict[str, Any], taken: Collection[str]) -> str:
+    """Lightning would drop each `=`, comma and bracket, and so give [1,2] and [12] the same curves."""
+
+    def plain(text: Any) -> str:
+        return re.sub(r"[^\w.-]+", "_", str(text), flags=re.ASCII).strip("_")[:LONGEST_VALUE] or "_"
+
+    prefix = "".join(f"{plain(key)} {plain(value)}/" for key, value in values.items())
+    return f"{prefix}setting {len(taken) + 1}/" if prefix in taken else prefix
 
 
 def evenly(items: list[Any], most: int) -> list[Any]:
