@@ -1,7 +1,7 @@
 """How to build each network of a population, and its initial weights."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from population_trainer.errors import InputError, check_lightning_import
 from population_trainer.initialising import Recipe
 from population_trainer.lightning_trainers import SILENT, new_trainer, quiet_lightning
 from population_trainer.limits import NO_LIMIT
+from population_trainer.lookout import splitting_if_seen_through
 from population_trainer.seeded import Seeded
 from population_trainer.seeding import seed_all
 from population_trainer.settings import Choices, Spread
@@ -156,7 +157,8 @@ def has_setup(module: LightningModule) -> bool:
 def splitting_on_errors(spread: Spread) -> Iterator[None]:
     """Code that cannot take a `Varying` gets plain values instead. A fault of its own then shows again."""
     try:
-        yield
+        with splitting_if_seen_through(spread.by_one_key) if len(spread) > 1 else nullcontext():
+            yield
     except Exception:
         if len(spread) > 1:
             raise spread.by_one_key() from None

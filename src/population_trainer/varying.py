@@ -2,9 +2,12 @@
 
 It is no real float, so nothing can take its value unseen. Code that needs a single value, or takes different
 branches for different settings, raises `Split`, and each side is then trained as a group of its own.
+lookout.py does the same for code that sees it for what it is.
 """
 
+import numbers
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -28,13 +31,24 @@ class Varying:
         return float
 
     def __repr__(self) -> str:
+        """The trainer names and compares them by this. Other code would expect the digits of a float."""
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(f"{__package__}."):
+            self.split()
         return f"Varying({hash(self.values)})"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if hasattr(0.0, name):  # such as `is_integer`
+            self.split()
+        raise AttributeError(f"'float' object has no attribute {name!r}")
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __neg__(self) -> "Varying | float":
         return mapped(operator.neg, self)
+
+    def __pos__(self) -> "Varying":
+        return self
 
     def __abs__(self) -> "Varying | float":
         return mapped(abs, self)
@@ -46,7 +60,7 @@ class Varying:
         raise Split(self.values)
 
     __float__ = __int__ = __round__ = __floor__ = __ceil__ = __trunc__ = __array__ = split
-    __hash__ = __str__ = __format__ = __reduce_ex__ = split
+    __hash__ = __str__ = __format__ = __reduce_ex__ = __divmod__ = __rdivmod__ = split
 
     @classmethod
     def __torch_function__(cls, _func: Any, _types: Any, args: tuple = (), kwargs: Any = None) -> NoReturn:
@@ -95,7 +109,7 @@ def as_tensor(value: Any, settings: int) -> Tensor:
 
 def _method(operation: Callable[[Any, Any], Any], is_swapped: bool = False) -> Callable[..., Any]:
     def apply(self: Varying, other: Any) -> Any:
-        if not isinstance(other, int | float):
+        if not isinstance(other, numbers.Number):
             return NotImplemented  # a tensor's own method takes over
         return mapped(operation, *((other, self) if is_swapped else (self, other)))
 
