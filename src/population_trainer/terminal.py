@@ -1,5 +1,6 @@
 """What the commands print. Users' text is never read as markup."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 UNWRAPPED = 10_000
+SECONDS_TO_REDRAW = 0.1
 _IS_SILENCED = ContextVar("is_silenced", default=False)
 
 
@@ -68,12 +70,18 @@ def progress_bar(label: str, is_shown: Any = True) -> Iterator[Callable[[float],
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
-    progress = Progress(*columns, console=Console(), disable=_IS_SILENCED.get() or not is_shown)
-    task = progress.add_task(label, total=1.0)
+    is_hidden = _IS_SILENCED.get() or not is_shown
+    # Rich would redraw it from a thread, and a process with another thread cannot fork.
+    progress = Progress(*columns, console=Console(), disable=is_hidden, auto_refresh=False)
+    task, drawn = progress.add_task(label, total=1.0), 0.0
 
     def update(share: float) -> None:
+        nonlocal drawn
         progress.start()
         progress.update(task, completed=share)
+        if time.monotonic() > drawn + SECONDS_TO_REDRAW:
+            progress.refresh()
+            drawn = time.monotonic()
 
     try:
         yield update

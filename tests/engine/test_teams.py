@@ -1,6 +1,7 @@
 """Several threads on one network, and several processes on a sweep, change no bit."""
 
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from building import trace_of
 
+from population_trainer import forking
 from population_trainer.backends import llvm
 from population_trainer.backends.llvm import teams
 from population_trainer.backends.threads import using_threads
@@ -55,14 +57,20 @@ def test_a_team_that_is_held_up_gets_few_steps(monkeypatch):
 SWEEP = "-m", "figures=false", "model.width=2,3,4", "seed=range(3)"
 
 
-def test_forked_jobs_give_the_tables_of_jobs_in_turn(command):
+@pytest.fixture
+def forks(monkeypatch):
+    """In spite of pytest's own threads, which the forks do not need."""
+    monkeypatch.setattr(forking, "can_fork", lambda: sys.platform == "linux" and torch.get_num_threads() > 1)
+
+
+def test_forked_jobs_give_the_tables_of_jobs_in_turn(command, forks):
     for threads in (1, 2):
         with using_threads(threads):
             command("train", *SWEEP, "trainer.max_steps=50", f"hydra.sweep.dir={threads}")
     assert pd.read_csv("1/results.csv").equals(pd.read_csv("2/results.csv"))
 
 
-def test_figures_that_are_drawn_in_forks_are_those_drawn_in_turn(command):
+def test_figures_that_are_drawn_in_forks_are_those_drawn_in_turn(command, forks):
     for threads in (1, 2):
         with using_threads(threads):
             command("train", "replicas=3", "trainer.max_steps=20", f"hydra.run.dir={threads}")

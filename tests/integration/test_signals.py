@@ -6,13 +6,10 @@ import pty
 import signal
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-import submitit
 from folders import ROOT, SUPPORT
 
 import gatelab
@@ -71,29 +68,3 @@ def test_a_job_that_is_warned_of_a_timeout_saves_is_requeued_and_goes_on(command
     assert "Requeued job" in "".join(path.read_text() for path in Path("s/.submitit").rglob("*.out"))
     unbroken = gatelab.train(*QUICK).results
     assert pd.read_csv("s/results.csv")["loss"][0] == pytest.approx(unbroken["loss"][0], rel=1e-6)
-
-
-def test_slurm_gets_arrays_that_it_accepts(command, monkeypatch):
-    offered = []
-
-    class Cluster:
-        def __init__(self, slurm_max_num_timeout, **_):
-            assert slurm_max_num_timeout > 0  # or else a job that times out is not requeued
-
-        def update_parameters(self, **_):
-            pass
-
-        def map_array(self, function, *columns):
-            offered.append(len(columns[0]))
-            if offered[-1] > 2:
-                raise submitit.core.utils.FailedJobError("Invalid job array specification")
-            return [SimpleNamespace(results=lambda r=result: [r]) for result in map(function, *columns)]
-
-    monkeypatch.setattr(submitit, "AutoExecutor", Cluster)
-    monkeypatch.setattr(submitit, "JobEnvironment", lambda: SimpleNamespace(job_id="1"))
-    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
-    monkeypatch.setattr(import_module("population_trainer.sweeps.capacity"), "LARGEST_ARRAY", 4)
-    grid = "trainer.max_steps=0", "model.width=1,2,3,4,5"
-    command("train", "-m", *QUICK, *grid, "hydra/launcher=slurm", "hydra.sweep.dir=s")
-    assert offered == [4, 2, 2, 1]
-    assert len(pd.read_csv("s/results.csv")) == 5

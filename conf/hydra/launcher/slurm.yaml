@@ -3,6 +3,7 @@ defaults:
   - submitit_slurm
   - _self_
 
+# Each job asks for the memory that it is estimated to need, unless you set mem_gb or mem_per_cpu.
 cpus_per_task: 2
 timeout_min: 60
 array_parallelism: 64

@@ -1,6 +1,7 @@
 """The folding sweeper: plan.py makes the jobs, rehearsal.py checks them, earlier.py checks the folder, and
-division.py cuts them into parts. launch.py has Hydra's launcher run worker.py on each, charts.py logs
-their curves, and conclusion.py writes the tables. search.py draws a search's settings."""
+division.py cuts them into parts. launch.py has Hydra's launcher run worker.py on each, with slurm.py
+on a cluster. watching.py follows them, charts.py logs their curves, and conclusion.py writes the tables.
+search.py draws a search's settings."""
 
 from pathlib import Path
 

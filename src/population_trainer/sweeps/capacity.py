@@ -16,8 +16,13 @@ class Capacity:
     batch: int | None = None  # the most jobs to give it at a time
 
 
+def kind_of(launcher: DictConfig) -> str:
+    """The name of its class."""
+    return launcher._target_.rpartition(".")[2]
+
+
 def capacity_of(launcher: DictConfig) -> Capacity:
-    kind, cores = launcher._target_.rpartition(".")[2], os.cpu_count() or 1
+    kind, cores = kind_of(launcher), os.cpu_count() or 1
     if kind == "BasicLauncher":
         return Capacity(1)
     if kind == "JoblibLauncher":

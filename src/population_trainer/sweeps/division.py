@@ -51,11 +51,9 @@ def divide(plan: Plan, capacity: Capacity) -> None:
 
 def side_by_side(plan: Plan, missing: list[Job]) -> list[Job]:
     """Those that the sweep's own process should give to forks of itself, the longest first."""
-    if not forking.can_fork():
-        return []
     short = [job for job in missing if job in plan.sizes and _is_short(job, plan.sizes[job])]
     short.sort(key=lambda job: -_seconds_of(job, plan.sizes[job]))
-    return short if len(short) > 1 else []
+    return short if len(short) > 1 and forking.can_fork() else []
 
 
 def _is_short(job: Job, size: Size) -> bool:

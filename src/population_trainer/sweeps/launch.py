@@ -1,39 +1,39 @@
-"""Hands the unfinished jobs to Hydra's launcher, and watches their folders while it waits."""
+"""Hands the unfinished jobs to Hydra's launcher."""
 
 import copy
 import itertools
 import logging
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from population_trainer import forking, terminal
 from population_trainer.configs.job import Job
-from population_trainer.errors import message_of
+from population_trainer.errors import InputError, message_of
 from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
-from population_trainer.sweeps import division
-from population_trainer.sweeps.capacity import Capacity, capacity_of
+from population_trainer.sweeps import division, slurm
+from population_trainer.sweeps.capacity import Capacity, capacity_of, kind_of
 from population_trainer.sweeps.charts import CURVES, Charts
 from population_trainer.sweeps.earlier import record_parts
 from population_trainer.sweeps.plan import Plan, identity_of
-from population_trainer.sweeps.worker import PROGRESS, PROGRESS_SECONDS, Assignment, Worker
+from population_trainer.sweeps.watching import Watcher
+from population_trainer.sweeps.worker import Assignment, Worker
 
 
 def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig) -> None:
     for name in ("hydra", "hydra_plugins"):  # they list every job, which the progress bar replaces
         logging.getLogger(name).setLevel(logging.WARNING)
     capacity = capacity_of(config.hydra.launcher)
-    if is_in_process := config.hydra.launcher._target_.endswith("BasicLauncher"):
+    if is_in_process := kind_of(config.hydra.launcher) == "BasicLauncher":
         context = HydraContext(_Composed(plan), context.callbacks)  # type: ignore[arg-type]
 
     def launch_all(missing: list[Job], may_hand_back: bool) -> None:
@@ -44,26 +44,29 @@ def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig
         assignments = _assignments(plan, charts, capacity, set(missing), may_hand_back)
         is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
 
-        def launch_batch(batch: list[Job], receive: Callable[..., None] | None = None) -> None:
+        def launch_batch(batch: list[Job], *in_this_process: Callable[..., None]) -> None:
             # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
             own = {part.folder: assignments[part] for part in batch}
-            worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), receive)
+            worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), *in_this_process)
             launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=context, task_function=worker, config=config
+                hydra_context=context, task_function=worker, config=slurm.with_memory(config, plan, batch)
             )
             _launch_batch(launcher, plan, batch)
 
-        short = division.side_by_side(plan, missing) if is_in_process else []
-        wait_for_forks = short and forking.fork(lambda job: launch_batch([job]), short)  # before any thread
-        with terminal.progress_bar("Sweeping", is_shown) as bar:
-            if wait_for_forks:
-                with _watching(plan, charts, missing, bar):
-                    wait_for_forks()
-            missing = [job for job in missing if not _has_ended(job)]
-            with _watching(plan, charts, missing, bar):
-                queue = iter(missing)
-                while batch := list(itertools.islice(queue, capacity.batch)):
-                    launch_batch(batch, charts.receive if is_in_process else None)
+        with (
+            terminal.progress_bar("Sweeping", is_shown) as bar,
+            Watcher(plan, charts, missing, bar) as watcher,
+        ):
+            if not is_in_process:
+                with watcher.in_background():
+                    return _in_batches(launch_batch, missing, capacity)
+            if short := division.side_by_side(plan, missing):
+                wait_for_forks = forking.fork(lambda job: launch_batch([job]), short, watcher.look_if_due)
+                wait_for_forks()
+                watcher.look()
+            for job in itertools.filterfalse(_has_ended, missing):
+                launch_batch([job], charts.receive, watcher.look_if_due)
+                watcher.look_if_due()
 
     division.divide(plan, capacity)
     missing = [part for part in plan.all_parts if not part.is_done]
@@ -130,56 +133,45 @@ def _has_ended(job: Job) -> bool:
     return job.is_done or bool(folders.failure_in(job.folder)) or (job.folder / division.DIVIDED).exists()
 
 
+def _in_batches(launch_batch: Callable[[list[Job]], None], jobs: list[Job], capacity: Capacity) -> None:
+    while batch := jobs[: capacity.batch]:
+        try:
+            launch_batch(batch)
+        except slurm.TooManyJobs:
+            if len(batch) == 1:
+                raise
+            capacity.batch = len(batch) // 2
+        else:
+            jobs = jobs[len(batch) :]
+
+
 def _launch_batch(launcher: Launcher, plan: Plan, batch: list[Job]) -> None:
+    """A job's own failure is noted in its folder. One of the launcher ends the sweep."""
+    overrides, first = [_overrides(plan, job) for job in batch], plan.all_parts.index(batch[0])
     try:
-        returns = launcher.launch(
-            [_overrides(plan, job) for job in batch], initial_job_idx=plan.all_parts.index(batch[0])
-        )
-        errors = [result._return_value if result.status == JobStatus.FAILED else None for result in returns]
-    except Exception as error:
+        with slurm.waiting_for_every_job(launcher):
+            errors = list(map(_error_of, launcher.launch(overrides, initial_job_idx=first)))
+    except BrokenProcessPool as error:  # one of joblib's processes died, and took the others along
         errors = [error] * len(batch)
-        if len(batch) > 1:  # it was too large for the cluster, or one process died and took it along
+        if len(batch) > 1:
             middle = len(batch) // 2
             for half in (batch[:middle], batch[middle:]):
                 if rest := [job for job in half if not _has_ended(job)]:
                     _launch_batch(launcher, plan, rest)
+    except InputError:
+        raise
+    except Exception as error:
+        if type(launcher).__name__ != "BasicLauncher":  # which is given one job at a time
+            raise InputError(f"hydra/launcher: {message_of(error)}") from error
+        errors = [error]
     for job, failure in zip(batch, errors, strict=True):
         if failure and not _has_ended(job):
             plan.failures[job.folder] = " ".join(message_of(failure).split())
             with suppress(OSError), overwriting(job.folder / folders.ERROR) as file:  # a full disk
                 file.write(plan.failures[job.folder].encode())
+    if any(isinstance(failure, slurm.Cancelled) for failure in errors):
+        raise InputError("Jobs were cancelled in Slurm, so no more are submitted.")
 
 
-@contextmanager
-def _watching(
-    plan: Plan, charts: Charts, launched: list[Job], bar: Callable[[float], None]
-) -> Iterator[None]:
-    running, is_over = list(launched), threading.Event()
-    total = len(plan.all_parts)
-
-    def look() -> None:
-        partial = 0.0
-        for job in list(running):
-            if failure := folders.failure_in(job.folder) or plan.failures.get(job.folder):
-                terminal.say(f"Failed: {job.label or job.folder.name}: {failure}", "red")
-            has_ended = failure or job.is_done
-            charts.look_in(job.folder)  # only now, or its last curves could be missed
-            if has_ended:
-                running.remove(job)
-            else:
-                with suppress(OSError, ValueError):  # not started, or caught in the middle of writing
-                    partial += float((job.folder / PROGRESS).read_text())
-        bar((total - len(running) + partial) / total)
-
-    def watch() -> None:
-        while not is_over.wait(PROGRESS_SECONDS + len(running) / 1000):
-            look()
-
-    watcher = threading.Thread(target=copy_context().run, args=[watch], daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        watcher.join()
-        look()
+def _error_of(result: JobReturn) -> Exception | None:
+    return result._return_value if result.status == JobStatus.FAILED else None

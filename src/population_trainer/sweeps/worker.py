@@ -55,6 +55,8 @@ class Worker:
     command: str  # of the sweep
     #: Takes a folder's curves, if the worker is in the sweep's own process.
     receive: Callable[..., None] | None = None
+    #: Is called there whenever the job has noted its progress.
+    on_progress: Callable[[], None] | None = None
 
     def __call__(self, cfg: DictConfig) -> None:
         hydra: Any = HydraConfig.get()
@@ -96,6 +98,8 @@ class Worker:
             if time.monotonic() > reported + PROGRESS_SECONDS:
                 reported = time.monotonic()
                 (folder / PROGRESS).write_text(str(share))
+                if self.on_progress:
+                    self.on_progress()
 
         def begin(setup: Setup) -> None:
             if identity_of(job) != self.assignments[folder].identity:
