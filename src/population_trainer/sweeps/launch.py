@@ -43,13 +43,14 @@ def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig
                 (part.folder / name).unlink(missing_ok=True)
         assignments = _assignments(plan, charts, capacity, set(missing), may_hand_back)
         is_shown = plan.jobs[0].config["trainer"].get("enable_progress_bar")
+        with_memory = slurm.with_memory(config, plan, missing)
 
         def launch_batch(batch: list[Job], *in_this_process: Callable[..., None]) -> None:
             # Submitit writes the worker to a file for each job, so a worker knows only its own batch.
             own = {part.folder: assignments[part] for part in batch}
             worker = Worker(plan.jobs[0].project, own, capacity.threads, plan.command(), *in_this_process)
             launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=context, task_function=worker, config=slurm.with_memory(config, plan, batch)
+                hydra_context=context, task_function=worker, config=with_memory
             )
             _launch_batch(launcher, plan, batch)
 

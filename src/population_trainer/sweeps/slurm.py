@@ -37,11 +37,11 @@ class Cancelled(InputError):
     """Someone ended this job with scancel."""
 
 
-def with_memory(config: DictConfig, plan: Plan, array: list[Job]) -> DictConfig:
-    """The sweep's config, in which each job of a Slurm array asks for what the largest needs."""
-    if kind_of(config.hydra.launcher) != "SlurmLauncher" or _sets_memory(config.hydra):
+def with_memory(config: DictConfig, plan: Plan, missing: list[Job]) -> DictConfig:
+    """The sweep's config, in which each Slurm job asks for what the largest needs."""
+    if kind_of(config.hydra.launcher) != "SlurmLauncher" or not missing or _sets_memory(config.hydra):
         return config
-    launched, needs = set(array), []
+    launched, needs = set(missing), []
     for job in plan.jobs:
         if spans := [
             part.span or (plan.sizes[job].networks,) for part in plan.parts[job] if part in launched
