@@ -12,12 +12,18 @@ import torch
 from torch import Tensor
 
 from population_trainer import randomness
-from population_trainer.tracing.private import OpOverload, TorchDispatchMode, replacing_random_ops, schema_of
+from population_trainer.tracing.private import (
+    OpOverload,
+    TorchDispatchMode,
+    relabel_generator,
+    replacing_random_ops,
+    schema_of,
+)
 
 aten = torch.ops.aten
 BITS = 23  # of a uniform number. With one more, the middle of each interval would not fit in a float32.
 WIDEST_RANGE = 2**30  # of whole numbers
-ABOVE_USERS_SEEDS = 2**62
+NO_CALLS = 2**62  # no user's seed is this large
 
 
 def key_of(seed: Tensor) -> Tensor:
@@ -37,41 +43,39 @@ class Draws:
         self.key, self.moment, self.is_validation = key, moment, is_validation
         # A recorder would see an op before a kernel could replace it, so there it takes the slower mode.
         self.replacing = _Mode(self._draw) if is_recorded else replacing_random_ops(RULES, self._draw)
-        variety = 0 if is_recorded else hash((int(key), int(moment), is_validation))
-        self.first_seed = ABOVE_USERS_SEEDS + variety % ABOVE_USERS_SEEDS
 
     def __enter__(self) -> None:
-        self.earlier = torch.default_generator.get_state()
-        torch.default_generator.manual_seed(self.first_seed)
+        self.seed = torch.initial_seed()
+        relabel_generator(NO_CALLS)
         self.replacing.__enter__()
 
     def __exit__(self, *error: Any) -> None:
         self.replacing.__exit__(*error)
-        if self._calls is not None:
-            torch.default_generator.set_state(self.earlier)
-
-    @property
-    def _calls(self) -> int | None:
-        """None if the user's code has seeded the generator."""
-        calls = torch.initial_seed() - self.first_seed
-        return calls if 0 <= calls < 2**32 else None
+        if _calls_so_far() is not None:
+            relabel_generator(self.seed)
 
     def _draw(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
         formal = schema_of(op).arguments
         given = {a.name: None if a.name == "dtype" else a.default_value for a in formal}
         given |= dict(zip(given, args, strict=False)) | kwargs
-        if given.get("generator") is None and (calls := self._calls) is not None:
+        if given.get("generator") is None and (calls := _calls_so_far()) is not None:
             like = next((value for value in given.values() if isinstance(value, Tensor)), None)
             key = randomness.stream(self.key, ~self.moment if self.is_validation else self.moment)
             cells = _Cells(randomness.stream(key, torch.tensor(calls)), given, like)
             rule = RULES[op.overloadpacket]
             result = NotImplemented if cells.dtype.is_complex else rule(cells, SimpleNamespace(**given))
             if result is not NotImplemented:
-                torch.default_generator.manual_seed(self.first_seed + calls + 1)
+                relabel_generator(NO_CALLS + calls + 1)
                 if "out" in given:
                     return kwargs["out"].resize_(result.shape).copy_(result)
                 return args[0].copy_(result) if schema_of(op).is_mutable else result
         return op(*args, **kwargs)
+
+
+def _calls_so_far() -> int | None:
+    """None if the user's code has seeded the generator."""
+    calls = torch.initial_seed() - NO_CALLS
+    return calls if 0 <= calls < 2**32 else None
 
 
 class _Mode(TorchDispatchMode):

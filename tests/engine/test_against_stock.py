@@ -39,7 +39,7 @@ class OurShuffle(Sampler):
 
 
 class Witness(Callback):
-    """Training scores are those of the last whole epoch, and validation scores count only if they are fresh."""
+    """Training scores are of the last whole epoch, and validation scores count only if they are fresh."""
 
     def __init__(self):
         self.of_training, self.validated_at = {}, None

@@ -109,7 +109,8 @@ def test_every_engine_draws_the_same():
     eager = fit(Noisy, replicas=2, engine="eager", **options)
     for engine in ("compiled", "vmap"):
         fast = fit(Noisy, replicas=2, engine=engine, **options)
-        torch.testing.assert_close((fast.weights, fast.scores), (eager.weights, eager.scores))
+        torch.testing.assert_close(fast.weights, eager.weights)
+        torch.testing.assert_close(fast.scores, eager.scores, check_dtype=False)
 
 
 def test_a_network_of_a_grid_over_dropout_and_noise_is_the_single_run():

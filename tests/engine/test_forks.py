@@ -9,7 +9,7 @@ import torch
 from fitting import QUIET, VAL, fit
 from plain_modules import Classifier
 
-from population_trainer import PopulationTrainer, checkpoint
+from population_trainer import PopulationTrainer, checkpoint, forking
 from population_trainer.backends import eager
 from population_trainer.backends.threads import using_threads
 from population_trainer.interruption import Interrupted
@@ -22,6 +22,7 @@ MAIN = os.getpid()
 @pytest.fixture(autouse=True)
 def divided(monkeypatch):
     monkeypatch.setattr(eager, "FEWEST_DIVIDED_UPDATES", 0)
+    monkeypatch.setattr(forking, "can_fork", lambda: True)  # in spite of pytest's own threads
     with using_threads(2):
         yield
 

@@ -173,7 +173,7 @@ class Switching(nn.Linear):
 class SetUpLate(GateModule):
     """No checkpoint can rebuild its clock."""
 
-    def setup(self, stage):
+    def on_train_start(self):
         self.clock = Slotted()
 
     def on_train_batch_end(self, *_):

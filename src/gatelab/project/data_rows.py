@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from lightning import LightningDataModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from gatelab.sampling import TaskSampler
-from population_trainer.data.variants import under_data_seed
+from population_trainer.data import probing
+from population_trainer.data.feed import Feed
 from population_trainer.tracing.private import tree_leaves
 
 MOST_STREAMED = 1000  # batches of a stream, which may never end
@@ -45,14 +44,14 @@ def rows_of_table(sampler: TaskSampler, seeds: Tensor) -> Rows:
     return Rows(_digests(sampler.task.table.inputs), is_trained, ~is_trained)
 
 
-def rows_of_loaders(data: LightningDataModule) -> Rows:
+def rows_of_loaders(feed: Feed) -> Rows:
     """A row that the loaders serve on both sides is not held out.
 
     Rows are often standardised by the training rows, so another split changes all their values. The order
     within each column stays, so each row gets a second digest, of its ranks in that very data set.
     """
-    with under_data_seed():
-        trained, validated = (list(_batches(data, hook)) for hook in ("train_dataloader", "val_dataloader"))
+    with probing.undone(feed.data):
+        trained, validated = list(_batches(feed.probed.train)), list(_batches(feed.probed.val))
     batches = trained + validated
     digests = np.concatenate([np.zeros(0, np.int64), *map(_digests, batches)])
     is_trained = np.arange(len(digests)) < sum(map(len, trained))
@@ -62,10 +61,9 @@ def rows_of_loaders(data: LightningDataModule) -> Rows:
     return Rows(digests, is_trained[None], ~np.isin(digests, digests[is_trained])[None])
 
 
-def _batches(data: LightningDataModule, hook: str) -> Iterator[np.ndarray]:
+def _batches(given: Any) -> Iterator[np.ndarray]:
     """Each as [rows, values]. Reading them must not use up anything that training will need."""
-    given: Any = getattr(data, hook)() if is_overridden(hook, data) else []
-    loaders = [leaf for leaf in tree_leaves(given) if isinstance(leaf, DataLoader)] or [given]
+    loaders = [leaf for leaf in tree_leaves(given) if isinstance(leaf, DataLoader)] or [given or []]
     for loader in loaders:
         for batch in _every_batch(loader):
             columns = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor) and leaf.dim()]

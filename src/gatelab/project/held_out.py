@@ -22,6 +22,7 @@ from population_trainer import Population, checkpoint, lineage
 from population_trainer.blueprint import Blueprint
 from population_trainer.configs import targets, trust
 from population_trainer.configs.job import Job
+from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError, refuse
 from population_trainer.tensors import Tensors, picked
 
@@ -37,7 +38,7 @@ def follow(source: Population | str | Path, blueprint: Blueprint, settings: Tens
     except InputError as error:  # which matters only to a fit that holds rows out
         records = [{"unknown": f"Its data cannot be rebuilt: {error}"}]
     for data, seeds, values in _data_modules(blueprint, settings):
-        rows = _rows_of(data, seeds)
+        rows = _rows_of(blueprint.feed, seeds)
         for record in records:
             if _is_of(record, values) and (fault := _fault(record, data, rows, seeds)):
                 raise refuse("weights", name, fault)
@@ -70,10 +71,10 @@ def _data_modules(blueprint: Blueprint, settings: Tensors) -> Iterator[tuple[Any
     feed.choose(picked(settings, 0))
 
 
-def _rows_of(data: Any, seeds: Tensor) -> Rows | None:
+def _rows_of(feed: Feed, seeds: Tensor) -> Rows | None:
     """None for a table that is too large to list."""
-    if not isinstance(sampler := getattr(data, "sampler", None), TaskSampler):
-        return rows_of_loaders(data)
+    if not isinstance(sampler := getattr(feed.data, "sampler", None), TaskSampler):
+        return rows_of_loaders(feed)
     return rows_of_table(sampler, seeds) if sampler.listed else None
 
 
@@ -87,10 +88,10 @@ def _records_of(population: Population, wanted: Tensor) -> list[Record]:
     if not is_trained.any():
         return records
     settings = picked(population.settings, is_trained.nonzero()[:, 0])
-    modules = list(_data_modules(population.blueprint, settings))
-    for data, seeds, values in modules:
-        record = {"values": values if len(modules) > 1 else {}, "split": _split_of(data, section, values)}
-        if (rows := _rows_of(data, seeds)) is None:
+    has_several = len(population.blueprint.feed.groups_in(settings)) > 1
+    for data, seeds, values in _data_modules(population.blueprint, settings):
+        record = {"values": values if has_several else {}, "split": _split_of(data, section, values)}
+        if (rows := _rows_of(population.blueprint.feed, seeds)) is None:
             record["unlisted"] = data.sampler.seed, data.sampler.split.held_out
         else:
             record["seeds"], record["digests"] = seeds, torch.tensor(rows.digests)

@@ -1,8 +1,8 @@
 """Divides a group's networks between this process and forked copies of it, which report their state."""
 
+import io
 import multiprocessing
 import os
-import pickle
 import sys
 import warnings
 from collections.abc import Callable
@@ -67,7 +67,9 @@ class _Leader(Group):
         ready: Any = wait(self.listening, seconds) if self.listening else []
         for reader in ready:
             try:
-                self.population.put(self.listening[reader], pickle.loads(reader.recv_bytes()))
+                self.population.put(
+                    self.listening[reader], torch.load(io.BytesIO(reader.recv_bytes()), weights_only=False)
+                )
             except (EOFError, OSError):
                 del self.listening[reader]
                 reader.close()
@@ -114,4 +116,5 @@ class _Follower(Group):
 
     def save(self) -> None:
         state = replace(self.population.part(self.share), blueprint=None, notes={})  # type: ignore[arg-type]
-        self.writer.send_bytes(pickle.dumps(state))
+        torch.save(state, file := io.BytesIO())  # pickle itself fails on some types of tensor
+        self.writer.send_bytes(file.getvalue())

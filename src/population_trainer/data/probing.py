@@ -19,7 +19,10 @@ UNREPEATABLE = {"urandom", "getpid", "seed", "initial_seed", "get_state", "getst
 
 
 def snapshot_of(data: Any) -> Snapshot:
-    return Snapshot(nn.Module(), data=data)
+    # A snapshot does not look into a library's own class, such as the data module that holds given loaders.
+    return Snapshot(
+        nn.Module(), data=data, parts=vars(data) if isinstance(data, LightningDataModule) else None
+    )
 
 
 @contextmanager

@@ -73,7 +73,7 @@ def _retest(plan: Plan, job: Job, row: dict[str, Any], collection: Collection) -
         return terminal.say(f"The best could not be measured again: {error}")
     tables.write_csv(fresh.drop(columns="checkpoint"), plan.folder / RETEST)
     terminal.say(f"The best of many is partly luck. On {count:,} fresh seeds, from {first:,} on, it gives:")
-    ranking.show_scores(fresh)
+    ranking.show_scores(fresh, job.config)
 
 
 def _overrides(job: Job, row: dict[str, Any]) -> list[str]:

@@ -106,6 +106,14 @@ def _register_random_ops(ops: tuple[OpOverloadPacket, ...]) -> list[torch.librar
     return [others, aten]
 
 
+def relabel_generator(seed: int) -> None:
+    """Changes what `torch.initial_seed` gives, and none of the numbers that are to come."""
+    with torch._C.DisableTorchFunction(), outside_dispatch_modes():
+        state = torch.default_generator.get_state()
+        state.numpy()[:8].view("uint64")[0] = seed
+        torch.default_generator.set_state(state)
+
+
 def attach(trainer: Trainer, module: LightningModule, data: dict[str, Any]) -> None:
     """What `fit` does before it calls `setup`. `data` has its arguments."""
     trainer._data_connector.attach_data(module, **data)
@@ -180,12 +188,6 @@ def train_fetcher(trainer: Trainer) -> Any:
 def load_loader_states(trainer: Trainer, states: list[Any]) -> None:
     if states:
         train_fetcher(trainer).combined_loader._load_state_dicts(states)
-
-
-def note_loaders_made(trainer: Trainer, epoch: int) -> None:
-    """As if Lightning had reloaded them as it does, up to this epoch."""
-    if every := trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
-        trainer.fit_loop._last_train_dl_reload_epoch = epoch - epoch % every
 
 
 def place_in_loop(trainer: Trainer) -> dict[str, Any]:

@@ -255,8 +255,11 @@ class Steps:
 
     def _validated(self, most_batches: int | None = None) -> Tensors:
         batches = self.sampler.validation_batches(self.draw)[:most_batches]
-        self._set_clock(self.step, (self.step - 1).clamp(min=0))
-        with Draws(self.tensors["keys/draws"], self.step, is_validation=True, is_recorded=True):
+        step = self.step
+        if self.fit.verdicts.can_stop or self.fit.watchers:  # the clock of a stopped network stands still
+            step = self.tensors["progress/steps"].where(self.tensors["progress/stopped"], step)
+        self._set_clock(step, (step - 1).clamp(min=0))
+        with Draws(self.tensors["keys/draws"], step, is_validation=True, is_recorded=True):
             return scoring.validated(
                 self.module, self.logs, batches, self.fit.options.get("limit_val_batches")
             )

@@ -25,10 +25,10 @@ FEWEST_DIVIDED_UPDATES = 2000
 
 
 def fit(group: Group, processes: int) -> None:
-    population = group.population = group.population.part(torch.arange(len(group.population)))
-    population.engine = "eager"
     _check_nothing_is_shared(group.whole.population)
-    with using_threads(1 if _is_small(population) else torch.get_num_threads()):
+    with using_threads(1 if _is_small(group.population) else torch.get_num_threads()):
+        group.population = group.population.part(torch.arange(len(group.population)))
+        group.population.engine = "eager"
         forks.divide(_fit_in_turn, group, processes)
     group.hand_back()
 
@@ -40,9 +40,10 @@ def _is_small(population: Population) -> bool:
 
 def processes_for(population: Population, fit: Fit, updates: float) -> int:
     """Numbered checkpoints need the networks in order."""
-    can_fork = not fit.gpus and fit.options["devices"] == 1 and forking.can_fork()
+    is_on_one_cpu = not fit.gpus and fit.options["devices"] == 1
     is_worth_it = _is_small(population) and updates >= FEWEST_DIVIDED_UPDATES and not fit.checkpoint_every
-    return min(torch.get_num_threads(), len(population)) if can_fork and is_worth_it else 1
+    is_divided = is_on_one_cpu and is_worth_it and len(population) > 1 and forking.can_fork()
+    return min(torch.get_num_threads(), len(population)) if is_divided else 1
 
 
 def _fit_in_turn(group: Group, replicas: Tensor) -> None:

@@ -29,6 +29,8 @@ from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import picked, weights_of
 from population_trainer.tracing import guards, private
 
+STEPS_OF_THE_BAR = 10  # updates between two moves of the progress bar
+
 
 class OneNetwork(Callback):
     def __init__(self, group: Group, replica: int, data: Snapshot) -> None:
@@ -174,7 +176,7 @@ class OneNetwork(Callback):
             group.publish(is_closing=is_signalled)
         if is_signalled:
             raise group.fit.interruption.error()
-        if any(map(group.fit.verdicts.is_due_at, self.steps)):
+        if any(self.population.history.is_mark(step) or step % STEPS_OF_THE_BAR == 0 for step in self.steps):
             share = max(trainer.global_step / max(1, group.fit.max_steps), _share_of_time(trainer))
             group.show_progress((self.replica + min(1.0, share)) / len(self.population))
 

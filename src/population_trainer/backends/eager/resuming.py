@@ -73,14 +73,20 @@ class Resumption:
         saved = self.extras.get("resume")
         self.point = ResumePoint(**saved) if saved else ResumePoint.of_row(population, replica, fit)
         self.slots = picked(population.optimizer, replica)
-        private.seek(trainer, self.point.step, self.point.batches, self.point.epoch)
+        private.seek(trainer, self.point.step, self.point.batches, self._epoch_of_loaders())
         vars(trainer.strategy).update(load_checkpoint=lambda *_, **__: copy.deepcopy(self.point.checkpoint))
         trainer.num_sanity_val_steps = 0
+
+    def _epoch_of_loaders(self) -> int:
+        """The one in which Lightning last asked for them, which may decide what they serve."""
+        latest = self.point.epoch - (self.point.batches_in_epoch is None)
+        every = self.fit.options.get("reload_dataloaders_every_n_epochs")
+        return latest - latest % every if every else 0
 
     def after_train_start(self, generators: Generators) -> None:
         point, trainer = self.point, self.trainer
         private.load_loader_states(trainer, point.loaders)
-        private.note_loaders_made(trainer, point.epoch - (point.batches_in_epoch is None))
+        private.seek(trainer, point.step, point.batches, point.epoch)
         if not point.checkpoint["optimizer_states"]:
             handover.set_schedule(trainer, point.step, self.fit.cadence)
         self._restore(generators)
