@@ -154,8 +154,6 @@ class Fit:
     def validation_interval(self) -> int:
         """In updates, for a fit in which Lightning's validations come at equal distances."""
         epochs, batches = self._validation_options
-        if not isinstance(batches, int | float | None):
-            raise Unsupported("trainer.val_check_interval goes by the clock")
         if epochs is None and not isinstance(batches, float):
             return max(1, (batches or self.logging_interval()) // self.cadence.accumulated)
         if epochs is not None and batches is None:
@@ -229,15 +227,10 @@ def _check_validation_interval(options: dict[str, Any], batches: int) -> None:
     key, value = "trainer.val_check_interval", options.get("val_check_interval")
     if isinstance(value, bool) or (isinstance(value, int | float) and not value > 0):
         raise refuse(key, value, "use a number of batches of at least 1, a share of an epoch, or a duration.")
-    is_by_epoch = (
-        options.get("check_val_every_n_epoch", 1) is not None and options.get("limit_val_batches") != 0
-    )
-    if (
-        is_by_epoch
-        and isinstance(value, int)
-        and value > (batches := limits.batches_allowed(options, batches))
-    ):
-        fix = f"an epoch has {batches:,} batches; use fewer, or set trainer.check_val_every_n_epoch=null."
+    counts_in_epochs = options.get("check_val_every_n_epoch", 1) is not None
+    most = limits.batches_allowed(options, batches)
+    if counts_in_epochs and options.get("limit_val_batches") != 0 and isinstance(value, int) and value > most:
+        fix = f"an epoch ends at batch {most:,}; use fewer, or set trainer.check_val_every_n_epoch=null."
         raise refuse(key, value, fix)
 
 

@@ -39,7 +39,7 @@ def test_they_end_as_they_do_in_one_process():
         in_turn = fit(Placed, replicas=5, max_epochs=3, engine="eager")
     assert divided.scores["is_forked"].tolist() == [0, 1, 0, 1, 0]
     for part in (lambda p: p.weights, lambda p: p.curve("val_loss"), lambda p: p.snapshots(3)):
-        torch.testing.assert_close(part(divided), part(in_turn), rtol=0, atol=0)
+        torch.testing.assert_close(part(divided), part(in_turn), rtol=0, atol=0, equal_nan=True)
 
 
 def test_an_error_in_another_process_is_raised_here():

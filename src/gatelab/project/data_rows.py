@@ -63,7 +63,9 @@ def rows_of_loaders(feed: Feed) -> Rows:
 
 def _batches(given: Any) -> Iterator[np.ndarray]:
     """Each as [rows, values]. Reading them must not use up anything that training will need."""
-    loaders = [leaf for leaf in tree_leaves(given) if isinstance(leaf, DataLoader)] or [given or []]
+    loaders: list[Any] = [leaf for leaf in tree_leaves(given) if isinstance(leaf, DataLoader)] or [
+        given or []
+    ]
     for loader in loaders:
         for batch in _every_batch(loader):
             columns = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor) and leaf.dim()]

@@ -72,7 +72,7 @@ class SampledDataModule(LightningDataModule):
         return self.sampler.draw({"seed": torch.tensor(0)})
 
     def serve(self, settings: Tensors) -> None:
-        self.rows = self.sampler.draw(settings)
+        self.rows, self.step = self.sampler.draw(settings), 0
 
     def state_dict(self) -> dict[str, int]:
         return {"step": self.step}

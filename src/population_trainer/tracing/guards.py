@@ -68,6 +68,8 @@ def check_fit(fit: Fit) -> None:
     for name, value in fit.options.items():
         if name not in HONOURED_OPTIONS and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
             raise Unsupported(f"trainer.{name}={value} needs Lightning's own loop")
+    if not isinstance(fit.options.get("val_check_interval"), int | float | None):
+        raise Unsupported("trainer.val_check_interval goes by the clock")
     for callback in fit.acting_callbacks:
         raise Unsupported(
             f"the callback {type(callback).__name__} has to see each network and update; "

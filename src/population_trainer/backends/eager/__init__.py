@@ -56,7 +56,7 @@ def _fit_in_turn(group: Group, replicas: Tensor) -> None:
             network.fit()
         # The next network must find the data, globals and class attributes as a run of its own would.
         if group.whole.finished + replica + 1 < len(group.whole.population):
-            network.as_built.restore()
+            network.saver.as_built.restore()
             data.restore()
 
 

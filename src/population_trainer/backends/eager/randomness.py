@@ -64,6 +64,10 @@ class Generators:
     def __init__(self, data: Snapshot, device: torch.device) -> None:
         self.own = [place.value for place in data.places.values() if type(place.value) in GENERATORS]
         self.gpu = device if device.type == "cuda" else None
+        self.remembered: dict[str, Any] = {}  # their states at named moments of this epoch
+
+    def remember(self, moment: str) -> None:
+        self.remembered[moment] = self.states()
 
     def states(self) -> dict[str, Any]:
         states = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}

@@ -6,20 +6,28 @@ the loader's and the random generators' are restored here.
 """
 
 import copy
+import io
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import lightning
+import torch
 from lightning import Trainer
+from torch import Tensor
 
 from population_trainer import limits, metrics
 from population_trainer.backends import handover
 from population_trainer.backends.eager.randomness import Generators
+from population_trainer.backends.eager.scores import Scores
+from population_trainer.errors import InputError
 from population_trainer.fit import Fit
 from population_trainer.population import Population
 from population_trainer.state import saving
 from population_trainer.tensors import Tensors, picked, set_weights, weights_of
 from population_trainer.tracing import private
+
+HPARAMS = "hparams|hyper_parameters"  # in a checkpoint's keys. They may be any object, and are built again.
 
 
 @dataclass
@@ -39,6 +47,35 @@ class ResumePoint:
     loaders: list[Any] = field(default_factory=list)  # the states of those that have `state_dict`
     #: Their states "now", and as they were for the epoch's "iterator" and for its "first batch".
     generators: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_fit(cls, trainer: Trainer, attributes: saving.Changes, generators: Generators) -> "ResumePoint":
+        module, checkpoint = trainer.lightning_module, private.dumped_checkpoint(trainer)
+        loop = checkpoint.pop("loops")["fit_loop"]["state_dict"]
+        saved_names = module.state_dict().keys()
+        stepped_by_hand = [] if module.automatic_optimization else module.named_parameters()
+        states = generators.remembered | {"now": generators.states()}
+        return cls(
+            checkpoint=copied({key: part for key, part in checkpoint.items() if not re.search(HPARAMS, key)}),
+            **private.place_in_loop(trainer),
+            attributes=attributes,
+            metrics=copied(metrics.states_of(module)),
+            unsaved_weights=copied({n: t for n, t in module.named_buffers() if n not in saved_names}),
+            gradients=copied({name: p.grad for name, p in stepped_by_hand if p.grad is not None}),
+            logged=copied(private.monitored(trainer)),
+            loaders=copied(loop.get("combined_loader", [])),
+            generators={moment: saving.encoded(state) for moment, state in states.items()},
+        )
+
+    def check_loadable(self) -> None:
+        """Checkpoints are opened with `weights_only=True`, so that a stranger's cannot run code."""
+        torch.save(vars(self), file := io.BytesIO())
+        file.seek(0)
+        for name in torch.serialization.get_unsafe_globals_in_checkpoint(file):
+            raise InputError(
+                f"A state_dict or an on_save_checkpoint gives a {name}, which a checkpoint cannot hold; "
+                "use numbers, strings, tensors, lists and dictionaries."
+            )
 
     @classmethod
     def of_row(cls, population: Population, replica: int, fit: Fit) -> "ResumePoint":
@@ -68,8 +105,10 @@ class ResumePoint:
 class Resumption:
     """Lightning calls the hooks that start a fit and an epoch again, so the state is restored after those."""
 
-    def __init__(self, population: Population, replica: int, fit: Fit, trainer: Trainer) -> None:
-        self.fit, self.trainer, self.extras = fit, trainer, population.extras.get(replica, {})
+    def __init__(self, scores: Scores) -> None:
+        population, replica, fit, trainer = scores.population, scores.replica, scores.fit, scores.trainer
+        self.fit, self.trainer, self.generators = fit, trainer, scores.generators
+        self.extras = population.extras.get(replica, {})
         saved = self.extras.get("resume")
         self.point = ResumePoint(**saved) if saved else ResumePoint.of_row(population, replica, fit)
         self.slots = picked(population.optimizer, replica)
@@ -83,32 +122,32 @@ class Resumption:
         every = self.fit.options.get("reload_dataloaders_every_n_epochs")
         return latest - latest % every if every else 0
 
-    def after_train_start(self, generators: Generators) -> None:
+    def after_train_start(self) -> None:
         point, trainer = self.point, self.trainer
         private.load_loader_states(trainer, point.loaders)
         private.seek(trainer, point.step, point.batches, point.epoch)
         if not point.checkpoint["optimizer_states"]:
             handover.set_schedule(trainer, point.step, self.fit.cadence)
-        self._restore(generators)
+        self._restore()
 
-    def after_epoch_start(self, generators: Generators) -> dict[str, Any]:
-        """Gives the generators' states from when the epoch truly began."""
+    def after_epoch_start(self) -> None:
+        if self.extras.get("needs_eager") and "resume" not in self.extras:
+            raise InputError("ckpt_path: at its last update the module could not be saved; start a new run.")
         point, fetcher = self.point, private.train_fetcher(self.trainer)
         if point.batches_in_epoch is None:
-            return {}
+            return
         if point.loaders:
             fetcher.fetched += point.batches_in_epoch
         else:
-            self._set(generators, "iterator")
+            self._set("iterator")
             iter(fetcher)
-            self._set(generators, "first batch")
+            self._set("first batch")
             for _ in range(point.batches_in_epoch):
                 next(fetcher)
         private.start_epoch_at(self.trainer, point.batches_in_epoch)
-        self._restore(generators)
-        return {moment: saving.decoded(states) for moment, states in point.generators.items()}
+        self._restore()
 
-    def _restore(self, generators: Generators) -> None:
+    def _restore(self) -> None:
         point, trainer, module = self.point, self.trainer, self.trainer.lightning_module
         set_weights(module, weights_of(module) | point.unsaved_weights)
         private.restore_checkpoint(trainer, copy.deepcopy(point.checkpoint))
@@ -125,8 +164,16 @@ class Resumption:
         private.monitored(trainer).update(point.logged)
         if self.fit.feed.sampled:
             self.fit.feed.sampled.step = point.batches
-        self._set(generators, "now")
+        self._set("now")
 
-    def _set(self, generators: Generators, moment: str) -> None:
+    def _set(self, moment: str) -> None:
         if moment in self.point.generators:
-            generators.set(saving.decoded(self.point.generators[moment]))
+            self.generators.set(saving.decoded(self.point.generators[moment]))
+            self.generators.remember(moment)
+
+
+def copied(state: Any) -> Any:
+    def copy_of(value: Any) -> Any:
+        return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
+
+    return private.tree_map(copy_of, state)

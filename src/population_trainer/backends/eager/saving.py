@@ -1,87 +1,150 @@
-"""Takes a network out of its Lightning fit, into its row of the population."""
+"""Takes a network out of its Lightning fit, into its row of the population and into checkpoints."""
 
-import copy
-import io
-import re
+from contextlib import suppress
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
-from population_trainer import metrics, scheduling
+from population_trainer import checkpoint, metrics, scheduling, scoring
 from population_trainer.backends import handover
 from population_trainer.backends.eager.attributes import Attributes
-from population_trainer.backends.eager.resuming import ResumePoint
-from population_trainer.cadence import Cadence
+from population_trainer.backends.eager.resuming import ResumePoint, copied
+from population_trainer.backends.eager.scores import Scores
+from population_trainer.blueprint import has_setup
 from population_trainer.errors import InputError
-from population_trainer.population import Population
-from population_trainer.state.saving import encoded
-from population_trainer.tensors import Tensors
-from population_trainer.tracing import private
-
-HPARAMS = "hparams|hyper_parameters"  # in a checkpoint's keys. They may be any object, and are built again.
+from population_trainer.state.snapshot import Snapshot
+from population_trainer.tensors import Tensors, weights_of
+from population_trainer.tracing import guards
 
 
-def resume_point(trainer: Trainer, attributes: Attributes, generators: dict[str, Any]) -> ResumePoint:
-    module, checkpoint = trainer.lightning_module, private.dumped_checkpoint(trainer)
-    loaders = checkpoint.pop("loops")["fit_loop"]["state_dict"].get("combined_loader", [])
-    saved_names = module.state_dict().keys()
-    stepped_by_hand = [] if module.automatic_optimization else module.named_parameters()
-    live = {
-        "checkpoint": {name: part for name, part in checkpoint.items() if not re.search(HPARAMS, name)},
-        "metrics": metrics.states_of(module),
-        "unsaved_weights": {name: t for name, t in module.named_buffers() if name not in saved_names},
-        "gradients": {name: p.grad for name, p in stepped_by_hand if p.grad is not None},
-        "logged": private.monitored(trainer),
-        "loaders": loaders,
-    }
-    return ResumePoint(
-        **private.tree_map(_copied, live),
-        **private.place_in_loop(trainer),
-        attributes=attributes.changes(),
-        generators={moment: encoded(states) for moment, states in generators.items()},
-    )
-
-
-def check_loadable(point: ResumePoint) -> None:
-    """Checkpoints are opened with `weights_only=True`, so that a stranger's cannot run code."""
-    torch.save(vars(point), file := io.BytesIO())
-    file.seek(0)
-    for name in torch.serialization.get_unsafe_globals_in_checkpoint(file):
-        raise InputError(
-            f"A state_dict or an on_save_checkpoint gives a {name}, which a checkpoint cannot hold; "
-            "use numbers, strings, tensors, lists and dictionaries."
+class Saver(Callback):
+    def __init__(self, scores: Scores, as_built: Snapshot) -> None:
+        self.scores, self.as_built, self.trainer, self.module = (
+            scores,
+            as_built,
+            scores.trainer,
+            scores.module,
         )
+        self.group, self.population, self.replica = scores.group, scores.population, scores.replica
+        self.saved = self.population.extras.get(self.replica, {})  # by an earlier fit
+        self.last_point: ResumePoint | None = None
+        self.is_numbered = False  # whether the latest pause is due a checkpoint of its own
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        set_up = Snapshot(pl_module) if has_setup(pl_module) else self.as_built
+        self.attributes = Attributes(pl_module, set_up, self.saved.get("attributes", {}))
+        if self.group.fit.folder:
+            self.attributes.refuse_iterators()
+
+    @property
+    def may_save_within_epoch(self) -> bool:
+        is_saved = self.group.fit.folder or self.trainer.checkpoint_callbacks
+        return bool(is_saved) and self.trainer.num_training_batches > 1
+
+    def check_early(self) -> None:
+        """So that no work is lost to what cannot be saved."""
+        self.attributes.changes()
+        if self.group.fit.folder:
+            self._resume_point().check_loadable()
+
+    def save_if_due(self, steps: range) -> None:
+        """After these updates. After a signal it saves and raises."""
+        group, trainer = self.group, self.trainer
+        self.is_numbered = any(map(group.is_checkpoint_step, steps))
+        if trainer.fit_loop.done:  # the hooks that are still to come may change what a longer run needs
+            with suppress(InputError):
+                self.last_point = self._resume_point() if group.fit.folder else None
+            return
+        if self.is_numbered:
+            self._store_midway()
+            self._save_numbered()
+        is_signalled = trainer.strategy.reduce_boolean_decision(bool(group.fit.interruption.signal), False)
+        if trainer.is_global_zero and (is_signalled or group.is_save_due):
+            # What cannot be saved now, as in the middle of pruning, leaves the last checkpoint standing.
+            with group.whole.autosave.timed(), suppress(InputError):
+                self._store_midway()
+                group.save()
+        if is_signalled:
+            group.publish(is_closing=True)
+            raise group.fit.interruption.error()
+
+    def add_population(self, contents: dict[str, Any], *_: Any) -> None:
+        """Makes a file from Lightning's ModelCheckpoint the checkpoint of a population of this network."""
+        with suppress(InputError):  # then it is Lightning's alone
+            self._store_midway()
+            contents.update(checkpoint.contents(self.population.part(torch.tensor([self.replica]))))
+
+    def store_as_left(self) -> None:
+        is_stopped = (
+            self.trainer.should_stop and not self.scores.is_stopped and share_of_time(self.trainer) < 1
+        )
+        weights = self.scores.stacked_weights() | weights_of(self.module)
+        self._store(weights, self.last_point, stopped_by_callback=is_stopped)
+        if self.is_numbered:
+            self._save_numbered()
+
+    def _store_midway(self) -> None:
+        """The row gets the weights of Lightning's checkpoint, in which a callback may put averaged ones."""
+        point, live = self._resume_point(), self.scores.stacked_weights()
+        self.scores.note_updates()
+        self.scores.score(is_due=False, with_parts=True)
+        weights = {name: point.checkpoint["state_dict"].get(name, t) for name, t in live.items()}
+        self._store(weights, point, is_scored=all(t.cpu().equal(weights[n].cpu()) for n, t in live.items()))
+
+    def _store(
+        self, weights: Tensors, point: ResumePoint | None, is_scored: bool = True, **more: Any
+    ) -> None:
+        population, module, slots = self.population, self.module, self._stackable_slots()
+        extras = more | {
+            "attributes": self.attributes.changes(),
+            "extra_state": copied(
+                {k: v for k, v in module.state_dict().items() if k.endswith("_extra_state")}
+            ),
+            "unchecked": not (is_scored and self._gives_its_scores_again),
+        }
+        if self.group.fit.folder or point:
+            extras["needs_eager"] = not (point and slots is not None and self._is_in_step(point))
+        if point:
+            extras |= {"resume": vars(point), "callbacks": point.checkpoint["callbacks"]}
+        population.put_one(self.replica, "weights", weights)
+        population.put_one(self.replica, "metrics", metrics.states_of(module))
+        population.put_one(self.replica, "optimizer", slots or {})
+        population.extras.pop(self.replica, None)
+        if extras := {name: value for name, value in extras.items() if value}:
+            population.extras[self.replica] = extras
+
+    def _save_numbered(self) -> None:
+        if self.trainer.is_global_zero:
+            self.group.save_step(self.trainer.global_step, torch.tensor([self.replica]))
+
+    def _resume_point(self) -> ResumePoint:
+        return ResumePoint.of_fit(self.trainer, self.attributes.changes(), self.scores.generators)
+
+    def _stackable_slots(self) -> Tensors | None:
+        slots = [handover.slots_of(self.module, optimizer) for optimizer in self.trainer.optimizers]
+        return slots[0] if len(slots) == 1 and all(isinstance(t, Tensor) for t in slots[0].values()) else None
+
+    def _is_in_step(self, point: ResumePoint) -> bool:
+        """Whether a fast engine can work out the batch and the rate from the step alone."""
+        configs = self.trainer.lr_scheduler_configs
+        has_plain_schedule = not configs or scheduling.traced_factor(configs) is not None
+        return has_plain_schedule and point.batches == self.group.fit.cadence.batches_before(point.step)
+
+    @property
+    def _gives_its_scores_again(self) -> bool:
+        """Whether whoever opens a checkpoint can expect the stored scores from the stored network."""
+        if scoring.has_judge(self.module):
+            return True
+        is_fresh = self.scores.validated_step == self.trainer.global_step
+        return is_fresh and guards.validates_alone(self.module, self.group.fit)
 
 
-def store(population: Population, replica: int, trainer: Trainer, weights: Tensors, extras: dict) -> None:
-    module = trainer.lightning_module
-    population.put_one(replica, "weights", weights)
-    population.put_one(replica, "metrics", metrics.states_of(module))
-    population.put_one(replica, "optimizer", _stackable_slots(trainer) or {})
-    extra_state = {
-        name: state for name, state in module.state_dict().items() if name.endswith("_extra_state")
-    }
-    extras = extras | {"extra_state": private.tree_map(_copied, extra_state)}
-    population.extras.pop(replica, None)
-    if extras := {name: value for name, value in extras.items() if value}:
-        population.extras[replica] = extras
-
-
-def extras_for(point: ResumePoint, trainer: Trainer, cadence: Cadence) -> dict[str, Any]:
-    """A fast engine goes on from the stacked tensors, the step and the callbacks, if those say it all."""
-    configs = trainer.lr_scheduler_configs
-    has_plain_schedule = not configs or scheduling.traced_factor(configs) is not None
-    is_in_step = point.batches == cadence.batches_before(point.step)
-    is_portable = has_plain_schedule and is_in_step and _stackable_slots(trainer) is not None
-    return {"resume": vars(point), "callbacks": point.checkpoint["callbacks"], "needs_eager": not is_portable}
-
-
-def _stackable_slots(trainer: Trainer) -> Tensors | None:
-    slots = [handover.slots_of(trainer.lightning_module, optimizer) for optimizer in trainer.optimizers]
-    return slots[0] if len(slots) == 1 and all(isinstance(t, Tensor) for t in slots[0].values()) else None
-
-
-def _copied(value: Any) -> Any:
-    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
+def share_of_time(trainer: Trainer) -> float:
+    """How much of `max_time` has gone."""
+    for timer in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+            return 1.0 if left <= 0 else timer.time_elapsed() / (timer.time_elapsed() + left)
+    return 0.0

@@ -12,10 +12,9 @@ from torch import Tensor
 from population_trainer import scoring
 from population_trainer.backends.eager.aside import validated_aside
 from population_trainer.backends.eager.randomness import Generators
+from population_trainer.backends.group import Group
 from population_trainer.errors import InputError
-from population_trainer.fit import Fit
 from population_trainer.history import is_logarithmic
-from population_trainer.population import Population
 from population_trainer.state.snapshot import Undoing
 from population_trainer.tensors import Tensors, picked
 from population_trainer.tracing import private
@@ -24,15 +23,20 @@ from population_trainer.tracing import private
 class Scores(Callback):
     """Between two of Lightning's validations, a curve keeps the scores of the earlier."""
 
-    def __init__(self, population: Population, replica: int, fit: Fit) -> None:
-        self.population, self.replica, self.fit = population, replica, fit
-        self.step, self.epoch = int(population.progress["steps"][replica]), 0
+    def __init__(
+        self, group: Group, replica: int, trainer: Trainer, module: LightningModule, generators: Generators
+    ) -> None:
+        self.group, self.population, self.fit, self.replica = group, group.population, group.fit, replica
+        self.trainer, self.module, self.generators = trainer, module, generators
+        self.seed = int(self.population.settings["seed"][replica])
+        self.step, self.epoch = int(self.population.progress["steps"][replica]), 0
         self.validated_step: int | None = None
         self.validated: Tensors | None = None  # the latest that any validation has logged
         self.judge_names: list[str] | None = None
 
-    def watch(self, trainer: Trainer, module: LightningModule, generators: Generators) -> None:
-        self.trainer, self.module, self.generators = trainer, module, generators
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.population.progress["stopped"][self.replica])
 
     def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
         self.epoch = trainer.current_epoch
@@ -110,9 +114,8 @@ class Scores(Callback):
     def _validated_aside(self) -> Tensors:
         if not self.trainer.enable_validation:
             return {}
-        seed = int(self.population.settings["seed"][self.replica])
         with self._unnoticed():
-            return validated_aside(self.module, self.trainer, self.fit.feed, seed, self.epoch)
+            return validated_aside(self.module, self.trainer, self.fit.feed, self.seed, self.epoch)
 
     def _note_validation(self, logged: Tensors) -> None:
         self._put(scoring.as_scores(logged, self._judge_names()))

@@ -1,0 +1,54 @@
+"""Folders that the release with format 2 wrote still open, resume and report."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from folders import SAMPLES
+
+import gatelab
+
+QUIET = "figures=false", "logger=none"
+MINIBATCHES = "model=narrow", "replicas=2", "optimizer=adam", "data.batch_size=30", "trainer.max_steps=10"
+
+
+@pytest.fixture(autouse=True)
+def old(command):
+    shutil.copytree(SAMPLES / "format_2", "old")
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "overrides", "engine"),
+    [
+        ("run", (), "compiled"),
+        ("run", (), "eager"),
+        ("eager/checkpoints/step_6.ckpt", ("schedule=one_cycle",), "eager"),
+    ],
+)
+def test_a_run_resumes_within_its_epoch(command, checkpoint, overrides, engine):
+    command(
+        "train",
+        f"ckpt_path=old/{checkpoint}",
+        "trainer.max_steps=10",
+        f"engine={engine}",
+        "hydra.run.dir=new",
+    )
+    whole = gatelab.train(*MINIBATCHES, *overrides, *QUIET).population
+    torch.testing.assert_close(gatelab.load_population("new").weights, whole.weights)
+
+
+@pytest.mark.parametrize("folder", ["run", "eager", "sweep/1"])
+def test_a_run_opens_with_its_stored_scores(folder):
+    stored, opened = (
+        pd.read_csv(f"old/{folder}/results.csv"),
+        gatelab.load_population(f"old/{folder}").results(),
+    )
+    assert opened["loss"].tolist() == pytest.approx(stored["loss"].tolist())
+
+
+def test_a_sweep_reports(command):
+    command("report", "old/sweep", "--out", "page")
+    assert pd.read_csv("page/summary.csv")["networks"].tolist() == [2, 2]
+    assert "model.width" in Path("page/report.html").read_text(encoding="utf-8")
