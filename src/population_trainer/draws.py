@@ -40,7 +40,7 @@ class Draws:
     def __init__(
         self, key: Tensor, moment: Tensor, is_validation: bool = False, is_recorded: bool = False
     ) -> None:
-        self.key, self.moment, self.is_validation = key, moment, is_validation
+        self.key, self.moment, self.is_validation, self.is_recorded = key, moment, is_validation, is_recorded
         # A recorder would see an op before a kernel could replace it, so there it takes the slower mode.
         self.replacing = _Mode(self._draw) if is_recorded else replacing_random_ops(RULES, self._draw)
 
@@ -54,14 +54,20 @@ class Draws:
         if _calls_so_far() is not None:
             relabel_generator(self.seed)
 
+    def _key_of_call(self, call: int) -> Tensor:
+        parts: Any = self.key, ~self.moment if self.is_validation else self.moment, torch.tensor(call)
+        # On single numbers, NumPy's ops take a quarter of the time.
+        key, moment, number = parts if self.is_recorded else (part.numpy()[None] for part in parts)
+        key = randomness.stream(randomness.stream(key, moment), number)
+        return key if self.is_recorded else torch.from_numpy(key)[0]
+
     def _draw(self, op: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
         formal = schema_of(op).arguments
         given = {a.name: None if a.name == "dtype" else a.default_value for a in formal}
         given |= dict(zip(given, args, strict=False)) | kwargs
         if given.get("generator") is None and (calls := _calls_so_far()) is not None:
             like = next((value for value in given.values() if isinstance(value, Tensor)), None)
-            key = randomness.stream(self.key, ~self.moment if self.is_validation else self.moment)
-            cells = _Cells(randomness.stream(key, torch.tensor(calls)), given, like)
+            cells = _Cells(self._key_of_call(calls), given, like)
             rule = RULES[op.overloadpacket]
             result = NotImplemented if cells.dtype.is_complex else rule(cells, SimpleNamespace(**given))
             if result is not NotImplemented:

@@ -193,8 +193,9 @@ class Fit:
         options: dict[str, Any] = {"enable_model_summary": False} | self.options
         if options.get("check_val_every_n_epoch", 1) is None and options.get("val_check_interval") is None:
             options["val_check_interval"] = self.logging_interval()
+        if self.logger or self.surroundings.followed:
+            options["log_every_n_steps"] = self.logging_interval()
         options |= {
-            "log_every_n_steps": self.logging_interval(),
             "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
             # Lightning's own bar would count the batches of one epoch of one network.
             "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),

@@ -70,7 +70,7 @@ class Replays(Callback):
         self.runner, self.trace, fit = runner, runner.trace, runner.fit
         self.start, self.last = runner.step, fit.max_steps
         self.module = runner.population.trainable(0)
-        self.key, self.drawing = self.trace.arrays["keys/draws"][0], ExitStack()
+        self.key, self.drawing = self.trace.arrays["keys/draws"][0].cpu(), ExitStack()
         fit.feed.serve(picked(runner.population.settings, 0))
         self._leave_epochs_to_the_backend()
         points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS

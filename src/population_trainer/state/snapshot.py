@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from torchmetrics import Metric, MetricCollection
 
 from population_trainer.state.kinds import (
@@ -234,13 +234,17 @@ class Undoing:
         self.snapshot = Snapshot(self.module)
         places = self.snapshot.places.values()
         self.arrays = [p for p in places if p.contents is not None and not isinstance(p.value, CONTAINERS)]
-        things = [thing for p in places for thing in (p.owner, p.value) if not isinstance(thing, CONSTANTS)]
+        not_looked_into = (*CONSTANTS, Tensor, Metric, MetricCollection, type, types.ModuleType)
+        things = [p.owner for p in places] + [
+            p.value for p in places if not isinstance(p.value, not_looked_into)
+        ]
         self.holders = list({id(thing): thing for thing in things}.values())
+        self.namespaces = [vars(holder) for holder in self.holders if hasattr(holder, "__dict__")]
         self.held = self._held_now()
 
     def _held_now(self) -> list[Any]:
         """Whatever the containers, the attributes, the slots and the closures refer to."""
-        attributes = (value for holder in self.holders for value in getattr(holder, "__dict__", {}).values())
+        attributes = itertools.chain.from_iterable(namespace.values() for namespace in self.namespaces)
         return [*attributes, *gc.get_referents(*self.holders)]
 
     def _holds(self) -> bool:

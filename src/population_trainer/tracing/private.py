@@ -108,7 +108,7 @@ def _register_random_ops(ops: tuple[OpOverloadPacket, ...]) -> list[torch.librar
 
 def relabel_generator(seed: int) -> None:
     """Changes what `torch.initial_seed` gives, and none of the numbers that are to come."""
-    with torch._C.DisableTorchFunction(), outside_dispatch_modes():
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():  # unseen by any recorder
         state = torch.default_generator.get_state()
         state.numpy()[:8].view("uint64")[0] = seed
         torch.default_generator.set_state(state)

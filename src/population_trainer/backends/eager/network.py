@@ -50,7 +50,7 @@ class OneNetwork(Callback):
         ]
         is_resumed = self.scores.step > 0 or "resume" in self.saver.saved
         self.resumption = Resumption(self.scores) if is_resumed else None
-        self.paused_step, self.has_trained = self.scores.step, False
+        self.paused_step, self.has_begun_an_epoch = self.scores.step, False
 
     @property
     def callbacks(self) -> list[Callback]:
@@ -67,7 +67,7 @@ class OneNetwork(Callback):
                 self.trainer.fit(self.module, **data, ckpt_path="the population" if self.resumption else None)
         except MisconfigurationException as error:
             raise InputError(f"trainer: {error}") from error
-        if self.has_trained or not self.resumption:
+        if self.has_begun_an_epoch or not self.resumption:
             self.scores.note_end()
             self.saver.store_as_left()
 
@@ -120,15 +120,11 @@ class OneNetwork(Callback):
     def _after_epoch_start(self) -> None:
         if self.saver.may_save_within_epoch:
             self.generators.remember("first batch")
-        if not self.has_trained:
+        if not self.has_begun_an_epoch:
             if self.resumption:
                 self.resumption.after_epoch_start()
             self.saver.attributes.note_start()
-
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        if not self.has_trained and self.replica == 0:
-            self.saver.check_early()
-        self.has_trained = True
+        self.has_begun_an_epoch = True
 
     def _after_batch(self) -> None:
         if not (private.has_had_last_batch(self.trainer) or private.is_accumulating(self.trainer)):

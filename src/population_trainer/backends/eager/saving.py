@@ -44,11 +44,11 @@ class Saver(Callback):
         is_saved = self.group.fit.folder or self.trainer.checkpoint_callbacks
         return bool(is_saved) and self.trainer.num_training_batches > 1
 
-    def check_early(self) -> None:
-        """So that no work is lost to what cannot be saved."""
-        self.attributes.changes()
-        if self.group.fit.folder:
-            self._resume_point().check_loadable()
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self.replica == 0 and trainer.fit_loop.total_batch_idx == 0:
+            self.attributes.changes()  # so that what cannot be saved is refused before any work is lost
+            if self.group.fit.folder:
+                self._resume_point().check_loadable()
 
     def save_if_due(self, steps: range) -> None:
         """After these updates. After a signal it saves and raises."""
