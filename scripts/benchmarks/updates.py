@@ -17,7 +17,7 @@ from population_trainer.backends.sharing import CPU, wait_for
 from population_trainer.configs.job import Setup
 from population_trainer.population import Population
 from population_trainer.runs.run import rehearse
-from population_trainer.tracing.trace import Trace
+from population_trainer.tracing.recorder import record
 
 SECONDS = 0.3  # for each timing; the best of three counts
 CHECKED_STEPS = 3
@@ -77,7 +77,7 @@ def time_gatelab(
     setup: Setup, population: Population, device: torch.device
 ) -> tuple[dict[str, object], float, torch.Tensor]:
     start = time.perf_counter()
-    trace = Trace(population, setup.fit)
+    trace = record(population, setup.fit)
     backend, _ = backend_for(trace, setup.job.config["engine"], [device])
     done = 0
 
@@ -87,7 +87,7 @@ def time_gatelab(
         stop, window = done + steps, trace.run_ahead.window if trace.run_ahead else NEVER
         while done < stop:
             if trace.run_ahead and done % window == 0:
-                backend.write(trace.tables_at(done))
+                backend.write(trace.run_ahead.tables_at(done))
             start, done = done, min(stop, (done // window + 1) * window)
             backend.train(start, done, trace.update_paths.between(start, done))
 

@@ -123,7 +123,7 @@ def read(path: str | Path, key: str = "ckpt_path") -> Population:
     if version not in range(1, FORMAT_VERSION + 1):
         raise refuse(key, path, f"it has format {version}, not {FORMAT_VERSION}; upgrade gatelab.")
     try:
-        plain = (migration.from_format_1(saved) if version == 1 else saved)["population"]
+        plain = migration.migrated(saved)["population"]
         population = Population(**plain | {"history": History(**plain["history"])})
     except (LookupError, TypeError):
         raise damaged from None

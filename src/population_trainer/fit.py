@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +33,6 @@ from population_trainer.history import LAST_STEP
 from population_trainer.interruption import Interruption
 from population_trainer.lightning_trainers import new_trainer
 from population_trainer.scoring import Verdicts
-from population_trainer.surroundings import Surroundings
 from population_trainer.swept import SweptOption
 from population_trainer.tensors import MAX_VALUES
 from population_trainer.tracing import private
@@ -59,9 +59,14 @@ class Fit:
         callbacks: list[Callback],
         logger: Logger | None,
         checkpoint_every: int | None,
-        surroundings: Surroundings,
+        *,
+        run_folder: Path | None,
+        grid: Mapping[str, Sequence[Any]],
+        networks: int,
+        is_followed: bool,
     ) -> None:
-        self.feed, self.logger, self.surroundings = feed, logger, surroundings
+        """`networks` counts those of all a job's parts. A fit `is_followed` if a sweep logs for it."""
+        self.feed, self.logger, self.networks, self.is_followed = feed, logger, networks, is_followed
         self.callbacks = callbacks
         #: Callbacks that act on a validation's scores, which the fast engines do for all networks at once.
         self.watchers: list[Any] = list(filter(_is_watcher, callbacks))
@@ -71,10 +76,10 @@ class Fit:
         self._data_objects = {id(place.value): place.value for place in places}
         self._unused_callbacks = copy.deepcopy(callbacks, dict(self._data_objects))
         self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
-        options = {"accelerator": "auto", "devices": 1, "default_root_dir": surroundings.folder} | options
+        options = {"accelerator": "auto", "devices": 1, "default_root_dir": run_folder} | options
         self.swept = {name: value.key for name, value in options.items() if isinstance(value, SweptOption)}
         for name, key in self.swept.items():
-            for value in surroundings.grid[key]:
+            for value in grid[key]:
                 _check_options({name: value}, verdicts)
         options |= dict.fromkeys(self.swept)
         _check_options(options, verdicts)
@@ -86,9 +91,7 @@ class Fit:
         self.max_steps = limits.updates_allowed(self.options, feed.batches_per_epoch)
         self.cadence = Cadence(feed.batches_per_epoch, self.options.get("accumulate_grad_batches", 1))
         is_saved = flag("trainer.enable_checkpointing", options.get("enable_checkpointing", True))
-        self.folder: Path | None = (
-            surroundings.folder / "checkpoints" if surroundings.folder and is_saved else None
-        )
+        self.folder: Path | None = run_folder / "checkpoints" if run_folder and is_saved else None
         self.checkpoint_every = checkpoint_every
         if checkpoint_every is not None:
             whole_number("checkpoint_every", checkpoint_every, 1)
@@ -125,7 +128,7 @@ class Fit:
     @property
     def recording_interval(self) -> int | None:
         """Between the history's even marks. By default a huge population gets fewer, to spare memory."""
-        networks = max(1, self.surroundings.networks)
+        networks = self.networks
         if every := self.options.get("log_every_n_steps"):
             if (
                 self.has_limit
@@ -193,7 +196,7 @@ class Fit:
         options: dict[str, Any] = {"enable_model_summary": False} | self.options
         if options.get("check_val_every_n_epoch", 1) is None and options.get("val_check_interval") is None:
             options["val_check_interval"] = self.logging_interval()
-        if self.logger or self.surroundings.followed:
+        if self.logger or self.is_followed:
             options["log_every_n_steps"] = self.logging_interval()
         options |= {
             "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),

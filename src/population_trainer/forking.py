@@ -1,4 +1,4 @@
-"""Gives work that uses one core, such as tracing and compiling, to forks, which have nothing to import."""
+"""Decides whether this process can be forked safely. A fork has nothing to import, so it starts at once."""
 
 import ctypes
 import multiprocessing
@@ -8,16 +8,12 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import wait
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from population_trainer.backends import threads
-from population_trainer.interruption import Interruption
 
 OMP_PAUSE_HARD = 2
 #: Importing pyarrow starts it, and pandas imports that if it can. jemalloc does without it in a fork.
@@ -88,64 +84,3 @@ def _count_threads() -> int:
         with suppress(OSError):  # it has just ended
             count += (thread / "comm").read_text(errors="replace").strip() != ALLOCATOR_THREAD
     return count
-
-
-@contextmanager
-def meanwhile(tasks: Sequence[Callable[[], object]]) -> Iterator[None]:
-    """Does them beside the block if it can, and otherwise after it. They must affect only files."""
-
-    def quietly(task: Callable[[], object]) -> None:
-        try:
-            task()
-        except Exception:  # the tasks are then repeated here, where the error can be reported
-            sys.exit(1)
-
-    wait_for_forks = tasks and can_fork() and fork(quietly, tasks)
-    try:
-        yield
-    finally:
-        is_done = wait_for_forks and wait_for_forks()
-    for task in () if is_done else tasks:
-        task()
-
-
-def fork(
-    work: Callable[[Any], None], items: Sequence[Any], while_waiting: Callable[[], None] = lambda: None
-) -> Callable[[], bool]:
-    """Gives a function that waits, and says whether all went well. After a signal, that raises."""
-    context, parent = multiprocessing.get_context("fork"), os.getpid()
-    taken = context.Value("q", 0)
-
-    def take_turns() -> None:
-        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-        torch.set_num_threads(1)
-        with suppress(KeyboardInterrupt):
-            while os.getppid() == parent:
-                with taken.get_lock():
-                    place, taken.value = taken.value, taken.value + 1
-                if place >= len(items):
-                    return
-                work(items[place])
-
-    children = [context.Process(target=take_turns) for _ in range(min(len(items), torch.get_num_threads()))]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*is multi-threaded")  # `can_fork` has accounted for those threads
-        for child in children:
-            child.start()
-
-    def wait_for_all() -> bool:
-        with Interruption() as interruption:
-            try:
-                while not interruption.signal and (running := [c.sentinel for c in children if c.is_alive()]):
-                    wait(running, timeout=0.1)
-                    while_waiting()
-            finally:
-                for child in children:
-                    child.terminate()
-                for child in children:
-                    child.join()
-        if interruption.signal:
-            raise interruption.error()
-        return not any(child.exitcode for child in children)
-
-    return wait_for_all

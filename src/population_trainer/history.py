@@ -10,7 +10,6 @@ from torch import Tensor
 MARKS_PER_DECADE = 20
 FIRST_ROOM = 100_000  # updates; a run with a higher limit may well stop early, so it gets room as it goes
 FIRST_EVEN_MARKS = 1000
-HUGE_POPULATION = 10_000
 SNAPSHOT_NETWORKS = 8
 SNAPSHOT_VALUES = 250_000  # for each mark; larger networks get fewer snapshots, or none
 LAST_STEP = 2**53  # schedules count in float64, which holds every whole number up to here
@@ -102,7 +101,7 @@ class History:
         if part.room > self.room:
             self._extend_to(part.room)
         for name, values in part.curves.items():
-            curve = self._curve_for(name, values, networks)
+            curve = self._curve(name, networks)
             curve[: len(values), members] = values.to(curve.dtype)
         for name, values in part.snapshots.items():
             self.snapshots[name][: len(values), members[: values.shape[1]]] = values
@@ -112,18 +111,11 @@ class History:
         """Store the scores of some networks, from `first` on, out of `networks`."""
         row = self._row_of(step)
         for name, values in scores.items():
-            self._curve_for(name, values, networks)[row, first : first + len(values)] = values
+            self._curve(name, networks)[row, first : first + len(values)] = values
 
-    def _curve_for(self, name: str, values: Tensor, networks: int) -> Tensor:
-        """A huge population's verdicts, and its accuracies on a few rows, lose nothing in half the memory."""
-        curve = self.curves.get(name)
-        is_half = networks >= HUGE_POPULATION if curve is None else curve.dtype == torch.float16
-        if is_half and values.dtype != torch.bool:
-            is_half = bool(((values.half().to(values.dtype) == values) | values.isnan()).all())
-        dtype = torch.float16 if is_half else torch.float32
-        if curve is None:
-            curve = torch.full((len(self.marks), networks), torch.nan, dtype=dtype)
-        self.curves[name] = curve.to(dtype)
+    def _curve(self, name: str, networks: int) -> Tensor:
+        if name not in self.curves:
+            self.curves[name] = torch.full((len(self.marks), networks), torch.nan)
         return self.curves[name]
 
     def note_time(self, step: int) -> None:

@@ -21,8 +21,7 @@ from population_trainer.errors import Unsupported
 from population_trainer.settings import Spread
 from population_trainer.state.snapshot import global_generators
 from population_trainer.swept import ReadOutsideNetwork, SweptOption
-from population_trainer.tensors import Tensors, for_each_network, weights_of
-from population_trainer.tracing.numbers import ESCAPES
+from population_trainer.tensors import ESCAPES, Tensors, for_each_network, weights_of
 from population_trainer.tracing.private import (
     OpOverload,
     TorchDispatchMode,

@@ -2,8 +2,9 @@
 
 import copy
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from population_trainer import metrics, scoring
+from population_trainer import metrics, sameness, scoring
 from population_trainer.blueprint import Blueprint
-from population_trainer.errors import refuse, whole_number
+from population_trainer.errors import Unsupported, refuse, whole_number
 from population_trainer.history import History, is_logarithmic
 from population_trainer.runs import divergence, fingerprints, results
-from population_trainer.settings import settings_of, values_of
+from population_trainer.settings import groups_of, settings_of, values_of
 from population_trainer.state import saving
 from population_trainer.tensors import Tensors, picked, set_weights
 
 STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
+NETWORKS_AT_ONCE = 256  # in `predict`
 
 
 @dataclass(repr=False)
@@ -103,9 +105,20 @@ class Population:
     @torch.no_grad()
     def predict(self, x: Any) -> Tensor:
         """Each network's output for the same rows, as [networks, rows, ...]."""
-        from population_trainer.prediction import predict  # which needs the tracer, and so this file
+        x = torch.as_tensor(x)
+        x = x.to(self.blueprint.feed.dtype) if x.is_floating_point() else x
+        groups = groups_of(self.blueprint.spread_of(self.settings).which)
+        outputs = torch.cat([self.part(members)._outputs(x) for members in groups])
+        return outputs[torch.cat(groups).argsort()]
 
-        return predict(self, torch.as_tensor(x))
+    def _outputs(self, x: Tensor) -> Tensor:
+        """All at once, unless the networks differ in more than their weights, or vmap fails on them."""
+        if not any(extras.get("attributes") for extras in self.extras.values()):
+            with suppress(Unsupported, RuntimeError):
+                sameness.check_networks(self.blueprint, self.settings["seed"], self.settings_of(0))
+                forward = partial(torch.func.functional_call, self.module(0), args=(x,))
+                return torch.vmap(forward, chunk_size=NETWORKS_AT_ONCE)(self.weights)
+        return torch.stack([self.module(replica)(x) for replica in range(len(self))])
 
     def results(self) -> pd.DataFrame:
         """A row for each network: its settings, its status and its scores."""
@@ -211,7 +224,7 @@ class Population:
     def curve(self, name: str) -> Tensor:
         """A score at each of `curve_steps` [steps, networks]. A network that stopped keeps its last score."""
         final = self.scores.get(name, torch.full((len(self),), torch.nan))
-        return self._ending_in(self.curve_steps, self.history.curves[name].float(), final)
+        return self._ending_in(self.curve_steps, self.history.curves[name], final)
 
     def snapshots(self, replica: int) -> Tensors:
         """The weights [steps, ...] at `snapshot_steps`, for a replica below `history.snapshot_networks`."""

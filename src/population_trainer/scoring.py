@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from population_trainer.data.sampler import Draw
@@ -19,7 +18,6 @@ from population_trainer.errors import InputError, refuse
 from population_trainer.history import marks_up_to
 from population_trainer.runs.results import NEVER, loss_among
 from population_trainer.tensors import Tensors
-from population_trainer.tracing.muting import Logs
 
 USUAL_INTERVAL = 10
 VERDICT_NAMES = "solved", "val/solved", "val_solved"
@@ -57,25 +55,6 @@ def part_scores(module: LightningModule, draw: Draw) -> Tensors:
     """What `judge` says on each side of a split. Only the whole table can be solved."""
     parts = {part: judged(module, batch) for part, batch in draw.parts.items() if part != "table"}
     return {f"{part}_{n}": s for part, scores in parts.items() for n, s in scores.items() if n != "solved"}
-
-
-def validated(module: LightningModule, logs: Logs, batches: list[Any], limit: float | None) -> Tensors:
-    """What Lightning would log for a validation epoch of a muted module, with this `limit_val_batches`."""
-    batches = batches[: int(limit * len(batches)) if isinstance(limit, float) else limit]
-    if not (batches and is_overridden("validation_step", module)):
-        return {}
-    with evaluating(module), logs.stage(is_training=False):
-        module.on_validation_start()
-        module.on_validation_epoch_start()
-        for index, batch in enumerate(batches):
-            with logs.of_batch(batch):
-                module.on_validation_batch_start(batch, index)
-                module.on_validation_batch_end(module.validation_step(batch, index), batch, index)
-        module.on_validation_epoch_end()
-        scores = logs.epoch_values(logs.totals())
-        module.on_validation_end()
-        logs.reset_metrics()
-    return scores
 
 
 def as_scores(logged: Tensors, judge_names: list[str] | None) -> Tensors:

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from population_trainer import checkpoint, lineage
 from population_trainer.blueprint import Blueprint
-from population_trainer.errors import refuse
+from population_trainer.errors import InputError, refuse
 from population_trainer.population import Population
-from population_trainer.surroundings import Surroundings
 from population_trainer.tensors import Tensors, picked
 
 Source = Mapping[str, Tensor] | Population | str | Path | None
@@ -33,14 +32,24 @@ def weights_for(source: Source, settings: Tensors, span: slice) -> Tensors:
 
 
 def lineage_for(
-    source: Source, blueprint: Blueprint, settings: Tensors, around: Surroundings
+    source: Source, blueprint: Blueprint, settings: Tensors, saved: Population | None
 ) -> dict[str, Any]:
     """The notes on what these networks' weights were trained on. It refuses to hold any of that out."""
-    if around.start is not None and around.resumes_next_fit:
-        return {key: value for key, value in around.start.notes.items() if key == lineage.NOTE}
+    if saved is not None:
+        return {key: value for key, value in saved.notes.items() if key == lineage.NOTE}
     if isinstance(source, str | Path | Population):
         return {lineage.NOTE: lineage.follow(source, blueprint, settings)}
     return {}
+
+
+def check_resumable(saved: Population, settings: Tensors) -> None:
+    def matches(key: str) -> bool:
+        if len(saved) == 1:  # a file from ModelCheckpoint holds just one of the run's networks
+            return bool((saved.settings[key] == settings[key]).any())
+        return saved.settings[key].sort().values.equal(settings[key].sort().values)
+
+    if saved.settings.keys() != settings.keys() or not all(map(matches, settings)):
+        raise InputError("ckpt_path: it holds other seeds or settings than this run trains; start a new run.")
 
 
 def _by_seed(source: Population, settings: Tensors, name: str | Path) -> Tensors:

@@ -8,7 +8,7 @@ import torch
 from lightning import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
-from population_trainer import settings, starting, surroundings
+from population_trainer import settings, starting
 from population_trainer.backends import choice
 from population_trainer.blueprint import Blueprint
 from population_trainer.data.feed import Feed, Loaders
@@ -26,6 +26,7 @@ from population_trainer.fit import Fit, dtype_of
 from population_trainer.history import LAST_STEP
 from population_trainer.population import Population
 from population_trainer.scoring import Verdicts
+from population_trainer.surroundings import current_context
 
 
 class PopulationTrainer:
@@ -76,24 +77,37 @@ class PopulationTrainer:
         """
         if isinstance(make_module, torch.nn.Module) or not callable(make_module):
             raise InputError("fit needs a way to build each network; pass the module's class, or a function.")
-        around, grid = surroundings.current(), dict(grid or {})
+        context, grid = current_context(), dict(grid or {})
+        fit_number = next(context.fit_numbers)
+        saved = context.saved_by(fit_number)
         data = _as_datamodule(train_dataloaders, val_dataloaders, datamodule)
-        feed = Feed(data, dtype_of(self.options), around.grid)
-        everyone, choices = settings.combined(self.seeds, around.grid | grid | feed.grid, around.drawn)
-        columns = around.own_part(everyone)
-        # A resumed run does not need the one that it started from, which may be gone.
-        given = {} if around.resumes_next_fit else starting.weights_for(weights, everyone, around.span)
+        feed = Feed(data, dtype_of(self.options), context.grid)
+        everyone, choices = settings.combined(self.seeds, context.grid | grid | feed.grid, context.drawn)
+        own = {key: column[context.span].clone() for key, column in everyone.items()}
         blueprint = Blueprint(make_module, feed, list(grid), choices, self.options)
-        lineage = starting.lineage_for(weights, blueprint, columns, around)
+        # A resumed run does not need the one that it started from, which may be gone.
+        given = starting.weights_for(weights, everyone, context.span) if saved is None else {}
+        lineage = starting.lineage_for(weights, blueprint, own, saved)
         fit = Fit(
-            feed, self.options, self.verdicts, self.callbacks, self.logger, self.checkpoint_every, around
+            feed,
+            self.options,
+            self.verdicts,
+            self.callbacks,
+            self.logger,
+            self.checkpoint_every,
+            run_folder=context.folder,
+            grid=context.grid,
+            networks=len(everyone["seed"]),
+            is_followed=bool(context.followed),
         )
-        if (saved := around.begin_fit(fit, blueprint, columns)) is not None:
-            start = replace(saved, blueprint=blueprint)
+        notes = {"fit": fit_number} | context.observer.on_fit(fit, blueprint, own)
+        if saved is None:
+            start = Population.untrained(blueprint, own, given)
         else:
-            start = Population.untrained(blueprint, columns, given)
-        start.notes = around.notes | lineage | {"grid": {"keywords": blueprint.keywords, "choices": choices}}
-        return choice.train(start, fit, self.engine)
+            starting.check_resumable(saved, own)
+            start = replace(saved, blueprint=blueprint)
+        start.notes = notes | lineage | {"grid": {"keywords": blueprint.keywords, "choices": choices}}
+        return choice.train(start, fit, self.engine, context)
 
 
 def _verdicts_of(stop: dict[str, Any], every: int | None) -> Verdicts:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Sampler
 from population_trainer import PopulationTrainer, checkpoint, randomness
 from population_trainer.data.loaders import order_of
 from population_trainer.lightning_trainers import quiet_lightning
-from population_trainer.surroundings import Surroundings, surrounded_by
+from population_trainer.surroundings import RunContext, running_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PROGRAMS = int(os.environ.get("PROGRAMS", 8))
@@ -111,10 +111,10 @@ def test_a_program_resumes_to_the_weights_of_an_unbroken_run(number, tmp_path):
         name for name in program.callback_names if name != "pruning"
     ]  # has no state_dict
     print(program)
-    with surrounded_by(Surroundings(folder=tmp_path)):
+    with running_in(RunContext(folder=tmp_path)):
         whole = fit(program, tmp_path / "whole", engine="eager", checkpoint_every=2 + number % 4)
     for file in sorted(tmp_path.glob("checkpoints/step_*.ckpt"))[:3]:
-        with surrounded_by(Surroundings(start=checkpoint.read(file))):
+        with running_in(RunContext(start=checkpoint.read(file))):
             resumed = fit(program, tmp_path / file.stem, engine="eager")
         assert resumed.progress["steps"] == whole.progress["steps"], file.name
         torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=0, msg=file.name)

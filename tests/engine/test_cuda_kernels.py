@@ -205,7 +205,7 @@ def test_networks_can_be_divided_among_devices_and_launches(overrides, device, m
         each.train(0, 2)
     assert isinstance(divided, Divided)
     assert_same_bits(divided, whole)
-    some = list(range(1, len(trace.population), 3))
+    some = list(range(1, trace.networks, 3))
     torch.testing.assert_close(
         divided.read(("weights/",), some), whole.read(("weights/",), some), check_device=False
     )

@@ -20,7 +20,9 @@ from gatelab.cli.train import main
 from population_trainer import forking, terminal
 from population_trainer.backends import choice, threads
 
-answers, fork, train = {}, forking.fork, choice.train
+import population_trainer.sweeps.launch
+launch = sys.modules["population_trainer.sweeps.launch"]
+answers, fork, train = {}, launch.Pool, choice.train
 def ask(situation):
     answers.setdefault(situation, []).append(forking.can_fork())
 
@@ -34,14 +36,14 @@ logged.fit(Classifier, VAL, VAL)
 ask("after a fit with Lightning's TensorBoard logger")
 
 quick = "engine=eager", "trainer.max_steps=1"
-forking.fork = lambda *given: answers.setdefault("forked sweeps", []).append(True) or fork(*given)
+launch.Pool = lambda *given: answers.setdefault("forked sweeps", []).append(True) or fork(*given)
 for _ in range(2):
     assert len(gatelab.sweep("model.width=1,2", *quick).results) == 2
 
-def train_and_ask(population, fit, engine):
-    fit.surroundings.on_progress(0.0)
+def train_and_ask(population, fit, engine, context):
+    context.observer.on_progress(0.0)
     ask("in a sweep's one job")
-    return train(population, fit, engine)
+    return train(population, fit, engine, context)
 choice.train, sys.argv[1:] = train_and_ask, ["-m", "seed=0,1", "figures=false", *quick]
 main()
 

@@ -13,7 +13,7 @@ from population_trainer import PopulationTrainer, checkpoint, forking
 from population_trainer.backends import eager
 from population_trainer.backends.threads import using_threads
 from population_trainer.interruption import Interrupted
-from population_trainer.surroundings import Surroundings, surrounded_by
+from population_trainer.surroundings import RunContext, running_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 MAIN = os.getpid()
@@ -57,6 +57,6 @@ def test_a_signal_saves_what_every_process_has_done(tmp_path):
             if os.getpid() != MAIN and self.current_epoch == 2:
                 os.kill(MAIN, signal.SIGTERM)
 
-    with pytest.raises(Interrupted), surrounded_by(Surroundings(folder=tmp_path)):
+    with pytest.raises(Interrupted), running_in(RunContext(folder=tmp_path)):
         PopulationTrainer(2, engine="eager", max_steps=10**6, **QUIET).fit(Signalling, VAL, VAL)
     assert checkpoint.read(tmp_path).progress["steps"][1] >= 6

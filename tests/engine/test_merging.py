@@ -14,7 +14,7 @@ import gatelab
 from gatelab.project.api import compose
 from population_trainer.errors import InputError
 from population_trainer.runs import run
-from population_trainer.tracing.trace import Trace
+from population_trainer.tracing.recorder import record
 
 ENGINES = "compiled", "vmap", "eager"
 GENERATED = "~model +model._target_=generated_parts.Head module._target_=generated_parts.Module"
@@ -81,7 +81,7 @@ def merges():
         job.config["model"].update({"layer": "tanh", "is_late": True}, **dict(model))
         job.config["module"].update({"term": "none", "switch": "late", "logs_mean": False}, **dict(module))
         setup = run.rehearse(job)
-        return Trace(setup.untrained(), setup.fit).is_merged
+        return record(setup.untrained(), setup.fit).is_merged
 
     return merges
 

@@ -194,9 +194,9 @@ def test_the_budget_counts_the_work_that_was_recorded(monkeypatch, trained):
     monkeypatch.setattr(trials, "BUDGET", 3 * trials.PROGRAM)
     work, pay = [], trials.Trials._pay_for
 
-    def counted(self, planned, trace):
-        pay(self, planned, trace)
-        work.append(len(trace.population) * trace.fit.max_steps * trace.recorded["update"].operations)
+    def counted(self, planned, steps, trace):
+        pay(self, planned, steps, trace)
+        work.append(trace.networks * steps * trace.recorded["update"].operations)
 
     monkeypatch.setattr(trials.Trials, "_pay_for", counted)
     remarks("model.dropout=0.95")

@@ -70,7 +70,11 @@ def test_every_engine_logs_the_same_curves_at_true_steps(command):
     assert {"loss/median", "loss/q10", "loss/q90", "solved/share", "penalty/median"} <= set(logs["compiled"])
     for engine in ("vmap", "compiled"):
         for tag, points in logs[engine].items():
-            assert points == pytest.approx(logs["eager"][tag], rel=1e-3), tag
+            steps = [20, 40] if tag.startswith("val/") else points  # eager has only Lightning's validations
+            assert [points[s] for s in steps] == pytest.approx(
+                [logs["eager"][tag][s] for s in steps], rel=1e-3
+            )
+            assert tag.startswith("val/") or points.keys() == logs["eager"][tag].keys()
     losses = pd.read_csv("compiled/results.csv")["loss"]
     assert logs["compiled"]["loss/median"][40] == pytest.approx(losses.median())
 
@@ -85,7 +89,7 @@ def test_eval_prints_any_replica_with_its_weights_and_hidden_values(command):
     assert "replica=5: use a whole number from 0 to 4" in command(
         "eval", "ckpt_path=run", "replica=5", status=1
     )
-    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["format_version"] == 2
+    assert torch.load("run/checkpoints/last.ckpt", weights_only=True)["format_version"] == 3
 
 
 @pytest.mark.parametrize(

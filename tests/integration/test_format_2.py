@@ -52,3 +52,11 @@ def test_a_sweep_reports(command):
     command("report", "old/sweep", "--out", "page")
     assert pd.read_csv("page/summary.csv")["networks"].tolist() == [2, 2]
     assert "model.width" in Path("page/report.html").read_text(encoding="utf-8")
+
+
+def test_curves_in_half_precision_are_read_whole():
+    saved = torch.load(file := "old/run/checkpoints/last.ckpt")
+    curves = saved["population"]["history"]["curves"]
+    stored, curves["accuracy"] = curves["accuracy"], curves["accuracy"].half()  # as for a huge population
+    torch.save(saved, file)
+    torch.testing.assert_close(gatelab.load_population("old/run").history.curves["accuracy"], stored)

@@ -16,7 +16,6 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import gatelab
-from population_trainer.history import History
 from population_trainer.logs import curves, publisher
 from population_trainer.runs.names import run_name
 
@@ -159,22 +158,6 @@ def test_a_sweep_logs_what_a_module_logs_on_only_some_steps(command, monkeypatch
     logged = scalars("s/tensorboard/with-lr=2.0")
     assert logged["late"]["step"].tolist() == logged["late"]["value"].tolist() == [5, 6, 7, 8]
     np.testing.assert_allclose(logged["val/loss"]["value"], logged["loss/median"]["value"][1:], rtol=1e-5)
-
-
-def test_a_huge_populations_curves_are_stored_in_half_precision_only_where_that_is_exact(monkeypatch):
-    overrides = *QUICK, "replicas=12", "trainer.max_steps=300", "optimizer.lr=3", "model.init=zeros"
-    usual = gatelab.train(*overrides)
-    monkeypatch.setattr("population_trainer.history.HUGE_POPULATION", 2)
-    huge = gatelab.train(*overrides)
-    assert huge.population.curves().equals(usual.population.curves())
-    assert huge.results.equals(usual.results)
-    assert huge.population.history.curves["accuracy"].dtype == torch.float16
-
-    history = History(marks=[0, 1, 2], room=2)
-    for step, value in enumerate([0.5, torch.nan, 0.1]):
-        history.record(step, {"score": torch.full((2,), value)}, 2)
-    expected = torch.tensor([0.5, torch.nan, 0.1])
-    torch.testing.assert_close(history.curves["score"][:, 0], expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_curves_are_recorded_evenly_and_do_not_change_a_network():

@@ -3,7 +3,7 @@
 from gatelab.project.api import compose
 from population_trainer.configs import checks
 from population_trainer.runs import run
-from population_trainer.tracing.trace import Trace
+from population_trainer.tracing.recorder import record
 
 
 def setup_of(*overrides):
@@ -18,7 +18,7 @@ def untrained(*overrides):
 
 def trace_of(*overrides):
     setup = setup_of(*overrides)
-    return Trace(setup.untrained(), setup.fit)
+    return record(setup.untrained(), setup.fit)
 
 
 def train_in(folder, *overrides, on_progress=lambda _: None):

@@ -15,7 +15,7 @@ from gatelab.analysis.plots import board, catalogue
 from gatelab.analysis.plots.selection import chosen_settings
 from gatelab.analysis.plots.style import Picture, for_phone, styled
 from gatelab.analysis.replay import recover_training
-from population_trainer import forking, terminal
+from population_trainer import pool, terminal
 from population_trainer.backends.threads import using_threads
 from population_trainer.configs import targets
 from population_trainer.errors import message_of
@@ -50,7 +50,7 @@ def draw_sweep(collection: Collection, summary: pd.DataFrame, events: Path | Non
             if events and has_checkpoints and (network := _best_of(collection, summary)[0]).has_surface:
                 _write_slider(events, network)
 
-    with forking.meanwhile([write_slider] if events else []):
+    with pool.in_background([write_slider] if events else []):
         pictures = draw(catalogue.of_sweep(collection, summary), folder)
         if len(summary) == 1 and has_checkpoints:  # it sweeps only seeds, so it is a run
             with drawing():

@@ -63,7 +63,7 @@ def _trained_again(network: Network) -> Population:
     settings, given = picked(population.settings, replica), picked(population.given_weights, replica)
     start = Population.untrained(setup.blueprint, settings, given)
     start.notes = population.notes
-    return choice.train(
+    return side_runs.train(
         start, setup.fit, population.engine if population.engine in choice.ENGINES else "auto"
     )
 

@@ -3,14 +3,19 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from population_trainer import Population
+from population_trainer.backends import choice
 from population_trainer.configs.job import Job, Setup
+from population_trainer.fit import Fit
 from population_trainer.runs import run
+from population_trainer.surroundings import Observer, RunContext
+from population_trainer.tracing.trace import Trace
 
 
 def rehearsed(job: Job) -> Setup:
@@ -21,8 +26,14 @@ def rehearsed(job: Job) -> Setup:
     fit.logger = None
     for kept in (fit.callbacks, fit.watchers):
         kept[:] = [callback for callback in kept if not isinstance(callback, Checkpoint)]
-    fit.surroundings.on_progress = lambda _: None
     return setup
+
+
+def train(
+    start: Population, fit: Fit, engine: str, on_trace: Callable[[Trace], None] = lambda _: None
+) -> Population:
+    observer = Observer(on_trace=on_trace, on_progress=lambda _: None)
+    return choice.train(start, fit, engine, RunContext(observer=observer))
 
 
 @contextmanager

@@ -22,9 +22,8 @@ from gatelab.tasks.files import TableFile
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
 from population_trainer.configs import targets
-from population_trainer.configs.job import Job, Setup
+from population_trainer.configs.job import Config, Job, Setup
 from population_trainer.errors import InputError, refuse
-from population_trainer.project import Config
 from population_trainer.runs.folders import key_of
 from population_trainer.runs.memory import check_fits
 from population_trainer.swept import building

@@ -24,9 +24,8 @@ from gatelab.project import CONF, PACKAGE, checks, kept_table
 from gatelab.tasks.task import Task
 from population_trainer import Population
 from population_trainer.configs import keys, targets
-from population_trainer.configs.job import Job
+from population_trainer.configs.job import Config, Job
 from population_trainer.errors import InputError, refuse
-from population_trainer.project import Config
 from population_trainer.runs import ranking
 from population_trainer.runs.folders import Collection
 from population_trainer.runs.results import THRESHOLD

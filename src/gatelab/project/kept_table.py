@@ -10,7 +10,7 @@ from gatelab.tasks.files import TableFile
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import TableTask
 from population_trainer.blueprint import Blueprint
-from population_trainer.project import Config
+from population_trainer.configs.job import Config
 
 
 def kept_of(blueprint: Blueprint) -> Config:

@@ -19,8 +19,9 @@ from population_trainer.fit import Fit
 from population_trainer.lightning_trainers import quiet_lightning
 from population_trainer.population import Population
 from population_trainer.settings import Spread, groups_of
+from population_trainer.surroundings import RunContext
 from population_trainer.tracing import guards
-from population_trainer.tracing.trace import Trace
+from population_trainer.tracing.recorder import record
 
 ENGINES = "auto", "compiled", "vmap", "eager"
 EAGER_SECONDS_PER_UPDATE = 3e-3
@@ -28,15 +29,15 @@ EAGER_SECONDS_PER_UPDATE = 3e-3
 log = logging.getLogger(__name__)
 
 
-def train(population: Population, fit: Fit, engine: str) -> Population:
+def train(population: Population, fit: Fit, engine: str, context: RunContext) -> Population:
     """Trained up to the fit's limit, and saved if that has a folder."""
     steps, is_stopped = population.progress["steps"], population.progress["stopped"]
     population.history.prepare(int(steps.max()), fit.max_steps, fit.recording_interval, population.weights)
     groups = groups_of(steps.where(~is_stopped, steps.max()))  # a checkpoint's may be at different steps
-    own_bar = fit.surroundings.on_progress is None and fit.options.get("enable_progress_bar", True)
+    own_bar = context.observer.on_progress is None and fit.options.get("enable_progress_bar", True)
     own_bar = own_bar and rank_zero_only.rank == 0  # type: ignore[attr-defined]
     with fit.interruption, quiet_lightning(), terminal.progress_bar("Training", own_bar) as bar:
-        whole = Whole(population, fit, fit.surroundings.on_progress or bar)
+        whole = Whole(population, fit, context, context.observer.on_progress or bar)
         work = partial(_train_group, whole, engine, set())
         for members, _ in population.blueprint.in_groups(population.settings, groups, work):
             whole.finished += len(members)
@@ -53,6 +54,7 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
     fit, refusal = whole.fit, ""
 
     def say(level: int, choice: str, outlook: str = "") -> None:
+        """Stepping down can turn seconds into hours, so it is a warning, which Python and sweeps show too."""
         if choice not in said:
             said.add(choice)
             rank_zero_only(log.log)(level, "Engine: %s%s.", choice, outlook and f"; {outlook}")
@@ -63,25 +65,25 @@ def _train_group(whole: Whole, engine: str, said: set[str], members: Tensor, spr
                 guards.check_fit(fit)
                 guards.check_hooks(start.trainable(0), fit.feed.data)
                 guards.check_setup(start)
-                trace = Trace(start, fit, spread)
-                fit.surroundings.on_trace(trace)
+                trace = record(start, fit, spread)
+                whole.context.observer.on_trace(trace)
                 backend, reason = backend_for(trace, engine, fit.gpus or [CPU])
                 place = f" on {', '.join(map(str, fit.gpus))}" if fit.gpus else ""
                 updates = fit.max_steps - int(start.progress["steps"].max())
                 is_slow = backend.name == "vmap"
                 outlook = _forecast(fit, updates, backend.seconds_per_update()) if is_slow else ""  # type: ignore[attr-defined]
-                say(logging.INFO, f"{backend.name}{place} ({reason})", outlook)
+                level = logging.WARNING if is_slow and engine == "auto" else logging.INFO
+                say(level, f"{backend.name}{place} ({reason})", outlook)
                 return fast.fit(Group(whole, members, start), trace, backend)
         except Unsupported as error:
             refusal = f"{place_of(error)}{error}"
             if engine != "auto":
                 raise InputError(f"engine={engine}: {refusal}; use engine=auto or engine=eager.") from None
-            fit.surroundings.on_step_down()
+            whole.context.observer.on_step_down()
     left = (fit.max_steps - whole.population.progress["steps"]).clamp(min=0).double().sum()
     processes = eager.processes_for(start, fit, float(left))
     is_alone = len(fit.gpus) > 1 and len(fit.options["devices"]) == 1
     choice = f"eager{f' on {fit.gpus[0]} alone' if is_alone else ''} ({refusal or 'asked for by name'})"
-    # A warning is shown even in a sweep, where stepping down can turn seconds into hours.
     say(
         logging.WARNING if refusal else logging.INFO,
         choice,

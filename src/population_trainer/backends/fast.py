@@ -29,7 +29,7 @@ from population_trainer.tensors import Tensors, picked, set_weights, under, weig
 from population_trainer.tracing import private, run_ahead
 from population_trainer.tracing.drawing import flattened
 from population_trainer.tracing.rewrites import plain_attention
-from population_trainer.tracing.trace import Trace
+from population_trainer.tracing.trace import Trace, first_inputs
 
 UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
 FIRST_CHECKED_STEPS = 3
@@ -150,7 +150,7 @@ class Replays(Callback):
                 # Validation goes by the count of batches, which here stands for that of updates.
                 private.seek(self.trainer, update, update * self.ends_update, cadence.epoch_of(update))
                 private.start_epoch_at(self.trainer, self.count % cadence.batches)
-                yield sampler.batch(self.trace.draw, torch.tensor(self.count), is_short)
+                yield sampler.batch(self.trace.first_data, torch.tensor(self.count), is_short)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self.ends_update:  # also the last of an epoch, which Lightning does not know for one
@@ -172,7 +172,8 @@ class Replays(Callback):
         if not scheduling.traced_factor(trainer.lr_scheduler_configs):
             trainer.lr_scheduler_configs.clear()  # `_hand_over` sets what they would
         self.programs = {name: p.to(device) for name, p in trace.unmerged.items() if "update" in name}
-        self.fixed = {name: t.to(device) for name, t in (trace.example() | flattened(trace.draw)).items()}
+        inputs = first_inputs(trace.arrays) | flattened(trace.first_data)
+        self.fixed = {name: t.to(device) for name, t in inputs.items()}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
         self.drawing.close()
@@ -199,12 +200,12 @@ class Replays(Callback):
         step, device = self.runner.step, self.module.device
         state = self.runner.backend.read(("weights/", "optimizer/", "metrics/"), [0])
         state |= {
-            name: t for name, t in self.trace.arrays.items() if name.startswith(("rates", run_ahead.TABLES))
+            name: t for name, t in self.runner.given.items() if name.startswith(("rates", run_ahead.TABLES))
         }
         tensors = self.fixed | {name: values[0].to(device) for name, values in state.items()}
         tensors["step"] = torch.tensor(step, device=device)
         set_weights(self.module, within("weights", tensors))
-        counts = {name: zero + step for name, zero in self.trace.slots.counts.items()}
+        counts = {name: zero + step for name, zero in self.trace.step_counts.items()}
         if step:
             handover.set_slots(self.module, self.trainer.optimizers[0], within("optimizer", tensors) | counts)
         handover.set_schedule(self.trainer, step, self.runner.fit.cadence)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from population_trainer.backends import sharing, vmap
+from population_trainer.fit import Fit
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, picked, within
 from population_trainer.tracing.graphs import Program
@@ -36,20 +37,21 @@ def _with_clones(program: Program) -> Program:
 
 
 class FirstNetworks:
-    def __init__(self, trace: Trace, networks: Tensor) -> None:
-        self.trace, self.networks = trace, networks
-        self.paths, self.data = trace.gradient_paths(), trace.unmerged_data_of(networks)
+    def __init__(self, trace: Trace, fit: Fit, networks: Tensor) -> None:
+        assert trace.gradient_paths is not None
+        self.networks = networks
+        self.paths, self.data = trace.gradient_paths, trace.unmerged_data_of(networks)
         self.updates, self.report = list(map(_with_clones, self.paths.results)), trace.unmerged["report"]
         inputs = {name for program in (*self.updates, self.report) for name in program.inputs}
         self.needed = tuple(inputs & (trace.arrays.keys() - self.data.keys()))
         self.changing = tuple(name for name in self.needed if not name.startswith(sharing.READ_ONLY))
         self.size = sum(trace.arrays[name][0].numel() for name in self.needed) * len(networks)  # of a state
         self.states: dict[int, Tensors] = {}
-        self.interval = trace.fit.recording_interval or trace.fit.logging_interval()
+        self.interval = fit.recording_interval or fit.logging_interval()
 
-    def note(self, step: int, changing: Tensors) -> None:
-        """`changing` has those arrays, for these networks alone."""
-        fixed = {name: self.trace.arrays[name] for name in self.needed if name not in changing}
+    def note(self, step: int, given: Tensors, changing: Tensors) -> None:
+        """`given` has the arrays of all the networks, and `changing` those of these alone."""
+        fixed = {name: given[name] for name in self.needed if name not in changing}
         self.states[step] = picked(fixed, self.networks) | sharing.moved(changing, sharing.CPU)
 
     @property

@@ -14,22 +14,26 @@ from population_trainer.logs import publisher
 from population_trainer.logs.bookmark import Bookmark
 from population_trainer.logs.publisher import Publisher
 from population_trainer.population import Population
+from population_trainer.surroundings import RunContext
 
 
 class Whole:
     """The population, with what its groups have in common."""
 
-    def __init__(self, population: Population, fit: Fit, show_progress: Callable[[float], None]) -> None:
-        self.population, self.fit, self.show_progress = population, fit, show_progress
+    def __init__(
+        self, population: Population, fit: Fit, context: RunContext, show_progress: Callable[[float], None]
+    ) -> None:
+        self.population, self.fit, self.context, self.show_progress = population, fit, context, show_progress
         self.autosave = Autosave()
         self.finished = 0  # networks
         self.publisher: Publisher | None = None
-        around = fit.surroundings
-        if around.followed:
-            self.publisher = Publisher(population, fit.max_steps, around.followed, around.on_curves)
+        if context.followed:
+            self.publisher = Publisher(
+                population, fit.max_steps, context.followed, context.observer.on_curves
+            )
         elif fit.logger and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
             self.publisher = publisher.for_logger(
-                population, fit.max_steps, fit.logger, Bookmark(around.folder)
+                population, fit.max_steps, fit.logger, Bookmark(context.folder)
             )
 
     def save(self) -> None:

@@ -14,6 +14,8 @@ from population_trainer.backends.first_networks import FirstNetworks
 from population_trainer.backends.group import Group
 from population_trainer.backends.threads import using_threads
 from population_trainer.backends.watchers import Watchers
+from population_trainer.blueprint import splitting_on_errors
+from population_trainer.errors import stepping_down_on_errors
 from population_trainer.history import is_logarithmic
 from population_trainer.tensors import Tensors, within
 from population_trainer.tracing.graphs import Program
@@ -54,13 +56,16 @@ class Runner:
         self.reported = self.step if self.step and trace.validation_has_state else None
         self.is_judged = False  # at this step, by the backend as it trained
         self.logging_program = cache(partial(_logging_program, trace, backend.device))
-        self.fixed: Tensors = {}
+        #: The arrays that no program changes, as they now stand, and copies of them on the backend's device.
+        self.given = {name: t for name, t in trace.arrays.items() if name.startswith(sharing.READ_ONLY)}
+        self.given_on_device: Tensors = {}
         self.unrecorded: list[tuple[int, Tensors]] = []
         self.slice, self.threads = 1, torch.get_num_threads()
-        self.watchers = Watchers(trace, self.population)
+        self.watchers = Watchers(trace, self.fit, self.population)
+        self.is_watched = bool(trace.plateau or self.fit.watchers)
         self.keepers = [Keeper(c, group) for c in self.fit.watchers if isinstance(c, ModelCheckpoint)]
-        self.firsts = FirstNetworks(trace, group.firsts) if len(group.firsts) else None
-        self._write(self.watchers.rates() | trace.tables_at(self.step))
+        self.firsts = FirstNetworks(trace, self.fit, group.firsts) if len(group.firsts) else None
+        self._write(self.watchers.rates() | self._tables())
         self._observe()
         self._count_stopped()
 
@@ -88,9 +93,7 @@ class Runner:
                 )
 
     def _next_pause(self) -> int:
-        validation = (
-            self.trace.validation_has_state or self.trace.is_watched
-        ) and self.fit.validation_interval
+        validation = (self.trace.validation_has_state or self.is_watched) and self.fit.validation_interval
         window = self.trace.run_ahead and self.trace.run_ahead.window
         cadences = self.fit.checkpoint_every, validation, window, self.firsts and self.firsts.interval
         regular = [(self.step // every + 1) * every for every in cadences if every]
@@ -107,7 +110,7 @@ class Runner:
 
     def _react(self) -> None:
         """What Lightning's callbacks and ReduceLROnPlateau do after a validation."""
-        if self.trace.is_watched and self.step % self.fit.validation_interval == 0:
+        if self.is_watched and self.step % self.fit.validation_interval == 0:
             self._score()
             arrays = sharing.moved(self.backend.read(("watched/", "progress/")), sharing.CPU)
             self._write(self.watchers.after_validation(self.step, arrays))
@@ -118,9 +121,16 @@ class Runner:
 
     def _write(self, arrays: Tensors) -> None:
         self.backend.write(arrays)
-        if fixed := {name: t for name, t in arrays.items() if name.startswith(sharing.READ_ONLY)}:
-            self.trace.arrays |= fixed
-            self.fixed |= sharing.moved(fixed, self.backend.device) if self.fixed else {}
+        given = {name: t for name, t in arrays.items() if name.startswith(sharing.READ_ONLY)}
+        self.given |= given
+        self.given_on_device |= sharing.moved(given, self.backend.device) if self.given_on_device else {}
+
+    def _tables(self) -> Tensors:
+        """The schedulers' values for the window of steps that holds this one."""
+        if not (run_ahead := self.trace.run_ahead):
+            return {}
+        with splitting_on_errors(run_ahead.spread), stepping_down_on_errors("the scheduler"):
+            return run_ahead.tables_at(self.step)
 
     def _save_if_due(self) -> None:
         if self.group.is_checkpoint_step(self.step):
@@ -134,7 +144,7 @@ class Runner:
     def _observe(self) -> None:
         history = self.population.history
         if self.trace.run_ahead and self.step % self.trace.run_ahead.window == 0:
-            self._write(self.trace.tables_at(self.step))
+            self._write(self._tables())
         if history.is_mark(self.step):
             self._score()
             history.note_time(self.step)
@@ -149,9 +159,8 @@ class Runner:
         elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
             self._score()
         if self.firsts and self.step and self.step % self.firsts.interval == 0:
-            self.firsts.note(
-                self.step, self.backend.read(self.firsts.changing, self.firsts.networks.tolist())
-            )
+            changing = self.backend.read(self.firsts.changing, self.firsts.networks.tolist())
+            self.firsts.note(self.step, self.given, changing)
             if self.firsts.is_full:
                 self._gather_scores()
         if self.fit.verdicts.can_stop:
@@ -166,12 +175,9 @@ class Runner:
         """What the next update would log."""
         if not (program := self.logging_program(self.trace.update_at(self.step))):
             return {}
-        if not self.fixed:
-            fixed = {name: t for name, t in self.trace.arrays.items() if name.startswith(sharing.READ_ONLY)}
-            self.fixed = sharing.moved(fixed, self.backend.device)
-        return vmap.run_once(
-            program, self.fixed | self.backend.read(tuple(f"{n}/" for n in CHANGING)), self.step
-        )
+        self.given_on_device = self.given_on_device or sharing.moved(self.given, self.backend.device)
+        state = self.backend.read(tuple(f"{part}/" for part in CHANGING))
+        return vmap.run_once(program, self.given_on_device | state, self.step)
 
     def _score(self) -> None:
         if self.reported != self.step:
@@ -206,7 +212,7 @@ class Runner:
         self._read_into_population("weights", "optimizer", "metrics")
         population = self.population
         population.engine = self.backend.name
-        for name, zero in self.trace.slots.counts.items():
+        for name, zero in self.trace.step_counts.items():
             population.optimizer[name] = population.progress["steps"].to(zero.dtype)
         self.watchers.store()
 

@@ -31,13 +31,14 @@ def backend_for(
             if engine == "compiled":
                 raise
             reason = str(refusal)
-    for number in trace.lifted.values():
+    for number in trace.lifted:
         number.split()  # vmap would round an input unlike a constant
     return _backend(trace, "vmap", devices), reason
 
 
 def _backend(trace: Trace, engine: str, devices: Sequence[torch.device]) -> Backend:
     programs = trace.programs(llvm.decomposer if engine == "compiled" else vmap.decomposer)
+    arrays = dict(trace.arrays)
 
     def make(arrays: Tensors, device: torch.device) -> Backend:
         if device == CPU:
@@ -50,4 +51,4 @@ def _backend(trace: Trace, engine: str, devices: Sequence[torch.device]) -> Back
             programs, arrays, trace.interval, device
         )
 
-    return make(trace.arrays, devices[0]) if len(devices) == 1 else Divided(make, trace.arrays, devices)
+    return make(arrays, devices[0]) if len(devices) == 1 else Divided(make, arrays, devices)

@@ -11,17 +11,18 @@ from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 
 from population_trainer import varying
+from population_trainer.fit import Fit
 from population_trainer.population import Population
 from population_trainer.tensors import Tensors, within
 from population_trainer.tracing.trace import Trace
 
 
 class Watchers:
-    def __init__(self, trace: Trace, population: Population) -> None:
+    def __init__(self, trace: Trace, fit: Fit, population: Population) -> None:
         self.population, config = population, trace.plateau
-        self.stoppers = [Stopper(c, population) for c in trace.fit.watchers if isinstance(c, EarlyStopping)]
+        self.stoppers = [Stopper(c, population) for c in fit.watchers if isinstance(c, EarlyStopping)]
         self.plateau = config and Plateau(config, trace.arrays["rates"], population)
-        self.period = config and trace.fit.plateau_period(config)
+        self.period = config and fit.plateau_period(config)
 
     def rates(self) -> Tensors:
         return {"rates": self.plateau.rates} if self.plateau else {}

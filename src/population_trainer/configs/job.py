@@ -1,11 +1,13 @@
-"""One composed config. A run, a sweep's job and a checkpoint all carry theirs as a `Job`."""
+"""One composed config of a project. A run, a sweep's job and a checkpoint all carry theirs as a `Job`."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import pandas as pd
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from torch import Tensor
@@ -19,14 +21,14 @@ from population_trainer.fit import Fit, dtype_of
 from population_trainer.history import LAST_STEP
 from population_trainer.limits import limit_of, updates_allowed
 from population_trainer.population import Population
-from population_trainer.project import Config, Project
 from population_trainer.runs import provenance
-from population_trainer.runs.folders import RESULTS, key_of
+from population_trainer.runs.folders import RESULTS, Collection, key_of
 from population_trainer.settings import settings_of
 from population_trainer.swept import BUILDING, OWN_OPTIONS, ReadOutsideNetwork, SweptOption
 from population_trainer.tensors import Tensors, picked
 from population_trainer.tracing import private
 
+Config = dict[str, Any]
 STORED = "config", "choices", "overrides", "folded", "drawn", "flags", "kept", "edits", "span", "links"
 
 
@@ -42,6 +44,55 @@ def _per_network(key: str, *otherwise: Any) -> Any:
 
 OmegaConf.register_new_resolver("per_network", _per_network, replace=True)
 private.remember_parsed_interpolations()
+
+
+class Project(Protocol):
+    """What runs and sweeps need from the template that uses them."""
+
+    conf: Path  # the folder of its config files
+    source: Path  # the folder of its package
+    #: The keys that take a list of whole numbers, each of which is trained with every other setting.
+    listable: tuple[str, ...]
+    #: By key and default of format 1, the default of today that builds the same object in its place.
+    successors: dict[tuple[str, str], str]
+
+    def train(self, cfg: DictConfig) -> Population:
+        """The user's own function, which calls `PopulationTrainer.fit`."""
+
+    def builders(self, cfg: DictConfig) -> tuple[Callable[..., Any], Any]:
+        """The `make_module` and the data module that `train` would pass to `fit`."""
+
+    def resolved(self, cfg: DictConfig) -> Config:
+        """The config as plain data, checked as far as that needs nothing built."""
+
+    def check(self, setup: "Setup") -> dict[str, str]:
+        """Refuses what could not be trained. Gives the typed keys that have no effect, with reasons."""
+
+    def bytes_kept_in_sweep(self, setup: "Setup") -> float:
+        """The memory that a sweep holds for a job until its end."""
+
+    def kept_of(self, blueprint: Blueprint) -> Config:
+        """What a checkpoint must hold so as not to depend on other files."""
+
+    def restore(self, config: Config, kept: Config) -> None:
+        """Changes the config to use what was kept."""
+
+    def is_harmless(self, target: Any) -> bool:
+        """Whether the config in a stranger's checkpoint may call it."""
+
+    def results_of(self, population: Population) -> pd.DataFrame: ...
+
+    def hparams_of(self, config: Config) -> Config:
+        """The entries of a flat config that TensorBoard's table shows."""
+
+    def drawings_of_run(
+        self, job: "Job", population: Population, results: pd.DataFrame, events: Path | None
+    ) -> list[Callable[[], None]]:
+        """Functions that each draw some of the figures. They may be called side by side."""
+
+    def show_sweep(self, collection: Collection, summary: pd.DataFrame) -> None: ...
+
+    def draw_sweep(self, collection: Collection, summary: pd.DataFrame, events: Path | None) -> None: ...
 
 
 @dataclass(eq=False)

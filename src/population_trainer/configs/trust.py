@@ -11,8 +11,8 @@ from typing import Any
 
 from population_trainer.configs import targets
 from population_trainer.configs.imports import Location, is_users, locate
+from population_trainer.configs.job import Project
 from population_trainer.errors import refuse
-from population_trainer.project import Project
 
 MANIFESTS = "run.json", "sweep.json"
 

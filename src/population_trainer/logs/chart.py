@@ -24,7 +24,11 @@ class Chart:
         is_over = np.concatenate([piece.is_over for piece in pieces])
         is_whole = len(reached) == self.networks
         is_done = is_whole and is_over.all()
-        passed = int(reached.max() if is_done else reached[~is_over].min() if is_whole else 0)
+        passed = 0  # the step that all the networks have reached, or at which the last of them ended
+        if is_done:
+            passed = int(reached.max())
+        elif is_whole:
+            passed = int(reached[~is_over].min())
         if passed < self.passed and not is_closing:  # a fast engine was found out, and eager starts again
             self.logged = self.logged_alone = -1
         self.passed = passed

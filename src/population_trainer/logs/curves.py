@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from population_trainer.backends.threads import on_threads
 from population_trainer.population import Population
 from population_trainer.runs.divergence import first_measured, is_lost, is_of_test_rows
 from population_trainer.runs.results import NEVER, loss_among
@@ -17,7 +15,6 @@ from population_trainer.runs.worst_case import quantiles_of_sorted, with_worst, 
 
 QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
 VALUES_AT_ONCE = 2_000_000
-LONG_ROW = 100_000  # values, which are worth a thread's while to sort
 Lines = dict[str, np.ndarray]  # by tag, with a value for each step
 
 
@@ -68,7 +65,7 @@ class Curves:
         if name not in self.recorded:
             return np.tile(blank, (len(steps), 1))
         rows = np.searchsorted(self.marks, steps, "right") - 1
-        values = torch.from_numpy(self.recorded[name][rows]).float().numpy()  # NumPy is slow with float16
+        values = self.recorded[name][rows]
         if steps[-1] >= self.reached.min():
             values = np.where(steps[:, None] >= self.reached, self.latest.get(name, blank), values)
         return values
@@ -121,11 +118,7 @@ def _is_lost(steps: np.ndarray, name: str, values: np.ndarray, pieces: list[Curv
 
 def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """[shares, rows], leaving out NaN."""
-    ordered = values.copy()
-    on_threads(
-        np.ndarray.sort, ordered if values.shape[1] >= LONG_ROW else [ordered], torch.get_num_threads()
-    )
-    return quantiles_of_sorted(ordered, shares)
+    return quantiles_of_sorted(np.sort(values), shares)
 
 
 def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:

@@ -7,10 +7,9 @@ from typing import Any
 
 from population_trainer import checkpoint
 from population_trainer.configs import targets, trust
-from population_trainer.configs.job import Job
+from population_trainer.configs.job import Job, Project
 from population_trainer.errors import InputError, refuse
 from population_trainer.population import Population
-from population_trainer.project import Project
 from population_trainer.runs import verification
 
 #: The classes that the user names, each under its key, such as "model._target_", or under its stored name.

@@ -1,8 +1,9 @@
 """Takes a job through the user's `train`, and fills its folder. Every run and every job of a sweep does."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from omegaconf import OmegaConf
 
-from population_trainer import checkpoint, forking
+from population_trainer import checkpoint, pool
 from population_trainer.blueprint import Blueprint
 from population_trainer.configs import checks, keys
 from population_trainer.configs.job import Job, Setup
@@ -19,12 +20,13 @@ from population_trainer.errors import InputError
 from population_trainer.fit import Fit
 from population_trainer.logs import loggers
 from population_trainer.logs.board import Board
+from population_trainer.logs.publisher import Followed
 from population_trainer.population import Population
 from population_trainer.runs import folders, provenance, tables
 from population_trainer.runs.claiming import is_first_process
 from population_trainer.runs.ledger import Ledger
 from population_trainer.runs.opening import open_checkpoint
-from population_trainer.surroundings import Surroundings, surrounded_by
+from population_trainer.surroundings import Observer, RunContext, running_in
 from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tensors import Tensors
 
@@ -33,7 +35,7 @@ Show = Callable[[Population, pd.DataFrame], None]
 
 
 def _call_train(
-    job: Job, on_setup: Callable[[Setup], None], around: Surroundings, is_logged: bool
+    job: Job, on_setup: Callable[[Setup], None], is_logged: bool, context: RunContext
 ) -> Population:
     logger = job.config["logger"] if is_logged else None
     logger = logger and loggers.placed(
@@ -45,8 +47,8 @@ def _call_train(
     def as_it_stands() -> dict[str, Any]:
         return dict(keys.leaves(OmegaConf.to_container(cfg)))
 
-    def on_fit(fit: Fit, blueprint: Blueprint, settings: Tensors) -> None:
-        sizes.add(around.networks)
+    def on_fit(fit: Fit, blueprint: Blueprint, settings: Tensors) -> dict[str, Any]:
+        sizes.add(fit.networks)
         if job.span and len(sizes) > 1:
             fix = "so its jobs cannot be divided; use the default launcher, or hydra/sweeper=basic."
             raise InputError(f"training.py fits populations of different sizes, {fix}")
@@ -54,13 +56,13 @@ def _call_train(
             key: value for key, value in as_it_stands().items() if repr(given.get(key, ...)) != repr(value)
         }
         job.kept = job.kept if job.start else job.project.kept_of(blueprint)
-        around.notes |= job.notes
         on_setup(Setup(job, fit, blueprint, settings))
+        return job.notes
 
     given = as_it_stands()
-    around.grid, around.drawn, around.span = job.grid, job.drawn, slice(*job.span or [None])
-    around.start, around.on_fit = job.start, on_fit
-    with surrounded_by(around), under_data_seed():
+    span, observer = slice(*job.span or [None]), replace(context.observer, on_fit=on_fit)
+    context = replace(context, grid=job.grid, drawn=job.drawn, span=span, start=job.start, observer=observer)
+    with running_in(context), under_data_seed():
         population = job.project.train(cfg)
     if not isinstance(population, Population):
         raise InputError("training.py: train must return the population that PopulationTrainer.fit gives.")
@@ -79,7 +81,7 @@ def rehearse(job: Job) -> Setup:
 
     try:
         with redirect_stdout(io.StringIO()):
-            _call_train(job, stop, Surroundings(job.output), is_logged=False)
+            _call_train(job, stop, False, RunContext(job.output))
     except _Rehearsed as rehearsed:
         return rehearsed.args[0]
     raise InputError("training.py: train must call PopulationTrainer.fit.")
@@ -89,12 +91,13 @@ def train(
     job: Job,
     on_setup: Callable[[Setup], None] = checks.check,
     is_logged: bool = False,
+    followed: Sequence[Followed] = (),
     **hooks: Any,
 ) -> tuple[Population, pd.DataFrame]:
-    """`hooks` are fields of `Surroundings`, such as `on_progress`."""
-    around = Surroundings(job.output, **hooks)
+    """`hooks` are fields of `Observer`, such as `on_progress`."""
+    context = RunContext(job.output, followed=list(followed), observer=Observer(**hooks))
     try:
-        population = _call_train(job, on_setup, around, is_logged)
+        population = _call_train(job, on_setup, is_logged, context)
     except ReadOutsideNetwork as read:
         fix = "read it before the call of fit, or take it from population.results()."
         raise InputError(
@@ -133,7 +136,7 @@ def train_into(job: Job, on_progress: Progress | None = None, show: Show | None 
         drawings = (
             job.project.drawings_of_run(job, population, results, events) if job.config["figures"] else []
         )
-        with forking.meanwhile(drawings):
+        with pool.in_background(drawings):
             tables.write_csv(results, job.folder / folders.RESULTS)
             if show:
                 show(population, results)

@@ -13,7 +13,7 @@ from population_trainer.metrics import metrics_of
 from population_trainer.population import Population
 from population_trainer.runs.results import loss_among
 from population_trainer.tensors import Tensors
-from population_trainer.tracing.muting import mute
+from population_trainer.tracing.muting import mute, validated
 
 SAMPLED_NETWORKS = 24
 SAMPLING_SECONDS = 1.0  # after which the rest of the sample is left out
@@ -62,16 +62,16 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
         return module, lambda: scoring.judged(module, feed.judged(module).parts["table"])
     limit = population.notes["config"]["trainer"].get("limit_val_batches")
 
-    def validated() -> Tensors:
+    def validation_loss() -> Tensors:
         for metric in metrics_of(module).values():
             metric.reset()
         draw = feed.sampled.rows if feed.sampled else feed.sampler.draw({"seed": torch.tensor(0)})
         batches = feed.sampler.validation_batches(draw)
-        scores = scoring.as_scores(scoring.validated(module, logs, batches, limit), None)
+        scores = scoring.as_scores(validated(module, logs, batches, limit), None)
         # The others may be the best so far, say.
         return {name: score for name, score in scores.items() if name == loss_among(scores)}
 
-    return module, validated
+    return module, validation_loss
 
 
 def discrepancy(population: Population, replica: int, rounding: float) -> str | None:

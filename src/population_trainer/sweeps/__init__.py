@@ -9,7 +9,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from population_trainer import terminal
-from population_trainer.project import Project
+from population_trainer.configs.job import Project
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.claiming import locked
 from population_trainer.runs.folders import MULTIRUN

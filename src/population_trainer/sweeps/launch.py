@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 
+import torch
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
@@ -15,9 +16,11 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from population_trainer import forking, terminal
+from population_trainer import terminal
 from population_trainer.configs.job import Job
 from population_trainer.errors import InputError, message_of
+from population_trainer.interruption import Interruption
+from population_trainer.pool import Pool
 from population_trainer.runs import folders
 from population_trainer.runs.atomic import overwriting
 from population_trainer.sweeps import division, slurm
@@ -62,8 +65,9 @@ def launch(plan: Plan, charts: Charts, context: HydraContext, config: DictConfig
                 with watcher.in_background():
                     return _in_batches(launch_batch, missing, capacity)
             if short := division.side_by_side(plan, missing):
-                wait_for_forks = forking.fork(lambda job: launch_batch([job]), short, watcher.look_if_due)
-                wait_for_forks()
+                pool = Pool(lambda job, _: launch_batch([job]), short, torch.get_num_threads())
+                with Interruption() as interruption, pool:
+                    pool.wait(interruption, watcher.look_if_due)
                 watcher.look()
             for job in itertools.filterfalse(_has_ended, missing):
                 launch_batch([job], charts.receive, watcher.look_if_due)

@@ -17,11 +17,10 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from population_trainer.configs import keys
-from population_trainer.configs.job import Job
+from population_trainer.configs.job import Job, Project
 from population_trainer.configs.keys import readers_of
 from population_trainer.configs.values import check_values
 from population_trainer.errors import InputError, refuse, whole_number
-from population_trainer.project import Project
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import key_of
 from population_trainer.sweeps import search

@@ -5,18 +5,16 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from population_trainer import terminal
+from population_trainer import sameness, terminal
 from population_trainer.blueprint import DifferentShapes
 from population_trainer.configs import checks
 from population_trainer.configs.job import Job, Setup
 from population_trainer.errors import InputError, Unsupported, message_of
 from population_trainer.fit import USUAL_UPDATES
-from population_trainer.population import Population
 from population_trainer.runs import memory, run
 from population_trainer.settings import Choices, Spread
 from population_trainer.swept import ReadOutsideNetwork
 from population_trainer.tensors import Tensors, picked
-from population_trainer.tracing import sameness
 from population_trainer.tracing.drawing import flattened
 
 MOST_STACKED_CELLS = 50_000_000
@@ -171,9 +169,8 @@ def needs_eager(job: Job) -> bool:
     if job.config["engine"] != "auto":
         return bool(job.config["engine"] == "eager")
     setup = run.rehearse(job)
-    weightless = Population(setup.settings, {}, {}, blueprint=setup.blueprint)
     try:
-        sameness.check_networks(weightless, setup.first_settings)
+        sameness.check_networks(setup.blueprint, setup.settings["seed"], setup.first_settings)
     except Exception as error:  # as in tracing: a fault of the user's will show on eager
         reason = error if isinstance(error, Unsupported) else message_of(error)
         terminal.say(f"Engine: eager ({reason}).")

@@ -17,10 +17,9 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, read_write
 
 from population_trainer import checkpoint
-from population_trainer.configs.job import Job, Setup
+from population_trainer.configs.job import Job, Project, Setup
 from population_trainer.errors import InputError, message_of
 from population_trainer.logs.publisher import Followed
-from population_trainer.project import Project
 from population_trainer.runs import folders, run, tables
 from population_trainer.runs.atomic import overwriting
 from population_trainer.sweeps.charts import CURVES

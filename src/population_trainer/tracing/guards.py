@@ -1,6 +1,6 @@
 """What must hold before a fast engine may stand in for eager. Each check raises `Unsupported`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from typing import Any
 
 import torch
@@ -105,7 +105,21 @@ def _acts_at_epoch_end(watcher: Any, fit: Fit) -> bool:
     return is_usual if (asked := private.asks_for_epoch_end(watcher)) is None else asked
 
 
+def check_metrics(fit: Fit, in_training: Set[str], in_validation: Set[str], at_epoch_end: Set[str]) -> None:
+    """The first two name the arrays that are carried, and the last the metrics that a hook feeds."""
+    if in_validation and not fit.validates_between_updates:
+        raise Unsupported("validation keeps a metric's state, and comes while gradients accumulate")
+    # Lightning validates before it ends the epoch, and the programs do so after.
+    for name in in_validation:
+        metric = name.split("/")[1]
+        if name in in_training or metric in at_epoch_end:
+            raise Unsupported(f"training and validation both use self.{metric}; give each its own")
+
+
 def check_saved_state(population: Population) -> None:
+    for extras in population.extras.values():
+        for path in extras.get("attributes", ()):
+            raise Unsupported(f"training has changed {path}, which is not a parameter or a buffer")
     if any(extras.keys() & EAGER_ONLY for extras in population.extras.values()):
         raise Unsupported("the checkpoint holds state that only eager keeps")
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.data import extract_batch_size
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torchmetrics import Metric
 
 from population_trainer.errors import Unsupported
+from population_trainer.scoring import evaluating
 from population_trainer.tensors import Tensors
 from population_trainer.tracing import private
 
@@ -144,3 +146,22 @@ def mute(module: LightningModule, known: dict[str, Any]) -> Logs:
     members["optimizers"] = lambda *_, **__: trainer.optimizers[0]
     module.__class__ = type(type(module).__name__, (type(module),), members)
     return logs
+
+
+def validated(module: LightningModule, logs: Logs, batches: list[Any], limit: float | None) -> Tensors:
+    """What Lightning would log for a validation epoch of a muted module, with this `limit_val_batches`."""
+    batches = batches[: int(limit * len(batches)) if isinstance(limit, float) else limit]
+    if not (batches and is_overridden("validation_step", module)):
+        return {}
+    with evaluating(module), logs.stage(is_training=False):
+        module.on_validation_start()
+        module.on_validation_epoch_start()
+        for index, batch in enumerate(batches):
+            with logs.of_batch(batch):
+                module.on_validation_batch_start(batch, index)
+                module.on_validation_batch_end(module.validation_step(batch, index), batch, index)
+        module.on_validation_epoch_end()
+        scores = logs.epoch_values(logs.totals())
+        module.on_validation_end()
+        logs.reset_metrics()
+    return scores

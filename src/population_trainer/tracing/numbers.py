@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from population_trainer import varying
 from population_trainer.errors import Unsupported
+from population_trainer.tensors import ESCAPES
 
-ESCAPES = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__"}
 #: Python's operators, by the names under which PyTorch reports them, less their underscores.
 OPERATORS = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")},

@@ -25,7 +25,7 @@ from population_trainer.tracing.branches import Branching
 from population_trainer.tracing.drawing import flattened
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.lifting import Lifting
-from population_trainer.tracing.muting import mute
+from population_trainer.tracing.muting import mute, validated
 from population_trainer.tracing.numbers import ScalarsAsTensors
 from population_trainer.tracing.rewrites import Rewritten
 
@@ -68,7 +68,7 @@ class Steps:
                 self._train_on_window(lambda closure: closure())
             return under("logged", self.logs.on_step | measured)
 
-        if self.fit.surroundings.followed:
+        if self.fit.is_followed:
             self.before_clipping = lambda: measured.update(self._measures())
         return self._record(run)
 
@@ -260,9 +260,7 @@ class Steps:
             step = self.tensors["progress/steps"].where(self.tensors["progress/stopped"], step)
         self._set_clock(step, (step - 1).clamp(min=0))
         with Draws(self.tensors["keys/draws"], step, is_validation=True, is_recorded=True):
-            return scoring.validated(
-                self.module, self.logs, batches, self.fit.options.get("limit_val_batches")
-            )
+            return validated(self.module, self.logs, batches, self.fit.options.get("limit_val_batches"))
 
     def _closure(self, batch: Any, index: Any, is_first: bool, is_last: bool) -> Tensor:
         """What Lightning's closure does."""

@@ -10,9 +10,8 @@ from omegaconf import OmegaConf
 
 from gatelab.analysis.network import Network
 from population_trainer.configs import keys, run_length, targets
-from population_trainer.configs.job import Job
+from population_trainer.configs.job import Config, Job, Project
 from population_trainer.limits import updates_allowed
-from population_trainer.project import Config, Project
 from population_trainer.runs.folders import key_of
 from population_trainer.runs.results import cell_of
 

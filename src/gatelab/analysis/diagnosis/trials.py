@@ -11,7 +11,6 @@ import torch
 from gatelab.analysis import side_runs
 from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.sampling import TaskSampler
-from population_trainer.backends import choice
 from population_trainer.configs import keys, targets
 from population_trainer.configs.job import Job, Setup
 from population_trainer.limits import updates_allowed
@@ -127,8 +126,8 @@ class Trials:
             for key, values in columns.items()
         }
         start = Population.untrained(setup.blueprint, {key: settings[key] for key in setup.settings}, {})
-        setup.fit.surroundings.on_trace = partial(self._pay_for, each)
-        solved = choice.train(start, setup.fit, "compiled").scores["solved"].view(tunings, seeds)
+        pay = partial(self._pay_for, each, setup.fit.max_steps)
+        solved = side_runs.train(start, setup.fit, "compiled", pay).scores["solved"].view(tunings, seeds)
         return [(count, seeds) for count in solved.sum(1).tolist()]
 
     def _rehearsed(self, job: Job) -> Setup:
@@ -162,12 +161,11 @@ class Trials:
         if work > self.left:
             raise TooCostly
 
-    def _pay_for(self, planned: float, trace: Trace) -> None:
+    def _pay_for(self, planned: float, steps: int, trace: Trace) -> None:
         """By the operations that were recorded, and before they are compiled."""
         update, judge = (trace.recorded[name].operations for name in ("update", "judge"))
-        steps = trace.fit.max_steps
         each = steps * (update + judge / trace.interval)
-        work = len(trace.population) * each + steps * SCHEDULER_STEP * bool(trace.run_ahead)
+        work = trace.networks * each + steps * SCHEDULER_STEP * bool(trace.run_ahead)
         self.left -= self.program / 2  # the tracing is spent in any case
         if each > planned and (each > 2 * planned or work + self.program / 2 > self.left):
             raise _Underestimated(each)

@@ -6,35 +6,31 @@ from typing import Any
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
+from population_trainer.blueprint import Blueprint
 from population_trainer.errors import Unsupported
 from population_trainer.initialising import Conversions
-from population_trainer.population import Population
 from population_trainer.seeded import Seeded
 from population_trainer.state.snapshot import Snapshot, global_generators
 
 SAMPLED_SEEDS = 3
 
 
-def check_networks(population: Population, settings: dict[str, Any]) -> None:
+def check_networks(blueprint: Blueprint, all_seeds: Tensor, settings: dict[str, Any]) -> None:
     """`settings` are the first network's."""
-    for extras in population.extras.values():
-        for path in extras.get("attributes", ()):
-            raise Unsupported(f"training has changed {path}, which is not a parameter or a buffer")
-    first = Snapshot(population.blueprint.build(settings))
-    seeds = population.settings["seed"].unique().tolist()
-    if len(seeds) > SAMPLED_SEEDS and not _seed_may_reach_attributes(population, settings, first):
+    first, seeds = Snapshot(blueprint.build(settings)), all_seeds.unique().tolist()
+    if len(seeds) > SAMPLED_SEEDS and not _seed_may_reach_attributes(blueprint, settings, first):
         seeds = seeds[:SAMPLED_SEEDS]
     for seed in seeds:
-        other = Snapshot(population.blueprint.build(settings | {"seed": seed}))
+        other = Snapshot(blueprint.build(settings | {"seed": seed}))
         for path in first.differences(other):
             raise Unsupported(f"{path} depends on the seed but is not a parameter or a buffer")
 
 
-def _seed_may_reach_attributes(population: Population, settings: dict[str, Any], built: Snapshot) -> bool:
+def _seed_may_reach_attributes(blueprint: Blueprint, settings: dict[str, Any], built: Snapshot) -> bool:
     """False if all that is random in building a network stays in its weights, which spares building each."""
     with isolate_rng(include_cuda=False), Conversions() as conversions:
         before = global_generators()
-        module = population.blueprint.build_unseeded(settings)
+        module = blueprint.build_unseeded(settings)
         draws_in_python = global_generators() != before
     # A `Seeded` part promises to use its seed in `draw` alone.
     kinds = {type(part) for part in module.modules() if not isinstance(part, Seeded)}
