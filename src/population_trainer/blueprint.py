@@ -1,13 +1,12 @@
 """How to build each network of a population, and its initial weights."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
@@ -16,8 +15,6 @@ from population_trainer import varying
 from population_trainer.data.feed import Feed
 from population_trainer.errors import InputError, check_lightning_import
 from population_trainer.initialising import Recipe
-from population_trainer.lightning_trainers import SILENT, new_trainer, quiet_lightning
-from population_trainer.limits import NO_LIMIT
 from population_trainer.lookout import splitting_if_seen_through
 from population_trainer.seeded import Seeded
 from population_trainer.seeding import seed_all
@@ -27,8 +24,6 @@ from population_trainer.tensors import Tensors, check_size, picked, weights_of
 from population_trainer.tracing import private
 
 Result = TypeVar("Result")
-#: The options from which a module's `setup` may work out the length of its run.
-LENGTHS = "max_steps", "max_epochs", "accumulate_grad_batches", "limit_train_batches", "overfit_batches"
 
 
 class DifferentShapes(InputError):
@@ -41,7 +36,6 @@ class Blueprint:
     feed: Feed
     keywords: list[str] = field(default_factory=list)  # the settings that `make_module` takes as arguments
     choices: Choices = field(default_factory=dict)
-    options: Mapping[str, Any] = field(default_factory=dict)  # of the Trainer
 
     def build(self, settings: dict[str, Any], is_set_up: bool = True) -> Any:
         """The untrained network for a seed and a value of each key."""
@@ -68,17 +62,11 @@ class Blueprint:
     def _set_up(self, module: LightningModule) -> None:
         """As Lightning does before it makes the optimisers, since these hooks may add layers."""
         with self.feed.lent() as data:
-            private.attach(self._idle_trainer, module, data)
+            private.attach(self.feed.idle_trainer, module, data)
             module.prepare_data()
             module.setup("fit")
             module.configure_model()
         module.trainer = None
-
-    @cached_property
-    def _idle_trainer(self) -> Trainer:
-        lengths = {name: value for name in LENGTHS if (value := self.options.get(name)) is not None}
-        with quiet_lightning():
-            return new_trainer({"max_epochs": NO_LIMIT, **lengths, **SILENT, "accelerator": "cpu"})
 
     def spread_of(self, settings: Tensors) -> Spread:
         keys = [key for key in settings if key != "seed" and key not in self.feed.grid]

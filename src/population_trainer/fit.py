@@ -1,15 +1,14 @@
 """One call of `fit`, as every engine sees it: the data, the Trainer's options, saving and signals."""
 
-import copy
 import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import (
     Checkpoint,
@@ -33,6 +32,7 @@ from population_trainer.history import LAST_STEP
 from population_trainer.interruption import Interruption
 from population_trainer.lightning_trainers import new_trainer
 from population_trainer.scoring import Verdicts
+from population_trainer.state.copying import copy_of
 from population_trainer.swept import SweptOption
 from population_trainer.tensors import MAX_VALUES
 from population_trainer.tracing import private
@@ -44,10 +44,6 @@ USUAL_UPDATES = 5000  # a run with no limit logs as often as one of this length
 LIGHTNINGS_EPOCHS = 1000  # what Lightning runs when it has no limit at all
 WATCHING_CALLBACKS = ModelSummary, RichModelSummary, LearningRateMonitor
 TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
-
-
-def dtype_of(options: dict[str, Any]) -> torch.dtype:
-    return torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
 
 
 class Fit:
@@ -73,8 +69,8 @@ class Fit:
         self.acting_callbacks = [c for c in callbacks if not (_is_watcher(c) or _only_logs(c))]
         # A callback may hold the dataset to change it, so its copies must hold that very dataset.
         places = probing.snapshot_of(feed.data).places.values() if self.acting_callbacks else ()
-        self._data_objects = {id(place.value): place.value for place in places}
-        self._unused_callbacks = copy.deepcopy(callbacks, dict(self._data_objects))
+        self._data_objects = tuple(place.value for place in places)
+        self._unused_callbacks = self._copies_of(callbacks)
         self.verdicts = replace(verdicts, judged_batches=feed.judged_batches)
         options = {"accelerator": "auto", "devices": 1, "default_root_dir": run_folder} | options
         self.swept = {name: value.key for name, value in options.items() if isinstance(value, SweptOption)}
@@ -183,13 +179,16 @@ class Fit:
             return self.validation_interval
         return period if period and period % self.validation_interval == 0 else None
 
+    def _copies_of(self, callbacks: list[Callback]) -> list[Callback]:
+        """Made together, since one may hold another."""
+        together = SimpleNamespace(callbacks=callbacks, attributes=list(map(vars, callbacks)))
+        return copy_of(together, self._data_objects).callbacks
+
     def trainer(
         self, own: list[Callback], is_first: bool, with_watchers: bool = True, **replaced: Any
     ) -> Trainer:
         """A Trainer for one network. The first has the logger and the callbacks; the others get copies."""
-        users = (
-            self.callbacks if is_first else copy.deepcopy(self._unused_callbacks, dict(self._data_objects))
-        )
+        users = self.callbacks if is_first else self._copies_of(self._unused_callbacks)
         users = [callback for callback in users if with_watchers or not _is_watcher(callback)]
         is_logged = "logger" in replaced or (is_first and self.logger)
         callbacks = [*own, *([TrueSteps()] if is_logged else []), *users]

@@ -19,10 +19,21 @@ from population_trainer.history import History, is_logarithmic
 from population_trainer.runs import divergence, fingerprints, results
 from population_trainer.settings import groups_of, settings_of, values_of
 from population_trainer.state import saving
+from population_trainer.state.copying import copy_of
 from population_trainer.tensors import Tensors, picked, set_weights
 
 STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
 NETWORKS_AT_ONCE = 256  # in `predict`
+
+
+@dataclass
+class WholeModule:
+    """Stands in a network's extras if training made it something that cannot be built again."""
+
+    module: torch.nn.Module
+
+    def __deepcopy__(self, _memo: Any) -> "WholeModule":
+        return self  # it is copied when it is given out
 
 
 @dataclass(repr=False)
@@ -85,6 +96,8 @@ class Population:
 
     def trainable(self, replica: int) -> Any:
         """One network, with each of its parts in the mode that it trains in."""
+        if whole := self.extras.get(replica, {}).get("whole_module"):
+            return copy_of(whole.module)
         module = self.blueprint.build(self.settings_of(replica))
         self.load_into(module, replica)
         return module
@@ -113,7 +126,7 @@ class Population:
 
     def _outputs(self, x: Tensor) -> Tensor:
         """All at once, unless the networks differ in more than their weights, or vmap fails on them."""
-        if not any(extras.get("attributes") for extras in self.extras.values()):
+        if not any(extras.keys() & {"attributes", "whole_module"} for extras in self.extras.values()):
             with suppress(Unsupported, RuntimeError):
                 sameness.check_networks(self.blueprint, self.settings["seed"], self.settings_of(0))
                 forward = partial(torch.func.functional_call, self.module(0), args=(x,))

@@ -38,7 +38,7 @@ def set_weights(module: nn.Module, weights: Tensors) -> None:
     if {name: t.shape for name, t in targets.items()} != {name: t.shape for name, t in weights.items()}:
         raise InputError(
             f"The saved weights ({', '.join(weights)}) do not fit the model as its code now builds it; "
-            "go back to the code that made them, and make each layer and buffer in __init__ or in setup."
+            "go back to the code that made the checkpoint."
         )
     for name, target in targets.items():
         target.detach().copy_(weights[name])

@@ -22,7 +22,7 @@ from population_trainer.errors import (
     refuse,
     whole_number,
 )
-from population_trainer.fit import Fit, dtype_of
+from population_trainer.fit import Fit
 from population_trainer.history import LAST_STEP
 from population_trainer.population import Population
 from population_trainer.scoring import Verdicts
@@ -81,10 +81,10 @@ class PopulationTrainer:
         fit_number = next(context.fit_numbers)
         saved = context.saved_by(fit_number)
         data = _as_datamodule(train_dataloaders, val_dataloaders, datamodule)
-        feed = Feed(data, dtype_of(self.options), context.grid)
+        feed = Feed(data, self.options, context.grid)
         everyone, choices = settings.combined(self.seeds, context.grid | grid | feed.grid, context.drawn)
         own = {key: column[context.span].clone() for key, column in everyone.items()}
-        blueprint = Blueprint(make_module, feed, list(grid), choices, self.options)
+        blueprint = Blueprint(make_module, feed, list(grid), choices)
         # A resumed run does not need the one that it started from, which may be gone.
         given = starting.weights_for(weights, everyone, context.span) if saved is None else {}
         lineage = starting.lineage_for(weights, blueprint, own, saved)

@@ -62,7 +62,9 @@ BUILT_EACH = {
 @pytest.mark.parametrize("name", [*RECORDED, *BUILT_EACH])
 def test_each_seed_has_the_weights_of_its_own_build(name, dtype):
     make, builds = (RECORDED | BUILT_EACH)[name], []
-    blueprint = Blueprint(lambda: builds.append(1) or make(), Feed(GateDataModule(), dtype))
+    blueprint = Blueprint(
+        lambda: builds.append(1) or make(), Feed(GateDataModule(), {"precision": torch.finfo(dtype).bits})
+    )
     found = blueprint.initial_weights({"seed": torch.tensor(SEEDS)})
     assert (len(builds) == 2) == (name in RECORDED)
     for place, own in enumerate(SEEDS):

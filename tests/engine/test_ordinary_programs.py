@@ -1,14 +1,18 @@
 """What the random programs cannot show: draws in a step, the proof of fixed rows, and errors."""
 
+import copy
 import logging
 import os
+import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
 import torch
 from fitting import QUIET, VAL, assert_as_stock, fit, stock
 from lightning import Callback, LightningDataModule
+from lightning.pytorch.callbacks import LearningRateFinder
 from plain_modules import Classifier, Clouds, clouds
 from torch import nn
 from torch.nn import functional as F
@@ -142,6 +146,65 @@ def test_layers_from_setup_and_the_last_hooks_changes_are_saved_and_opened(comma
     command("train", "ckpt_path=r", "trainer.max_steps=11", "hydra.run.dir=longer")
     expected = PopulationTrainer(max_steps=11, **QUIET).fit(SizedByItsData, datamodule=Clouds())
     torch.testing.assert_close(gatelab.load("longer").state_dict(), expected.module().state_dict())
+
+
+class Distilled(Classifier):
+    """It ends with a layer, a longer buffer and an object that it was not built with."""
+
+    def __init__(self, **_):
+        super().__init__()
+        self.register_buffer("losses", torch.zeros(0))
+
+    def on_fit_start(self):
+        self.teacher = copy.deepcopy(self.net).requires_grad_(False)
+
+    def training_step(self, batch, batch_idx):
+        self.guess = torch.distributions.Categorical(logits=self(batch[0]) - self.teacher(batch[0]))
+        loss = -self.guess.log_prob(batch[1]).mean()
+        self.losses = torch.cat([self.losses, loss.detach()[None]])
+        return loss
+
+
+def test_a_module_that_cannot_be_built_again_is_kept_whole_or_refused_at_once(command):
+    assert len(assert_as_stock(Distilled, "auto", max_steps=4).module(1).losses) == 4
+    parts = "~data", "+data._target_=plain_modules.Clouds", f"module._target_={__name__}.Distilled"
+    assert "Error: Training changes self.guess" in command(
+        "train", *parts, "trainer.max_steps=1000000", status=1
+    )
+
+
+def test_a_finder_of_the_rate_and_a_callback_with_a_lock_act_as_with_a_stock_trainer(tmp_path):
+    class Locked(Callback):
+        def __init__(self):
+            self.lock, self.epochs = threading.Lock(), []
+
+        def on_train_epoch_end(self, trainer, module):
+            self.epochs.append(trainer.current_epoch)
+            module.net[0].bias.detach().add_(len(self.epochs))
+
+    def options():
+        finder = LearningRateFinder(num_training_steps=30)
+        return {"callbacks": [finder, Locked()], "max_epochs": 12, "default_root_dir": tmp_path}
+
+    with warnings.catch_warnings(action="ignore"):  # the finder resumes within an epoch
+        population = fit(Classifier, replicas=2, **options())
+        expected, _ = stock(Classifier, 1, DataLoader(clouds(22), 8), VAL, **options())
+    assert expected.hparams.lr != 0.1
+    torch.testing.assert_close(population.module(1).state_dict(), expected.state_dict())
+
+
+def test_a_data_modules_setup_may_read_the_trainer():
+    class Sized(Clouds):
+        def setup(self, stage):
+            super().setup(stage)
+            self.batch_size = 5 * self.trainer.max_epochs
+
+    assert PopulationTrainer(max_epochs=3, **QUIET).fit(Classifier, datamodule=Sized()).progress["steps"] == 6
+
+
+def test_a_generator_is_not_shared_between_networks():
+    with pytest.raises(InputError, match="holds a generator, which the first network would use up"):
+        fit(Classifier, (batch for batch in VAL), replicas=2, max_epochs=1)
 
 
 def test_a_module_brings_its_own_loaders():

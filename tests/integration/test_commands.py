@@ -71,9 +71,8 @@ def test_every_engine_logs_the_same_curves_at_true_steps(command):
     for engine in ("vmap", "compiled"):
         for tag, points in logs[engine].items():
             steps = [20, 40] if tag.startswith("val/") else points  # eager has only Lightning's validations
-            assert [points[s] for s in steps] == pytest.approx(
-                [logs["eager"][tag][s] for s in steps], rel=1e-3
-            )
+            expected = pytest.approx([logs["eager"][tag][step] for step in steps], rel=1e-3)
+            assert [points[step] for step in steps] == expected, tag
             assert tag.startswith("val/") or points.keys() == logs["eager"][tag].keys()
     losses = pd.read_csv("compiled/results.csv")["loss"]
     assert logs["compiled"]["loss/median"][40] == pytest.approx(losses.median())

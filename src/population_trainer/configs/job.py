@@ -17,7 +17,7 @@ from population_trainer.configs import keys, run_length
 from population_trainer.data.feed import Feed
 from population_trainer.data.variants import under_data_seed
 from population_trainer.errors import refuse
-from population_trainer.fit import Fit, dtype_of
+from population_trainer.fit import Fit
 from population_trainer.history import LAST_STEP
 from population_trainer.limits import limit_of, updates_allowed
 from population_trainer.population import Population
@@ -198,7 +198,7 @@ class Job:
         cfg = self.cfg_as_edited()
         with under_data_seed():
             make_module, data = self.project.builders(cfg)
-        return Blueprint(make_module, Feed(data, dtype_of(cfg.trainer), self.grid), options=cfg.trainer)
+        return Blueprint(make_module, Feed(data, cfg.trainer, self.grid))
 
     @property
     def folder(self) -> Path:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
-from lightning import LightningDataModule, LightningModule
+from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.data import sized_len
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
@@ -16,11 +16,14 @@ from population_trainer.data import loaders, probing
 from population_trainer.data.sampler import Draw, Epoch, SampledDataModule, Sampler, Whole
 from population_trainer.data.variants import Variants, is_of_data, under_data_seed
 from population_trainer.errors import InputError, Unsupported, message_of, stepping_down_on_errors
+from population_trainer.lightning_trainers import SILENT, new_trainer, quiet_lightning
+from population_trainer.limits import NO_LIMIT
 from population_trainer.settings import Spread, groups_of
 from population_trainer.tensors import Tensors
 from population_trainer.tracing.private import tree_map_only
 
 UNKNOWN_LENGTH = 2**40  # of an epoch, where the loader cannot say
+LENGTHS = "max_steps", "max_epochs", "accumulate_grad_batches", "limit_train_batches", "overfit_batches"
 
 
 class Loaders(LightningDataModule):
@@ -46,12 +49,16 @@ class Probed(NamedTuple):
 
 
 class Feed:
-    """`data` is the data module of the network that is served. `swept` has the values of a job's keys."""
+    """`data` is the data module of the network that is served.
+
+    `options` are the Trainer's, and `swept` has the values of a job's keys.
+    """
 
     def __init__(
-        self, data: Any, dtype: torch.dtype = torch.float32, swept: Mapping[str, Sequence[Any]] | None = None
+        self, data: Any, options: Mapping[str, Any], swept: Mapping[str, Sequence[Any]] | None = None
     ) -> None:
-        self.dtype, self.variants = dtype, data if type(data) is Variants else None
+        self.options, self.variants = options, data if type(data) is Variants else None
+        self.dtype = torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
         #: The first value of each key that the data differs by.
         self.varied = {k: v[0] for k, v in (swept or {}).items() if self.variants and is_of_data(k)}
         self._prepared: list[LightningDataModule] = []
@@ -67,9 +74,17 @@ class Feed:
             self._prepared.append(data)
             if self.sampled:
                 self.sampled.sampler.dtype = self.dtype
-            with under_data_seed():
-                data.prepare_data()
-                data.setup("fit")
+            if is_overridden("prepare_data", data) or is_overridden("setup", data):
+                with patch.object(data, "trainer", self.idle_trainer), under_data_seed():
+                    data.prepare_data()
+                    data.setup("fit")
+
+    @cached_property
+    def idle_trainer(self) -> Trainer:
+        """For the `setup` of the data or of a module, which may ask it how long the run is."""
+        lengths = {name: value for name in LENGTHS if (value := self.options.get(name)) is not None}
+        with quiet_lightning():
+            return new_trainer({"max_epochs": NO_LIMIT, **lengths, **SILENT, "accelerator": "cpu"})
 
     def groups_in(self, settings: Tensors) -> list[Tensor]:
         """The networks of each data module."""
@@ -109,7 +124,9 @@ class Feed:
     @property
     def batches_per_epoch(self) -> int:
         """As far as the loaders say. Options, hooks and callbacks can still change it."""
-        lengths = list(map(sized_len, loaders.each_of(self.probed.train)))
+        # A sampled module's validation loader draws its rows, whose size may not have been checked yet.
+        train = self.loader("train_dataloader") if self.sampled else self.probed.train
+        lengths = list(map(sized_len, loaders.each_of(train)))
         if lengths == [0]:
             raise InputError(
                 "The training loader has no batch; lower its batch_size, or set drop_last=False."

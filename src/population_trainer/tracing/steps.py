@@ -328,7 +328,7 @@ class Steps:
                 )
                 return function()
 
-        before = self._python_state()
+        before, shapes = self._python_state(), _shapes_in(self.module)
         _check_visible(before)
         try:
             program = graphs.record(guarded, self.tensors | under("weights", weights_of(self.module)))
@@ -339,6 +339,8 @@ class Steps:
         except BaseException:
             before.restore()  # eager must find globals and class attributes as they were
             raise
+        if _shapes_in(self.module) != shapes:
+            raise Unsupported("the step changes the size of a parameter or a buffer")
         if any(name.startswith("data/") for name in program.mutated):
             raise Unsupported("the step writes to its batch; use x = x - 1 in place of x -= 1")
         return program
@@ -355,6 +357,10 @@ class Steps:
         return Snapshot(
             self.module, optimizer=options, task=self.sampler.used_in_batch, **global_generators()
         )
+
+
+def _shapes_in(module: LightningModule) -> list[torch.Size]:
+    return [values.shape for values in weights_of(module).values()]
 
 
 def _check_visible(state: Snapshot) -> None:

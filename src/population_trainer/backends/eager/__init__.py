@@ -4,6 +4,9 @@ network.py runs one, scores.py watches it, and saving.py and resuming.py move it
 It differs from stock only in what randomness.py replaces, so that the engines agree, and in plateaus.py.
 """
 
+from collections.abc import Iterator
+from io import IOBase
+
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
@@ -18,6 +21,7 @@ from population_trainer.errors import InputError
 from population_trainer.fit import Fit
 from population_trainer.population import Population
 from population_trainer.state.saving import is_shared
+from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import picked
 
 SMALL_NETWORK = 10_000  # weights
@@ -51,6 +55,8 @@ def _fit_in_turn(group: Group, replicas: Tensor) -> None:
     for replica in replicas.tolist():
         feed.serve(picked(group.population.settings, replica))
         data = snapshot_of(feed.data)
+        if group.fit.networks > 1:
+            _check_can_be_read_again(data)
         with isolate_rng():
             network = OneNetwork(group, replica, data)
             network.fit()
@@ -58,6 +64,15 @@ def _fit_in_turn(group: Group, replicas: Tensor) -> None:
         if group.whole.finished + replica + 1 < len(group.whole.population):
             network.saver.as_built.restore()
             data.restore()
+
+
+def _check_can_be_read_again(data: Snapshot) -> None:
+    for place in (data.places[path] for path in data.opaque):
+        if isinstance(place.value, Iterator) and not isinstance(place.value, IOBase):
+            raise InputError(
+                f"The data holds a {type(place.value).__name__}, which the first network would use up; "
+                "make it in the __iter__ of an IterableDataset."
+            )
 
 
 def _check_nothing_is_shared(population: Population) -> None:

@@ -1,16 +1,12 @@
 """Has Lightning validate a copy of a module, for scores at a step where the fit itself does not validate."""
 
-import copy
-from typing import Any
-
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from population_trainer.backends.eager.randomness import SeededDraws
 from population_trainer.data.feed import Feed
 from population_trainer.lightning_trainers import SILENT, new_trainer
+from population_trainer.state.copying import copy_of
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors
 from population_trainer.tracing import private
@@ -19,9 +15,7 @@ from population_trainer.tracing import private
 def validated_aside(module: LightningModule, trainer: Trainer, feed: Feed, seed: int, epoch: int) -> Tensors:
     """What validation would log, where `trainer` stands. None of the user's callbacks sees it."""
     before, device, draws = Snapshot(module), trainer.strategy.root_device, SeededDraws(seed)
-    unknown = [before.places[path].value for path in before.opaque]
-    with _CopyingWithoutGraphs():
-        twin = copy.deepcopy(module, {id(thing): thing for thing in unknown})
+    twin = copy_of(module)
     options = {
         name: getattr(trainer, name) for name in ("precision", "max_steps", "max_epochs", "limit_val_batches")
     }
@@ -37,12 +31,3 @@ def validated_aside(module: LightningModule, trainer: Trainer, feed: Feed, seed:
             return private.validated(own, trainer.val_dataloaders if trainer.world_size == 1 else None)
     finally:
         before.restore()  # the copy shares its globals and class attributes
-
-
-class _CopyingWithoutGraphs(TorchFunctionMode):
-    """`deepcopy` refuses a tensor that autograd made, such as a loss that the module has kept."""
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **kwargs or {})

@@ -50,7 +50,7 @@ class OneNetwork(Callback):
         ]
         is_resumed = self.scores.step > 0 or "resume" in self.saver.saved
         self.resumption = Resumption(self.scores) if is_resumed else None
-        self.paused_step, self.has_begun_an_epoch = self.scores.step, False
+        self.paused_step, self.has_started, self.has_begun_an_epoch = self.scores.step, False, False
 
     @property
     def callbacks(self) -> list[Callback]:
@@ -74,12 +74,28 @@ class OneNetwork(Callback):
     def _watch_the_loop(self) -> None:
         """No hook of a callback comes after validation and the schedulers, or after the module's own hook."""
         loop, strategy = self.trainer.fit_loop, self.trainer.strategy
-        _call_around(loop, "on_run_start", after=self._after_train_start)
-        _call_around(loop.epoch_loop, "on_run_start", self._before_epoch_start, self._after_epoch_start)
-        _call_around(loop.epoch_loop, "on_advance_end", after=self._after_batch)
-        _call_around(loop, "on_advance_end", after=self._after_epoch)
-        _call_around(strategy, "save_checkpoint", before=self.saver.add_population)
+        self._call_around(loop, "on_run_start", after=self._after_train_start)
+        self._call_around(loop.epoch_loop, "on_run_start", self._before_epoch_start, self._after_epoch_start)
+        self._call_around(loop.epoch_loop, "on_advance_end", after=self._after_batch)
+        self._call_around(loop, "on_advance_end", after=self._after_epoch)
+        self._call_around(strategy, "save_checkpoint", before=self.saver.add_population)
         vars(strategy).update(process_dataloader=self._loader_for_lightning)
+
+    def _call_around(
+        self, owner: Any, method: str, before: Callable | None = None, after: Callable[[], None] | None = None
+    ) -> None:
+        original = getattr(owner, method)
+
+        def watched(*arguments: Any, **keywords: Any) -> None:
+            # A finder of the rate or of the batch size runs the loop for its trials, without the callbacks.
+            is_real = self.has_started and self in self.callbacks
+            if before and is_real:
+                before(*arguments)
+            original(*arguments, **keywords)
+            if after and is_real:
+                after()
+
+        setattr(owner, method, watched)
 
     def _loader_for_lightning(self, loader: Any) -> Any:
         trainer, sampled = self.trainer, self.group.fit.feed.sampled
@@ -99,6 +115,7 @@ class OneNetwork(Callback):
                 callback.dirpath = best.folder_for(callback, self.group, self.replica)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.has_started = True
         if not self.resumption:
             self._set_given_weights()  # again, for the layers that `setup` has made
 
@@ -161,18 +178,3 @@ class _KeepingLogger(DummyLogger):
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
         self.rows[int(step or 0)] = self.rows.get(int(step or 0), {}) | metrics
-
-
-def _call_around(
-    owner: Any, method: str, before: Callable | None = None, after: Callable[[], None] | None = None
-) -> None:
-    original = getattr(owner, method)
-
-    def watched(*arguments: Any, **keywords: Any) -> None:
-        if before:
-            before(*arguments)
-        original(*arguments, **keywords)
-        if after:
-            after()
-
-    setattr(owner, method, watched)

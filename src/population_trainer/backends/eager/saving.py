@@ -15,6 +15,8 @@ from population_trainer.backends.eager.resuming import ResumePoint, copied
 from population_trainer.backends.eager.scores import Scores
 from population_trainer.blueprint import has_setup
 from population_trainer.errors import InputError
+from population_trainer.population import WholeModule
+from population_trainer.state.copying import copy_of
 from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, weights_of
 from population_trainer.tracing import guards
@@ -45,10 +47,8 @@ class Saver(Callback):
         return bool(is_saved) and self.trainer.num_training_batches > 1
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self.replica == 0 and trainer.fit_loop.total_batch_idx == 0:
-            self.attributes.changes()  # so that what cannot be saved is refused before any work is lost
-            if self.group.fit.folder:
-                self._resume_point().check_loadable()
+        if self.group.fit.folder and self.replica == 0 and trainer.fit_loop.total_batch_idx == 0:
+            self._resume_point().check_loadable()  # so that no work is lost to what cannot be saved
 
     def save_if_due(self, steps: range) -> None:
         """After these updates. After a signal it saves and raises."""
@@ -81,8 +81,15 @@ class Saver(Callback):
         is_stopped = (
             self.trainer.should_stop and not self.scores.is_stopped and share_of_time(self.trainer) < 1
         )
-        weights = self.scores.stacked_weights() | weights_of(self.module)
-        self._store(weights, self.last_point, stopped_by_callback=is_stopped)
+        extras: dict[str, Any] = {"stopped_by_callback": is_stopped}
+        try:
+            self._check_same_weights(weights_of(self.module))
+            extras["attributes"] = self.attributes.changes()
+        except InputError:
+            if self.group.fit.folder:
+                raise
+            extras["whole_module"] = WholeModule(copy_of(self.module))
+        self._store(self.scores.stacked_weights(), self.last_point, extras)
         if self.is_numbered:
             self._save_numbered()
 
@@ -92,26 +99,24 @@ class Saver(Callback):
         self.scores.note_updates()
         self.scores.score(is_due=False, with_parts=True)
         weights = {name: point.checkpoint["state_dict"].get(name, t) for name, t in live.items()}
-        self._store(weights, point, is_scored=all(t.cpu().equal(weights[n].cpu()) for n, t in live.items()))
+        are_scored = all(t.cpu().equal(weights[name].cpu()) for name, t in live.items())
+        self._store(weights, point, {"attributes": point.attributes, "unchecked": not are_scored})
 
-    def _store(
-        self, weights: Tensors, point: ResumePoint | None, is_scored: bool = True, **more: Any
-    ) -> None:
+    def _store(self, weights: Tensors, point: ResumePoint | None, extras: dict[str, Any]) -> None:
         population, module, slots = self.population, self.module, self._stackable_slots()
-        extras = more | {
-            "attributes": self.attributes.changes(),
-            "extra_state": copied(
-                {k: v for k, v in module.state_dict().items() if k.endswith("_extra_state")}
-            ),
-            "unchecked": not (is_scored and self._gives_its_scores_again),
-        }
+        states = module.state_dict().items()
+        extras["extra_state"] = copied(
+            {name: state for name, state in states if name.endswith("_extra_state")}
+        )
+        if not self._gives_its_scores_again:
+            extras["unchecked"] = True
         if self.group.fit.folder or point:
             extras["needs_eager"] = not (point and slots is not None and self._is_in_step(point))
         if point:
             extras |= {"resume": vars(point), "callbacks": point.checkpoint["callbacks"]}
         population.put_one(self.replica, "weights", weights)
         population.put_one(self.replica, "metrics", metrics.states_of(module))
-        population.put_one(self.replica, "optimizer", slots or {})
+        population.put_one(self.replica, "optimizer", {} if "whole_module" in extras else slots or {})
         population.extras.pop(self.replica, None)
         if extras := {name: value for name, value in extras.items() if value}:
             population.extras[self.replica] = extras
@@ -121,7 +126,18 @@ class Saver(Callback):
             self.group.save_step(self.trainer.global_step, torch.tensor([self.replica]))
 
     def _resume_point(self) -> ResumePoint:
-        return ResumePoint.of_fit(self.trainer, self.attributes.changes(), self.scores.generators)
+        point = ResumePoint.of_fit(self.trainer, self.attributes.changes(), self.scores.generators)
+        saved = point.checkpoint["state_dict"]
+        self._check_same_weights({name: t for name, t in weights_of(self.module).items() if name in saved})
+        return point
+
+    def _check_same_weights(self, weights: Tensors) -> None:
+        """A checkpoint's networks are built again, and then get their weights."""
+        for name in sorted({*weights, *self.population.weights} - self.scores.stacked_weights().keys()):
+            raise InputError(
+                f"Training adds, removes or resizes {name}, which a checkpoint cannot hold; make it at its "
+                "full size in __init__ or in setup, or set trainer.enable_checkpointing=false."
+            )
 
     def _stackable_slots(self) -> Tensors | None:
         slots = [handover.slots_of(self.module, optimizer) for optimizer in self.trainer.optimizers]

@@ -1,8 +1,9 @@
 """Writes one network's scores, verdicts and curves into the population, from what is judged and logged."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from population_trainer import scoring
 from population_trainer.backends.eager.aside import validated_aside
 from population_trainer.backends.eager.randomness import Generators
 from population_trainer.backends.group import Group
-from population_trainer.errors import InputError
 from population_trainer.history import is_logarithmic
 from population_trainer.state.snapshot import Undoing
 from population_trainer.tensors import Tensors, picked
@@ -87,17 +87,13 @@ class Scores(Callback):
             self.population.put_one(self.replica, "progress", progress)
 
     def stacked_weights(self) -> Tensors:
-        """Those that the network was built with. While one is pruned, it is a plain attribute."""
-        weights: dict[str, Any] = {}
+        """Those that it was built with and still has. While one is pruned, it is a plain attribute."""
+        found = {}
         for name in self.population.history.snapshots:
-            owner, _, key = name.rpartition(".")
-            weights[name] = found = getattr(self.module.get_submodule(owner), key, None)
-            if found is None or found.shape != self.population.weights[name].shape[1:]:
-                raise InputError(
-                    f"Training removes or resizes {name}, so the networks could not be built again; "
-                    "make it at its full size, and mask the part that is not in use."
-                )
-        return weights
+            with suppress(AttributeError):
+                if (values := attrgetter(name)(self.module)).shape == self.population.weights[name].shape[1:]:
+                    found[name] = values
+        return found
 
     def validation_names(self) -> list[str]:
         if self.validated is None:
