@@ -1,11 +1,13 @@
-# A CSV, TSV, text, Markdown or PLA file. Columns are given by name, or by position from 1.
+# A CSV, TSV, text, Markdown, ARFF or PLA file, or a workbook. Columns are given by name, or by position from 1.
 _target_: gatelab.tasks.files.TableFile
 path: ???
+sheet: null # of a workbook that has several
 inputs: null # null is every column that is not an output
 outputs: null # null is every column that is not an input, or the last one if both are null
 ignore: null # columns to leave out, such as identifiers
 categories: null # columns whose numbers stand for categories
-reals: null # outputs whose whole numbers are amounts, and not classes
+reals: null # columns whose whole numbers are amounts, and neither classes nor identifiers
 header: null # true or false, if the first line could be either names or a row
+missing: fill # or drop the rows that lack a value, or refuse the file
 standardise: true # scale real columns by each network's training rows
 val_size: auto # a quarter of a dataset of 40 rows or more, and nothing of a truth table

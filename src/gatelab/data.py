@@ -57,7 +57,7 @@ class GateDataModule(SampledDataModule):
     def encode(self, rows: Any) -> Tensor:
         """New rows, with their categories by name, as the inputs of a network."""
         x = self.task.table.encode(rows) if self.task.table else rows
-        return self.sampler.with_signs(torch.as_tensor(x, dtype=self.sampler.dtype))
+        return self.sampler.as_inputs(torch.as_tensor(x, dtype=self.sampler.dtype), self.rows.keys)
 
     def train_dataloader(self) -> Epoch:
         return Epoch(self)

@@ -63,7 +63,7 @@ class TaskSampler(Sampler):
         if self.test_rows and not self.judges_held_out:
             self.judged_rows = self.train_rows + self.val_rows
         # `signed` must leave real inputs as they are, and those that a file writes as -1 and 1 already.
-        keeps_sign: Any = np.isin(table.inputs, (0, 1), invert=True).any(0) if table and signed else []
+        keeps_sign: Any = (~np.isin(np.nan_to_num(table.inputs), (0, 1))).any(0) if table and signed else []
         self._keeps_sign = [*map(bool, keeps_sign)]
         trained = self.batch_size if self.online else self.samples or self.train_rows
         assert trained is not None
@@ -163,7 +163,16 @@ class TaskSampler(Sampler):
         keys["order"] = randomness.stream(settings["seed"], "order")
         if "data.number" in settings:
             keys["function"] = settings["data.number"]
+        if self.task.table and self.task.table.has_missing_numbers:
+            keys["medians"] = self._medians(keys, torch.from_numpy(self.task.table.inputs))
         return keys
+
+    def _medians(self, keys: Tensors, inputs: Tensor) -> Tensor:
+        """Of each input on the training rows. It is 0 if none of them has that input."""
+        rows, counts = self.split.rows_at(keys, torch.arange(self.train_rows))
+        x = inputs[rows] if counts is None else inputs[rows].where(counts.unsqueeze(1), torch.nan)
+        lower, upper = x.nanmedian(0).values, -(-x).nanmedian(0).values  # they differ if the count is even
+        return (lower / 2 + upper / 2).nan_to_num()
 
     def batch(self, draw: Draw, step: Tensor, is_short: bool = False) -> Batch:
         if self.online:
@@ -220,10 +229,12 @@ class TaskSampler(Sampler):
             y = self.task.label(x)
         if "function" in keys:
             y = self.task.label_as(x, keys["function"])  # type: ignore[attr-defined]
-        x, y = x.to(self.dtype), y.to(self.dtype)
-        return Batch(self.with_signs(x), y.where(y == y, 0), (y == y).to(self.dtype))
+        y = y.to(self.dtype)
+        return Batch(self.as_inputs(x, keys), y.where(y == y, 0), (y == y).to(self.dtype))
 
-    def with_signs(self, x: Tensor) -> Tensor:
+    def as_inputs(self, x: Tensor, keys: Tensors) -> Tensor:
+        """Rows of the table as one network gets them: with missing numbers filled in, and with signs."""
+        x = (x.where(x == x, keys["medians"]) if "medians" in keys else x).to(self.dtype)
         if any(self._keeps_sign):
             return x.where(torch.tensor(self._keeps_sign), 2 * x - 1)
         return 2 * x - 1 if self.signed else x

@@ -21,7 +21,7 @@ class Split:
     def __init__(
         self, table: Table | None, rows: int, val_size: float | Literal["auto"], test_size: float, most: int
     ) -> None:
-        repeats = Repeats(table.inputs) if table and table.is_sample else None
+        repeats = Repeats(table.input_groups()) if table and table.is_sample else None
         self.distinct = len(repeats.sizes) if repeats else rows
         if val_size == "auto":
             val_size = AUTO_VAL_SIZE if repeats and self.distinct >= AUTO_VAL_INPUTS else 0
@@ -63,10 +63,10 @@ class Split:
 class Repeats:
     """A table's rows, in a group for each distinct input."""
 
-    def __init__(self, inputs: np.ndarray) -> None:
-        _, group, sizes = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+    def __init__(self, group: np.ndarray) -> None:
+        sizes = np.bincount(group)
         self.sizes = torch.from_numpy(sizes)
-        self.rows = torch.from_numpy(group.ravel().argsort(kind="stable"))  # group after group
+        self.rows = torch.from_numpy(group.argsort(kind="stable"))  # group after group
         self.ends = self.sizes.cumsum(0)
         self.most_rows = [0, *np.sort(sizes)[::-1].cumsum().tolist()]  # that 0, 1, 2, ... groups can have
 

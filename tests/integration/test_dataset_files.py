@@ -3,11 +3,13 @@
 import csv
 import gzip
 import io
+import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from omegaconf import OmegaConf
 
 from gatelab import read_table
 from population_trainer.errors import InputError
@@ -21,6 +23,20 @@ BIRDS = pd.DataFrame(
 )
 PLAIN = BIRDS.to_csv(index=False)
 FROM_R = BIRDS.set_axis([str(n) for n in range(1, 7)])
+ARFF = """% Some birds
+@RELATION birds
+@attribute wing real
+@attribute 'beak' {long, short, 'very long'}
+@attribute kind {wren,tit,jay}
+@data
+""" + BIRDS.to_csv(index=False, header=False, quoting=csv.QUOTE_NONNUMERIC, quotechar="'")
+
+
+def workbook(**sheets):
+    with pd.ExcelWriter(file := io.BytesIO()) as writer:
+        for name, frame in sheets.items():
+            frame.to_excel(writer, sheet_name=name, index=False, startrow=1, startcol=1)
+    return file.getvalue()
 
 
 @pytest.fixture
@@ -55,6 +71,12 @@ SAVED = {
     "quoted decimal commas": BIRDS.to_csv(index=False, decimal=","),
     "Markdown": "Some birds, as seen.\n\n" + BIRDS.to_markdown(),
     "notes": BIRDS.assign(Comment=["", "see # 2", "", "odd", "odd", ""]).to_csv(index=False),
+    "UTF-16": BIRDS.to_csv(index=False, sep="\t").encode("utf-16"),
+    "BirdId": BIRDS.set_axis([71, 12, 53, 94, 35, 16]).to_csv(index_label="BirdId"),
+    "an empty column": BIRDS.assign(wing2=np.nan)[["wing", "wing2", "beak", "kind"]].to_csv(index=False),
+    "lined up with tabs": BIRDS.to_csv(index=False, sep="\t").replace("0\t", "0\t\t"),
+    "ARFF": ARFF,
+    "workbook": workbook(birds=BIRDS, empty=pd.DataFrame()),
     "title": "Birds of the garden\n" + BIRDS.to_csv(index=False, sep="\t"),
 }
 
@@ -75,7 +97,7 @@ def test_gzip(read):
 def test_a_leading_class_and_a_trailing_identifier(read):
     rows = [(1, 1, 3), (0, 2, 1), (1, 3, 1), (0, 1, 2)]
     text = "".join(f" {y} {a} {b} item_{n}\n" for n, (y, a, b) in enumerate(rows))
-    with pytest.raises(InputError, match=r"identifier.*data\.outputs=1"):
+    with pytest.raises(InputError, match=r"(?s)identifier.*data\.outputs=1"):
         read(text)
     table = read(text, outputs=1)
     assert np.hstack([table.outputs, table.inputs]).tolist() == [*map(list, rows)]
@@ -102,6 +124,8 @@ def test_a_gap_or_a_bar_parts_the_inputs_from_several_outputs(read):
     for saved in (text, text.replace(" ", ",").replace("|", "")):
         assert read(saved).outputs.tolist() == [[0, 0], [1, 0], [1, 0], [0, 1]]
         assert read(saved, outputs="carry").input_names == ["a", "b"]
+    words = read("a b|lamp horn\n0 0|off low\n0 1|on low\n1 0|on low\n1 1|off high\n")
+    assert (words.input_names, words.output_names) == (["a", "b"], ["lamp", "horn"])
 
 
 def test_numbered_classes_of_a_truth_table(read):
@@ -137,12 +161,9 @@ def test_each_question_has_an_answer(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        *((PLAIN.replace("12.25", gap), "line 3: column 1 .wing.*missing") for gap in ("", "NA", "?", "NaN")),
-        (PLAIN.replace("very long", "?"), "line 4: column 2 .beak.*missing"),
-        (PLAIN.replace("jay", ""), "line 4: column 3 .kind.*missing"),
-        ("u\tv\ty\n0.5\t1.5\t1\n0.2\t\t0\n", "line 3: column 2 .v.*missing"),
-        ("0.5,1\n0.7,?\n0.1,0\n", "line 2: column 2 .*missing"),
-        ("?,1.5,1\n0.2,0.1,0\n0.3,0.1,0\n", "line 1: column 1 .*missing"),
+        ("u v y\n0.5 1.5 1\n0.2 0\n0.3 0.1 0\n", "line 3: .* the row is too short"),
+        (PLAIN.replace("12.25", "10-12"), "line 3: .* no plain number"),
+        ("when,y\n2024-01,0\n2024-02,1\n2024-02,1\n", "line 2: .* no plain number"),
         *((PLAIN.replace("12.25", cell), "line 3: .* no plain number") for cell in ("12 cm", "$12", "inf")),
         (PLAIN.replace("12.25", "1e39"), "line 3: .* at most"),
         ("u,y\n5%,0\n7%,1\n9%,1\n", "line 2: .* no plain number"),
@@ -151,7 +172,7 @@ def test_each_question_has_an_answer(read):
         ("u;v;y\n1.200;0,5;0\n3.400;0,7;1\n", "line 2: .* other numbers have a point"),
         (PLAIN.replace("very long", '"very\nlong"'), "line 4: a quote"),
         (PLAIN + PLAIN, "line 8: the names of the columns come again"),
-        ("n,u,y\n1,0.5,0\n2,0.1,1\n3,0.2,0\n", r"counts the rows.*data\.ignore=1"),
+        ("n,u,y\n1,0.5,0\n2,0.1,1\n3,0.2,0\n", r"(?s)counts the rows.*data\.ignore=n"),
         ("0,1,2\n0.5,0.1,1\n0.2,0.3,0\n", "line 1: .* could be names or values"),
         ("0.5,cat\n0.7,cat\n", "1 distinct values"),
     ],
@@ -163,7 +184,14 @@ def test_what_cannot_be_trusted_is_refused_with_its_line(read, text, message):
 
 @pytest.mark.parametrize(
     "choices",
-    [{"ignore": 9}, {"ignore": 3, "outputs": 3}, {"categories": 1, "ignore": 1}, {"header": "maybe"}],
+    [
+        {"ignore": 9},
+        {"ignore": 3, "outputs": 3},
+        {"categories": 1, "ignore": 1},
+        {"header": "maybe"},
+        {"missing": "guess"},
+        {"sheet": "one"},
+    ],
 )
 def test_bad_choices_are_refused_by_their_key(read, choices):
     with pytest.raises(InputError, match=rf"^data\.{next(iter(choices))}="):
@@ -177,3 +205,115 @@ def test_new_rows_are_encoded_as_the_files_were(read):
     for rows, fix in ([[2, "flat"]], "one of long, short"), ([["big", "long"]], "a number"), ([[2]], "wing"):
         with pytest.raises(InputError, match=fix):
             table.encode(rows)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_encodings_that_excel_saves(read, encoding):
+    table = read("Größe;Café\r\n1,5;süß\r\n2,5;€\r\n3,5;süß\r\n".encode(encoding))
+    assert (table.input_names, table.class_names) == (["Größe"], {"Café": ["süß", "€"]})
+
+
+def test_a_workbook_with_several_sheets_needs_one_chosen(read):
+    book = workbook(notes=pd.DataFrame({"by": ["me"]}), birds=BIRDS)
+    with pytest.raises(InputError, match=r"^data\.sheet=null: .* notes, birds"):
+        read(book)
+    assert_holds_birds(read(book, sheet="birds"))
+
+
+def test_arff_says_which_numbers_are_categories(read):
+    text = "@relation r\n@attribute legs {2,4,6}\n@attribute u real\n@attribute class {a,b}\n@data\n"
+    text += "2,1,a\n% odd\n6,?,b\n{0 4, 2 b}\n2,3,a\n"
+    assert_array_equal(read(text).inputs, [[1, 0, 0, 1], [0, 0, 1, np.nan], [0, 1, 0, 0], [1, 0, 0, 3]])
+    with pytest.raises(InputError, match="line 8: column 2"):
+        read(text, missing="refuse")
+    with pytest.raises(InputError, match=r"ARFF.* line 10"):
+        read(text.replace("2,3,a", "2,3"))
+
+
+@pytest.mark.parametrize(
+    "bands", [("0-9", "10-19", "20+"), ("<5", "5 to 9", ">=10"), ("(0, 1.5]", "(1.5, 3]", "big")]
+)
+def test_ranges_are_categories(read, bands):
+    frame = pd.DataFrame({"band": bands * 2, "kind": BIRDS["kind"]})
+    assert read(frame.to_csv(index=False)).features == {"band": sorted(bands)}
+
+
+@pytest.mark.parametrize("mark", ["", "NA", "?", "NaN", "#N/A"])
+@pytest.mark.parametrize("saving", [{}, {"sep": "\t"}, {"header": False}])
+def test_missing_values_are_filled_dropped_or_refused(read, mark, saving):
+    frame = pd.concat([BIRDS, BIRDS], ignore_index=True).assign(hue=["red", "blue"] * 6)
+    frame = frame[["wing", "hue", "beak", "kind"]]
+    frame.loc[0, "wing"] = frame.loc[3, "beak"] = frame.loc[4, "kind"] = None
+    text = frame.to_csv(index=False, na_rep=mark, **saving)
+    table, kept = read(text), frame.dropna(subset="kind")
+    assert_array_equal(table.inputs[:, 0], kept["wing"])
+    assert_array_equal(table.inputs[:, 2:], pd.get_dummies(kept["beak"], dummy_na=True))
+    assert (sum(table.missing_values.values()), table.incomplete_rows, table.classes) == (2, 1, 3)
+    assert_array_equal(table.encode(kept.iloc[:, :3].to_numpy()), table.inputs)
+    dropped = read(text, missing="drop")
+    assert_array_equal(dropped.inputs[:, 0], frame.dropna()["wing"])
+    assert (dropped.missing_values, dropped.incomplete_rows, len(dropped.input_names)) == ({}, 3, 5)
+    with pytest.raises(InputError, match=r"line [12]: column 1 .*missing.*data\.missing"):
+        read(text, missing="refuse")
+
+
+def test_a_first_row_with_no_number_left_is_no_header(read):
+    table = read("hue,size,y\nred,big,\nred,big,1\nblue,small,0\nblue,big,0\n")
+    assert (list(table.features), table.incomplete_rows) == (["hue", "size"], 1)
+
+
+def measurements(**columns):
+    rng = np.random.default_rng(0)
+    usual = {"u": rng.normal(size=30).round(3), "v": rng.normal(size=30).round(3)}
+    first, *rest = ({name: np.resize(values, 30)} for name, values in columns.items())
+    return pd.concat(map(pd.DataFrame, [first, usual, *rest]), axis=1).to_csv(index=False)
+
+
+SCATTERED = np.random.default_rng(1).choice(900, 30, replace=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (measurements(Class=["a", "b"], shelf=[1, 2, 3]), "data.outputs=Class"),
+        (measurements(cultivar=[1, 2, 3], proline=SCATTERED), "data.outputs=cultivar"),
+        (measurements(w=[0.5, 1.5], y1=SCATTERED, y2=-SCATTERED), "'data.outputs=[y1,y2]'"),
+        (measurements(sample=np.sort(SCATTERED), kind=["a", "b"]), "data.ignore=sample"),
+        (measurements(w=[0.5, 1.5], tag=SCATTERED.argsort(), kind=["a", "b"]), "data.ignore=tag"),
+        (measurements(w=[0.5, 1.5], partNo=SCATTERED, kind=["a", "b"]), "data.ignore=partNo"),
+        (measurements(patient_id=[7, 7, 8, 9], kind=["a", "b"]), "data.ignore=patient_id"),
+        (measurements(case=SCATTERED + 842_000, kind=["a", "b"]), "data.ignore=case"),
+        (
+            measurements(
+                n=range(30), label=["a", "b"], doors=["2", "5more"], day=[f"{n}/1/24" for n in range(30)]
+            ),
+            "data.outputs=label 'data.ignore=[n,day]' data.categories=doors",
+        ),
+    ],
+    ids=lambda value: value.split("\n")[0],
+)
+def test_one_question_covers_every_doubt_and_its_answer_settles_them(read, text, answer):
+    with pytest.raises(InputError) as question:
+        read(text)
+    assert str(question.value).endswith(f"add to the command: {answer}")
+    table = read(text, **OmegaConf.from_dotlist(shlex.split(answer)).data)
+    assert {"u", "v"} <= set(table.features)
+
+
+def test_an_answer_keeps_what_was_given(read):
+    with pytest.raises(InputError, match=r"'data\.ignore=\[v,n\]'$"):
+        read(measurements(n=range(30), kind=["a", "b"]), ignore="v")
+
+
+@pytest.mark.parametrize(
+    ("columns", "classes"),
+    [
+        ({"area": SCATTERED, "price": SCATTERED * 7}, None),
+        ({"hue": ["red", "blue"], "faulty": [0, 0, 1]}, 2),
+        ({"x": [0.5, 1.5], "y": [2.5, 0.5], "kind": ["a", "b", "c"]}, 3),
+        ({"class": [1, 2, 3], "target": [0.5, 1.5]}, None),
+    ],
+)
+def test_an_ordinary_file_raises_no_question(read, columns, classes):
+    table = read(measurements(**columns))
+    assert (table.output_names, table.classes, table.left_out) == ([*columns][-1:], classes, [])

@@ -1,6 +1,7 @@
 """Table files: every way of saving a table reads alike, and what is unclear is refused with its line."""
 
 import random
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from omegaconf import ListConfig
 
-from gatelab.formats import lines
+from gatelab.formats import contents, lines
 from gatelab.tasks.files import TableFile, read_table
 from population_trainer.errors import InputError
 
@@ -105,6 +106,10 @@ def test_damaged_files_give_a_table_or_an_input_error(read, write):
         ("My gate\n\n" + AND_NOT, "x1,x2,y"),
         ("\ufeff" + NAMED.replace("\n", "\r\n"), "a,b,out"),
         (NAMED.replace("\n", "\r"), "a,b,out"),
+        (NAMED.replace(",", "\t").encode("utf-16"), "a,b,out"),
+        ("a,b,out\n0,x,0\n1,0,1\n-,1,0\n", "a,b,out"),
+        ('a,b,"|",out\n0,0,"|",0\n0,1,"|",0\n1,0,"|",1\n1,1,"|",0\n', "a,b,out"),
+        (NAMED + "1,1,\n", "a,b,out"),
         ("Table 1,,\n,,\nRows,4\n" + NAMED + ",,\n", "a,b,out"),
         ("sep=;\n" + NAMED.replace(",", ";"), "a,b,out"),
         ("inputs,,output\n" + NAMED, "a,b,out"),
@@ -145,6 +150,15 @@ def test_ways_of_saving_one_table(read, text, names):
     assert table.input_names + table.output_names == names.split(",")
 
 
+def test_a_dont_care_input_stands_for_both_of_its_values(read):
+    rng = random.Random(4)
+    for _ in range(50):
+        cubes = ["".join(rng.choices("01x", k=4)) for _ in range(3)]
+        covered = [row for row in all_rows(4) if any(re.match(cube.replace("x", "."), row) for cube in cubes)]
+        table = read("a b c d | on\n" + "".join(f"{' '.join(cube)} | 1\n" for cube in cubes))
+        assert_holds(table, dict.fromkeys(covered, (1,)))
+
+
 @pytest.mark.parametrize("kind", ["f", "fd", "fr"])
 def test_overlapping_cubes_mean_what_the_type_says(read, kind):
     rng = random.Random(3)
@@ -173,16 +187,20 @@ def test_overlapping_cubes_mean_what_the_type_says(read, kind):
         ("0,oops,0\n" + AND_NOT, "line 1: '0,oops,0' could be names or values"),
         ("T,oops,F\nT,T,T\n", "line 1: column 2 holds 'oops'"),
         ("000\n" + AND_NOT, "line 1: '000' could be"),
-        (NAMED + "1,,0\n", "line 6: column 2 .b. holds nothing"),
-        (NAMED + "#N/A,0,0\n", "line 6: column 1 .a. holds '#N/A'"),
+        ("a,b,c,y\n" + AND_NOT.replace("\n", ",\n"), "the last column, 4, is empty"),
         ("00 0\n01 1\n", "line 1: column 1 holds '00'"),
-        (NAMED + "1,x,0\n", "line 6: column 2 .b. holds 'x', but an input"),
+        (NAMED + "1,x,0\n", "line 6: another row gives the inputs 10 a different output"),
+        (NAMED + "1,x,0\n,1,0\n", "line 6: column 2 .b. holds 'x', but only a truth table"),
+        pytest.param("0," * 21 + "0\n" + "x," * 21 + "1", "line 2: its don't-cares bring", id="many x"),
         ("a,b,y\nV,W,X\n" + AND_NOT, "line 1: both this line and line 2"),
         (",a,y\n" + AND_NOT, "line 2: column 1 .* has no name"),
         ("a,a,y\n" + AND_NOT, "line 1: 2 columns are named 'a'"),
         ("a,b,y\n", "line 1: found no row"),
-        ('{"x": [[0, 1]], "y": [1]}', "line 1: found no row"),
-        (NAMED.encode("utf-16"), "line 1: this is not UTF-8"),
+        ('{"x": [[0, 1]], "y": [1]}', "this is JSON"),
+        ("+1 1:0.5 3:2e-3\n-1 2:1\n", "this is a LIBSVM file"),
+        (b"PAR1\x15\x04", "this is a Parquet file"),
+        (b"PK\x03\x04\x14\0", "this is a ZIP archive"),
+        (b"\x01\0\xff", "this is not text"),
         ("# nothing\n", "data.path=.* empty"),
         ("0,-\n1,-\n", "data.path=.* every output is a don't-care"),
         pytest.param("0," * 1025 + "0", "line 1: .* inputs to 1,025", id="wide"),
@@ -206,9 +224,9 @@ def test_unclear_files_are_refused(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES"])
-def test_large_files_are_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(lines, limit, 3)
+@pytest.mark.parametrize(("module", "limit"), [(contents, "MAX_BYTES"), (lines, "MAX_LINES")])
+def test_large_files_are_refused(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 3)
     with pytest.raises(InputError, match="use a file of at most"):
         read(NAMED)
 

@@ -1,21 +1,17 @@
 """Tables as delimited text: CSV, TSV, Markdown, or columns set apart by spaces."""
 
 import re
-from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
-
-import numpy as np
-import pandas as pd
+from itertools import chain, islice
 
 from gatelab.formats import cells
 from gatelab.formats.assembly import table_of
 from gatelab.formats.columns import Choices
-from gatelab.formats.layout import Layout, find_layout, split, without_indent
+from gatelab.formats.labels import NOTES
+from gatelab.formats.layout import Layout, cells_of, find_layout, find_separator, without_indent
 from gatelab.formats.lines import Line, check_distinct, quoted
-from gatelab.formats.roles import NOTES, find_roles
-from gatelab.formats.values import Column, check_decimal_marks
+from gatelab.formats.roles import find_roles
+from gatelab.formats.values import Column, check_decimal_marks, columns_of
 from gatelab.tasks.table import Table
 
 TOP_LINES = 200  # from which the layout is worked out
@@ -23,7 +19,7 @@ _RULE = re.compile(r"[\s|+:]*[-~=_][-~=_|+:]+[-~=_|+:\s]*|\|[-|:\s]+|```\w*")
 _OPEN_QUOTE = re.compile(r'(^|[,;\t ])"[^"]*$')
 
 
-def read_delimited(lines: Iterator[Line], choices: Choices) -> Table:
+def read_delimited(lines: Iterator[Line], choices: Choices, separator: str | None = None) -> Table:
     top = list(islice(lines, TOP_LINES))
     if any(line.text.startswith("|") and _RULE.fullmatch(line.text) for line in top):
         lines = _markdown_rows(chain(top, lines))
@@ -31,12 +27,12 @@ def read_delimited(lines: Iterator[Line], choices: Choices) -> Table:
         lines = chain(top, lines)
     lines = (line for line in lines if not _RULE.fullmatch(line.text))
     top = list(islice(lines, TOP_LINES)) or top
-    layout = find_layout(top, choices.header)
+    layout = find_layout(top, separator or find_separator(top), choices.header)
     columns, gap = _read_columns(chain(top[layout.start :], lines), layout, top[-1])
     roles = find_roles(columns, gap, choices)
     numeric = [columns[n] for n in roles.inputs + roles.outputs if n not in roles.categories]
     check_decimal_marks([column for column in numeric if column.is_numbers], layout.separator)
-    return table_of(columns, roles, asks_for_inputs=choices.inputs is None and gap is None)
+    return table_of(columns, roles, choices.missing)
 
 
 def _markdown_rows(lines: Iterable[Line]) -> Iterator[Line]:
@@ -46,26 +42,15 @@ def _markdown_rows(lines: Iterable[Line]) -> Iterator[Line]:
 
 def _read_columns(lines: Iterable[Line], layout: Layout, any_line: Line) -> tuple[list[Column], int | None]:
     """The columns that are not empty, and how many come before the gap among them, if there is just one."""
-    # A table has millions of cells but often few spellings, so each cell is kept as its spelling's number.
-    code_of: dict[str, int] = defaultdict(count().__next__)
-    codes, line_numbers = array("I"), array("I")
-    for line in lines:
-        if row := _row_of(line, layout):
-            codes.extend(map(code_of.__getitem__, row))
-            line_numbers.append(line.number)
-    if not line_numbers:
-        raise any_line.error("found no row below the names. Give the table a line for each row.")
-
+    rows = ((line.number, row) for line in lines if (row := _row_of(line, layout)))
     columns: list[Column] = []
-    gaps, spellings = set(), list(code_of)
-    for n, column_codes in enumerate(np.asarray(codes).reshape(-1, layout.width).T):
-        places, distinct = pd.factorize(column_codes)
-        name, own = layout.names[n] if layout.names else None, [spellings[code] for code in distinct]
-        if not name and own == [""]:
+    gaps = set()
+    for column in columns_of(rows, layout.names or [None] * layout.width, any_line):
+        if not column.name and {*column.spellings} <= {"", cells.ABSENT}:
             gaps.add(len(columns))
         else:
-            places = places.astype(np.min_scalar_type(len(own)))
-            columns.append(Column(len(columns) + 1, name, own, places, any_line, line_numbers))
+            column.position = len(columns) + 1
+            columns.append(column)
     if layout.header:
         check_distinct(layout.header, [column.name for column in columns if column.name])
     gaps -= {0, len(columns)}
@@ -73,9 +58,13 @@ def _read_columns(lines: Iterable[Line], layout: Layout, any_line: Line) -> tupl
 
 
 def _row_of(line: Line, layout: Layout) -> list[str]:
-    """A cell for each column. What is missing from a short row is reported once its column is needed."""
-    width = layout.width
-    row = without_indent(split(line, layout.separator), width)
+    """A cell for each column, or none. What a short row lacks is reported once its column is needed."""
+    width, row = layout.width, cells_of(line, layout.separator)
+    if not any(row):
+        return []
+    while len(row) > width and not row[-1]:
+        row.pop()
+    row = without_indent(row, width)
     if line.text.count('"') % 2 and _OPEN_QUOTE.search(line.text) and any(map(cells.is_text, row)):
         raise line.error(f"a quote in {quoted(line.text)} is not closed. Keep each cell on one line.")
     if layout.names and row == layout.names:
@@ -84,7 +73,7 @@ def _row_of(line: Line, layout: Layout) -> list[str]:
         source = f", as line {layout.header.number} has," if layout.header else ""
         problem = f"expected {width} cells{source} in {quoted(line.text)}, found {len(row)}."
         raise line.error(f"{problem} Give each column one value, or start the line with # to skip it.")
-    return row and row[:width] + [""] * (width - len(row))
+    return row[:width] + [cells.ABSENT] * (width - len(row))
 
 
 def _ends_in_note(row: list[str], layout: Layout) -> bool:

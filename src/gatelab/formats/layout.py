@@ -1,15 +1,17 @@
 """How delimited text is laid out: what separates its cells, and which line names its columns."""
 
 import csv
+import re
 from statistics import mode
 from typing import NamedTuple
 
-from gatelab.formats.cells import is_bit, is_text, value_in
+from gatelab.formats.cells import is_bit, is_missing, is_text, value_in
 from gatelab.formats.lines import Line, quoted
 
-SPACES_AND_BAR = " |"  # as in Logisim's tables, where the bar parts the inputs from the outputs
+TABS = "\t\t"  # as many as it takes to line the columns up
 #: Of two that fit equally well, the first is taken. The later ones also turn up inside cells.
-SEPARATORS = ";", "\t", "|", ",", " ", SPACES_AND_BAR
+SEPARATORS = ";", "\t", "|", ",", " "
+_BAR_OUTSIDE_QUOTES = re.compile(r'\|(?=[^"]*(?:"[^"]*"[^"]*)*$)')
 HEADER_HINT = "Set data.header=true if it names the columns, or data.header=false if it is a row."
 
 
@@ -21,11 +23,20 @@ class Layout(NamedTuple):
     start: int  # how many lines come before the rows
 
 
+def cells_of(line: Line, separator: str) -> list[str]:
+    """A bar that is not the separator parts the inputs from the outputs, as an empty cell does."""
+    text = line.text
+    if separator == " ":
+        text = _BAR_OUTSIDE_QUOTES.sub(' "" ', text).replace("\t", " ").strip()
+    elif separator == TABS:
+        text = re.sub(r"\s*\t\s*", "\t", text.strip())
+    cells = map(str.strip, next(csv.reader([text], delimiter=separator[0], skipinitialspace=True), []))
+    return ["" if cell == "|" else cell for cell in cells]
+
+
 def split(line: Line, separator: str) -> list[str]:
     """The cells of a line, less the empty ones at its end."""
-    text = line.text.replace("|", ' "" ') if separator == SPACES_AND_BAR else line.text
-    text = text.replace("\t", " ").strip() if separator[0] == " " else text
-    cells = list(map(str.strip, next(csv.reader([text], delimiter=separator[0], skipinitialspace=True), [])))
+    cells = cells_of(line, separator)
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -36,8 +47,12 @@ def without_indent(cells: list[str], width: int) -> list[str]:
     return cells[-width:] if not any(cells[:-width]) else cells
 
 
-def find_layout(top: list[Line], has_header: bool | None) -> Layout:
+def find_separator(top: list[Line]) -> str:
     separator = max(SEPARATORS, key=lambda separator: _fit(top, separator))
+    return TABS if separator == "\t" and _are_lined_up(top) else separator
+
+
+def find_layout(top: list[Line], separator: str, has_header: bool | None) -> Layout:
     rows = [split(line, separator) for line in top]
     if not (widths := [len(cells) for cells in rows if len(cells) > 1]):
         raise top[-1].error(
@@ -45,13 +60,15 @@ def find_layout(top: list[Line], has_header: bool | None) -> Layout:
             "or more values, separated by commas, semicolons, tabs, bars or spaces."
         )
     width = mode(reversed(widths))  # the commonest, so that a ragged first row is the one that is blamed
-    start = _first_row(rows, width)
+    numeric = _numeric_columns(rows, width)
+    start = _first_row(rows, width, numeric)
     if has_header is False:
         start = min(start, next(n for n, cells in enumerate(rows) if len(cells) == width))
-    headers = [n for n in range(start) if _is_worded(rows[n]) and sum(map(bool, rows[n])) > 1]
+    worded = [n for n in range(start) if _is_worded(rows[n]) and not _lacks_its_numbers(rows[n], numeric)]
+    headers = [n for n in worded if sum(map(bool, rows[n])) > 1]
     if has_header is False or not headers:
         # Only titles are skipped. A damaged first row stays among the rows, where it is reported.
-        start = next((n for n in range(start) if not _is_worded(rows[n])), start)
+        start = next((n for n in range(start) if n not in worded), start)
         if not (has_header or (has_header is None and _is_header(top[start], rows[start:], width))):
             return Layout(separator, width, None, None, start)
         headers = [start]
@@ -75,31 +92,47 @@ def _fit(top: list[Line], separator: str) -> tuple[int, int]:
     The earlier lines may be titles, whose spaces say nothing about the rows.
     """
     rows = [split(line, separator) for line in top]
-    of_values = sum(
-        _is_split(cells, separator) and not any(map(is_text, filter(None, cells))) for cells in rows
-    )
-    return of_values, sum(_is_split(cells, separator) for cells in rows[len(rows) // 2 :])
+    of_values = sum(_is_split(cells) and not any(map(is_text, filter(None, cells))) for cells in rows)
+    return of_values, sum(map(_is_split, rows[len(rows) // 2 :]))
 
 
-def _is_split(cells: list[str], separator: str) -> bool:
+def _is_split(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell]
-    # In a truth table that was typed by hand, more tabs just line the columns up, as spaces do.
-    is_aligned = separator == "\t" and "" in cells and all(map(is_bit, filled))
     are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in map(str.split, filled))
-    return len(filled) > 1 and not is_aligned and not any(are_run_together)
+    return len(filled) > 1 and not any(are_run_together)
 
 
-def _first_row(rows: list[list[str]], width: int) -> int:
-    """The first line that has a value in each column that mostly holds values."""
+def _are_lined_up(top: list[Line]) -> bool:
+    """Whether two tabs count as one. Where they stand for a missing value, its row has fewer values."""
+    rows = [cells for line in top if len(cells := split(line, "\t")) > 1]
+    values = [[cell for cell in cells if cell] for cells in rows]
+    if len(set(map(len, values))) > 1:
+        return False
+    # An empty column of a dataset is a gap, but a truth table is often typed with two tabs throughout.
+    return len(set(map(len, rows))) > 1 or all(map(is_bit, values[-1] if values else []))
+
+
+def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
+    """Those that mostly hold values."""
     full = [cells for cells in rows if len(cells) == width]
-    numeric = [n for n in range(width) if 2 * sum(value_in(row[n]) is not None for row in full) >= len(full)]
+    return [n for n in range(width) if 2 * sum(value_in(row[n]) is not None for row in full) >= len(full)]
+
+
+def _first_row(rows: list[list[str]], width: int, numeric: list[int]) -> int:
+    """The first line that has a value in each numeric column."""
     clean = (
         place
         for place, cells in enumerate(rows)
         if len(cells) > max(numeric, default=width - 1) and not any(is_text(cells[n]) for n in numeric)
         if len(cells) > 1
     )
-    return next(clean, rows.index(full[-1]))
+    return next(clean, max(place for place, cells in enumerate(rows) if len(cells) == width))
+
+
+def _lacks_its_numbers(cells: list[str], numeric: list[int]) -> bool:
+    """Such a row has nothing but words, and yet it is neither a title nor a header."""
+    are_missing = all(is_missing(cell) for n, cell in enumerate(cells) if n in numeric)
+    return bool(numeric) and are_missing and sum(map(bool, cells)) > 1
 
 
 def _is_worded(cells: list[str]) -> bool:

@@ -43,10 +43,10 @@ class _Pla:
 
 
 def read_pla(lines: Iterator[Line], choices: Choices) -> Table:
-    for key, value in choices._asdict().items():
-        if key != "outputs" and value is not None:
+    for key in ("inputs", "ignore", "categories", "reals", "header"):
+        if (value := getattr(choices, key)) is not None:
             raise refuse(f"data.{key}", value, "a PLA says itself what its columns are; leave this null.")
-    pla = _parse(line._replace(text=line.text.lstrip()) for line in lines)
+    pla = _parse(line._replace(text=line.text.strip()) for line in lines)
     input_names = pla.names(".ilb", pla.inputs) or numbered("x", pla.inputs)
     output_names = pla.names(".ob", pla.outputs) or numbered("y", pla.outputs)
     kept = list(range(pla.outputs))

@@ -1,17 +1,23 @@
-"""One column of delimited text, as bits, real numbers or categories."""
+"""One column of a file, as bits, real numbers or categories."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from unicodedata import normalize
+from itertools import count
 
 import numpy as np
+import pandas as pd
 
 from gatelab.formats import cells
 from gatelab.formats.lines import Line, quoted
-from gatelab.tasks.table import category_name
+from gatelab.tasks.table import MISSING_CATEGORY, category_name
 from population_trainer.errors import LARGEST_FLOAT, InputError
+
+MOSTLY = 0.9  # of the cells of an identifier are distinct; real files repeat a few
+MOST_NUMBERED_CLASSES = 20  # more whole numbers than this are taken for amounts
 
 
 @dataclass
@@ -21,80 +27,114 @@ class Column:
     spellings: list[str]  # its distinct cells, in the order in which they first come
     codes: np.ndarray  # for each row, the place of its cell among the spellings
     any_line: Line
-    line_numbers: Sequence[int]
+    line_numbers: np.ndarray
+
+    @property
+    def title(self) -> str:
+        return f"column {self.position}" + (f" ({self.name})" if self.name else "")
+
+    @cached_property
+    def filled(self) -> list[str]:
+        """The spellings that are not missing values."""
+        return [cell for cell in self.spellings if not cells.is_missing(cell) and cell != cells.ABSENT]
+
+    @cached_property
+    def is_missing(self) -> np.ndarray:
+        """For each row."""
+        return ~self.holds({*self.filled}.__contains__)
 
     @cached_property
     def is_bits(self) -> bool:
-        return all(map(cells.is_bit, self.spellings)) and not {0, -1} <= {
-            *map(cells.value_in, self.spellings)
-        }
+        """Whether a truth table may have it, with don't-cares."""
+        return all(map(cells.is_bit, self.filled)) and not {0, -1} <= {*map(cells.value_in, self.filled)}
 
     @cached_property
     def is_numbers(self) -> bool:
-        return all(cells.value_in(cell) is not None for cell in self.spellings)
+        return all(cells.value_in(cell) is not None for cell in self.filled)
 
     @cached_property
     def is_whole_numbers(self) -> bool:
-        return self.is_numbers and not (self.numbers() % 1).any()
+        return self.is_numbers and not any((cells.value_in(cell) or 0) % 1 for cell in self.filled)
+
+    @property
+    def hardly_repeats(self) -> bool:
+        return len(self.filled) >= MOSTLY * np.count_nonzero(~self.is_missing)
+
+    @property
+    def has_few_values(self) -> bool:
+        """As classes and categories have, and amounts do not."""
+        distinct = {*map(cells.value_in, self.filled)} if self.is_numbers else self.filled
+        return len(distinct) <= 2 or (len(distinct) <= MOST_NUMBERED_CLASSES and not self.hardly_repeats)
+
+    def holds(self, is_such: Callable[[str], object]) -> np.ndarray:
+        """For each row, whether its cell is such a one."""
+        return np.array([bool(is_such(cell)) for cell in self.spellings])[self.codes]
+
+    def only(self, rows: np.ndarray) -> "Column":
+        codes, kept = pd.factorize(self.codes[rows])
+        spellings = [self.spellings[place] for place in kept]
+        return replace(self, spellings=spellings, codes=codes, line_numbers=self.line_numbers[rows])
+
+    def line_of(self, cell: str) -> Line:
+        """The first that has this cell."""
+        row = (self.codes == self.spellings.index(cell)).argmax()
+        return self.any_line._replace(number=int(self.line_numbers[row]))
 
     def error(self, cell: str, problem: str) -> InputError:
-        """It points at the first line that has this cell."""
-        row = int((self.codes == self.spellings.index(cell)).argmax())
-        which = f"column {self.position}" + (f" ({self.name})" if self.name else "")
-        line = self.any_line._replace(number=self.line_numbers[row])
-        return line.error(f"{which} holds {quoted(cell) if cell else 'nothing'}{problem}")
+        shown = "nothing" if cell in ("", cells.ABSENT) else quoted(cell)
+        return self.line_of(cell).error(f"{self.title} holds {shown}{problem}")
 
     def refuse_any(self, is_bad: Callable[[str], object], problem: str) -> None:
         for cell in filter(is_bad, self.spellings):
             raise self.error(cell, problem)
 
-    def refuse_missing(self) -> None:
-        fix = f"Fill it in, remove the row, or leave the column out by adding {self.position} to data.ignore."
-        self.refuse_any(cells.is_missing, f", so a value is missing. {fix}")
-
     def numbers(self) -> np.ndarray:
-        """A don't-care is NaN."""
+        """A don't-care or a missing value is NaN."""
         values = np.array([cells.value_in(cell) for cell in self.spellings], float)
         for place in np.flatnonzero(abs(values) > LARGEST_FLOAT):
             raise self.error(self.spellings[place], f". Use numbers of at most {LARGEST_FLOAT:g}.")
         return (values + 0).astype(np.float32)[self.codes]  # -0 + 0 is 0
 
     def categories(self) -> tuple[list[str], np.ndarray]:
-        """Their names in order, and the number of each row's category."""
-        numbers = [cells.number_in(cell) for cell in self.spellings]
-        keys = np.array(self.spellings if None in numbers else numbers)
-        distinct, places = np.unique(keys, return_inverse=True)
-        return list(map(category_name, distinct.tolist())), places[self.codes]
+        """Their names in order, and the number of each row's category. Missing values are the last."""
+        numbers = [cells.number_in(cell) for cell in self.filled]
+        distinct, places = np.unique(
+            np.array(self.filled if None in numbers else numbers), return_inverse=True
+        )
+        names, place_of = (
+            list(map(category_name, distinct.tolist())),
+            dict(zip(self.filled, places, strict=True)),
+        )
+        codes = np.array([place_of.get(cell, len(names)) for cell in self.spellings])[self.codes]
+        return [*names, MISSING_CATEGORY] if self.is_missing.any() else names, codes
 
-    def check_are_names(self) -> None:
-        """Text counts as categories only where it cannot be a slip in a column of numbers or bits."""
-        fix = (
-            f"Correct it, or add {self.position} to data.categories if the column holds categories, or to "
-            "data.ignore to leave it out."
-        )
-        lowered = [cell.lower() for cell in self.spellings]
-        has_values = any(cells.number_in(cell) is not None or cell in ("true", "false") for cell in lowered)
-        has_letters = bool({"t", "f"} & set(lowered))  # which may stand among other letters
-        self.refuse_any(
-            lambda cell: (
-                cells.value_in(cell) is None
-                and (has_values or cells.looks_like_number(cell) or (has_letters and len(cell) > 1))
-            ),
-            f", which is no plain number. {fix}",
-        )
-        first_spellings: dict[str, str] = {}
-        for cell in self.spellings:
-            first = first_spellings.setdefault(normalize("NFKC", cell).casefold().strip(".*"), cell)
-            if first != cell:
-                raise self.error(cell, f", which is nearly the {quoted(first)} above it. {fix}")
+
+def columns_of(
+    rows: Iterable[tuple[int, list[str]]], names: Sequence[str | None], any_line: Line
+) -> list[Column]:
+    """Each row comes with the number of its line, and has a cell for each name."""
+    # A table has millions of cells but often few spellings, so each cell is kept as its spelling's number.
+    code_of: dict[str, int] = defaultdict(count().__next__)
+    codes, line_numbers = array("I"), array("I")
+    for number, row in rows:
+        codes.extend(map(code_of.__getitem__, row))
+        line_numbers.append(number)
+    if not line_numbers:
+        raise any_line.error("found no row below the names. Give the table a line for each row.")
+    columns, spellings = [], list(code_of)
+    for n, column_codes in enumerate(np.asarray(codes).reshape(-1, len(names)).T):
+        places, distinct = pd.factorize(column_codes)
+        own, places = [spellings[code] for code in distinct], places.astype(np.min_scalar_type(len(distinct)))
+        columns.append(Column(n + 1, names[n], own, places, any_line, np.asarray(line_numbers)))
+    return columns
 
 
 def check_decimal_marks(columns: list[Column], separator: str) -> None:
     """A comma or a point might also mark thousands, and then a number would be read 1,000 times too small."""
-    has_points = any("." in cell for column in columns for cell in column.spellings)
+    has_points = any("." in cell for column in columns for cell in column.filled)
     fix = "Save the numbers with decimal points, and without marks for thousands."
     for column in columns:
-        marked = [cell for cell in column.spellings if "," in cell]
+        marked = [cell for cell in column.filled if "," in cell]
         if marked and has_points:
             raise column.error(marked[0], f", but other numbers have a point. {fix}")
         may_be_thousands = all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in marked)

@@ -1,5 +1,6 @@
 """Keeps a table that came from a file in the checkpoint, so that the checkpoint outlives the file."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ def kept_of(blueprint: Blueprint) -> Config:
     task = getattr(blueprint.feed.data, "task", None)
     if not isinstance(task, TableFile) or task.table is None:
         return {}
-    columns = {
-        k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in vars(task.table).items()
-    }
+    values = {field.name: getattr(task.table, field.name) for field in fields(Table)}
+    columns = {k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in values.items()}
     return {"table": {"name": task.name, **columns}}
 
 

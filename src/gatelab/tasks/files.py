@@ -1,4 +1,4 @@
-"""A user's own truth table or dataset, from a file of delimited text or a Berkeley PLA."""
+"""A user's own truth table or dataset, from delimited text, a workbook, an ARFF file or a Berkeley PLA."""
 
 import os
 import re
@@ -8,13 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from gatelab.formats import workbook
 from gatelab.formats.columns import Choices, Columns
+from gatelab.formats.contents import read_bytes, text_of
 from gatelab.formats.delimited import read_delimited
-from gatelab.formats.lines import read_lines
+from gatelab.formats.lines import lines_of
 from gatelab.formats.pla import read_pla
+from gatelab.formats.weka import is_arff, read_arff
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import TableTask
-from population_trainer.errors import flag, refuse
+from population_trainer.errors import flag, one_of, refuse
 
 
 def read_table(
@@ -25,23 +28,36 @@ def read_table(
     categories: Columns | None = None,
     reals: Columns | None = None,
     header: bool | None = None,
+    missing: str = "fill",
+    sheet: str | None = None,
 ) -> Table:
     """The table in a file. The arguments are the keys of conf/data/table.yaml."""
     if path is None or path == "":
         raise refuse("data.path", path, "give the path of a table file.")
     header = None if header is None else flag("data.header", header)
+    missing = one_of("data.missing", missing, ("fill", "drop", "refuse"))
     # Hydra makes a number of a name such as 2024, and Path.expanduser raises on one such as ~draft.csv.
     file = Path(os.path.expanduser(str(path)))  # noqa: PTH111
-    lines = read_lines(file)
-    first = next(lines, None)
-    if first is None:
-        raise refuse("data.path", path, "the file is empty. Give it a line for each row of the table.")
-    is_pla = file.name.lower().endswith((".pla", ".pla.gz")) or re.match(r"\s*\.[a-z]", first.text)
-    choices = Choices(outputs, inputs, ignore, categories, reals, header)
-    table = (read_pla if is_pla else read_delimited)(chain([first], lines), choices)
+    table = _read(file, sheet, Choices(outputs, inputs, ignore, categories, reals, header, missing))
     if np.isnan(table.outputs).all():
         raise refuse("data.path", path, "every output is a don't-care. Set at least one to 0 or 1.")
     return table
+
+
+def _read(file: Path, sheet: str | None, choices: Choices) -> Table:
+    content = read_bytes(file)
+    if content.startswith(workbook.SIGNATURES):
+        return workbook.read_workbook(file, content, sheet, choices)
+    if sheet is not None:
+        raise refuse("data.sheet", sheet, "only a workbook has sheets; leave this null.")
+    text = text_of(file, content)
+    if is_arff(text):
+        return read_arff(file, text, choices)
+    lines = lines_of(file, text)
+    if (first := next(lines, None)) is None:
+        raise refuse("data.path", file, "the file is empty. Give it a line for each row of the table.")
+    is_pla = file.name.lower().endswith((".pla", ".pla.gz")) or re.match(r"\s*\.[a-z]", first.text)
+    return (read_pla if is_pla else read_delimited)(chain([first], lines), choices)
 
 
 class TableFile(TableTask):
@@ -55,8 +71,10 @@ class TableFile(TableTask):
         reals: Columns | None = None,
         header: bool | None = None,
         standardise: bool = True,
+        missing: str = "fill",
+        sheet: str | None = None,
     ) -> None:
-        table = read_table(path, outputs, inputs, ignore, categories, reals, header)
+        table = read_table(path, outputs, inputs, ignore, categories, reals, header, missing, sheet)
         if flag("data.standardise", standardise) and (table.real_inputs.any() or table.classes is None):
             table = replace(table, is_standardised=True)
         super().__init__(Path(str(path).removesuffix(".gz")).stem, table)

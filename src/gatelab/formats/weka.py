@@ -1,0 +1,38 @@
+"""Datasets in ARFF, the format of Weka and OpenML, which declares the kind of each column."""
+
+import re
+from pathlib import Path
+
+from gatelab.formats.assembly import table_of
+from gatelab.formats.columns import Choices
+from gatelab.formats.lines import Line
+from gatelab.formats.roles import find_roles
+from gatelab.formats.values import columns_of
+from gatelab.tasks.table import Table, category_name
+from population_trainer.errors import refuse
+
+
+def is_arff(text: str) -> bool:
+    first_statement = re.search(r"^[ \t]*([^%\s]\S*)", text, re.MULTILINE)
+    return first_statement is not None and first_statement[1].lower() == "@relation"
+
+
+def read_arff(path: Path, text: str, choices: Choices) -> Table:
+    import arff  # here, since most runs read no such file
+
+    if choices.header is not None:
+        raise refuse("data.header", choices.header, "an ARFF file names its columns itself; leave this null.")
+    try:
+        content = arff.loads(text)
+    except (arff.ArffException, ValueError) as error:
+        raise refuse(
+            "data.path", path, f"this ARFF file cannot be read: {error} Correct it, or save it as CSV."
+        ) from None
+    names = [name for name, _ in content["attributes"]]
+    nominal = tuple(n for n, (_, kind) in enumerate(content["attributes"]) if isinstance(kind, list))
+    rows = [["?" if value is None else category_name(value) for value in row] for row in content["data"]]
+    # The rows are the last lines that are neither blank nor a comment.
+    numbers = [n for n, line in enumerate(text.split("\n"), start=1) if line.strip()[:1] not in ("", "%")]
+    numbered = zip(numbers[len(numbers) - len(rows) :], rows, strict=True)
+    columns = columns_of(numbered, names, Line(path, numbers[-1], ""))
+    return table_of(columns, find_roles(columns, None, choices, nominal), choices.missing)
