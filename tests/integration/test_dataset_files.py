@@ -171,6 +171,8 @@ def test_each_question_has_an_answer(read):
         ('u,y\n"1,200",0\n"3,400",1\n', "line 2: .* may not be a decimal"),
         ("u;v;y\n1.200;0,5;0\n3.400;0,7;1\n", "line 2: .* other numbers have a point"),
         (PLAIN.replace("very long", '"very\nlong"'), "line 4: a quote"),
+        (PLAIN + "46.375,,Total\n", "line 8: .* sum up the others"),
+        (PLAIN.replace("10.5", "10.25", 1) + "46.125,,\n", "line 8: .* sum up the others"),
         (PLAIN + PLAIN, "line 8: the names of the columns come again"),
         ("n,u,y\n1,0.5,0\n2,0.1,1\n3,0.2,0\n", r"(?s)counts the rows.*data\.ignore=n"),
         ("0,1,2\n0.5,0.1,1\n0.2,0.3,0\n", "line 1: .* could be names or values"),
@@ -277,6 +279,7 @@ SCATTERED = np.random.default_rng(1).choice(900, 30, replace=False)
     [
         (measurements(Class=["a", "b"], shelf=[1, 2, 3]), "data.outputs=Class"),
         (measurements(cultivar=[1, 2, 3], proline=SCATTERED), "data.outputs=cultivar"),
+        (measurements(grade=["a", "b"], hue=["red", "red", "blue"], w=[0.5, 1.5]), "data.outputs=grade"),
         (measurements(w=[0.5, 1.5], y1=SCATTERED, y2=-SCATTERED), "'data.outputs=[y1,y2]'"),
         (measurements(sample=np.sort(SCATTERED), kind=["a", "b"]), "data.ignore=sample"),
         (measurements(w=[0.5, 1.5], tag=SCATTERED.argsort(), kind=["a", "b"]), "data.ignore=tag"),
@@ -295,7 +298,7 @@ SCATTERED = np.random.default_rng(1).choice(900, 30, replace=False)
 def test_one_question_covers_every_doubt_and_its_answer_settles_them(read, text, answer):
     with pytest.raises(InputError) as question:
         read(text)
-    assert str(question.value).endswith(f"add to the command: {answer}")
+    assert str(question.value).endswith(f"to add: {answer}")
     table = read(text, **OmegaConf.from_dotlist(shlex.split(answer)).data)
     assert {"u", "v"} <= set(table.features)
 

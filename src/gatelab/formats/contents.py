@@ -4,6 +4,7 @@ import gzip
 import re
 import zlib
 from pathlib import Path
+from unicodedata import normalize
 
 from population_trainer.errors import refuse
 
@@ -47,7 +48,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def text_of(path: Path, content: bytes) -> str:
-    """With \\n for every kind of line end."""
+    """With \\n for every kind of line end, and one spelling of each accented letter."""
     from charset_normalizer import from_bytes  # here, since most runs read no file
 
     for name, start in OTHER_FORMATS.items():
@@ -57,4 +58,4 @@ def text_of(path: Path, content: bytes) -> str:
     text = from_bytes(content, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False).best()
     if text is None or "\0" in str(text):
         raise refuse("data.path", path, f"this is not text in UTF-8, UTF-16 or Windows-1252. {SAVE_AS_CSV}")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return normalize("NFC", str(text)).replace("\r\n", "\n").replace("\r", "\n")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+import numpy as np
+
 from gatelab.formats import cells
 from gatelab.formats.assembly import table_of
 from gatelab.formats.columns import Choices
@@ -16,6 +18,7 @@ from gatelab.tasks.table import Table
 
 TOP_LINES = 200  # from which the layout is worked out
 _RULE = re.compile(r"[\s|+:]*[-~=_][-~=_|+:]+[-~=_|+:\s]*|\|[-|:\s]+|```\w*")
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _OPEN_QUOTE = re.compile(r'(^|[,;\t ])"[^"]*$')
 
 
@@ -29,6 +32,7 @@ def read_delimited(lines: Iterator[Line], choices: Choices, separator: str | Non
     top = list(islice(lines, TOP_LINES)) or top
     layout = find_layout(top, separator or find_separator(top), choices.header)
     columns, gap = _read_columns(chain(top[layout.start :], lines), layout, top[-1])
+    _refuse_totals(columns)
     roles = find_roles(columns, gap, choices)
     numeric = [columns[n] for n in roles.inputs + roles.outputs if n not in roles.categories]
     check_decimal_marks([column for column in numeric if column.is_numbers], layout.separator)
@@ -55,6 +59,23 @@ def _read_columns(lines: Iterable[Line], layout: Layout, any_line: Line) -> tupl
         check_distinct(layout.header, [column.name for column in columns if column.name])
     gaps -= {0, len(columns)}
     return columns, gaps.pop() if len(gaps) == 1 else None
+
+
+def _refuse_totals(columns: list[Column]) -> None:
+    """A spreadsheet's last row often sums up the others. It says so, or has the sums and nothing else."""
+    has_gaps = any(column.is_missing[-1] for column in columns)
+    for column in columns:
+        if np.count_nonzero(column.codes == column.codes[-1]) > 1:
+            continue
+        cell = column.spellings[-1]
+        is_sum = False
+        if has_gaps and column.is_numbers and not column.has_few_values:
+            numbers = column.numbers()
+            is_sum = np.isclose(np.nansum(numbers[:-1]), numbers[-1], rtol=1e-4)
+        if is_sum or _TOTAL.fullmatch(cell):
+            raise column.error(
+                cell, ", so this row seems to sum up the others. Remove it, or move it up if not."
+            )
 
 
 def _row_of(line: Line, layout: Layout) -> list[str]:

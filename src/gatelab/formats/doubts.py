@@ -26,13 +26,14 @@ def about_target(usable: list[Column], last: Column) -> Doubt | None:
     """The last of the `usable` columns is the target, unless another looks more like one."""
     first, usual = usable[0], usable[-1]
     likely, named = [first], _named_like_targets(usable)
-    is_remark = last.filled and len(usable) > 2 and all(column.is_bits for column in usable)
+    follows_bits = all(column.is_bits for column in usable[:-1])  # as a truth table's output does
+    is_remark = last.filled and len(usable) > 2 and follows_bits and usual.is_bits
     if named:
         likely, reason = named, f"{named[0].title} is named like a target"
     elif last is not usual and not (is_remark or NOTES.fullmatch(last.name or "")):
         reason = f"the last column, {last.position}, is empty or an identifier, so the target may come first"
-    elif _likeness_to_classes(first) > max(map(_likeness_to_classes, usable[1:])):
-        reason = f"{first.title} looks more like classes than any other"
+    elif _likeness_to_classes(first) > _likeness_to_classes(usual) and not follows_bits:
+        reason = f"{first.title} looks more like classes than the last does"
     else:
         return None
     positions = [column.position - 1 for column in likely]
@@ -123,5 +124,5 @@ def question(doubts: list[Doubt], columns: list[Column], given: dict[str, list[i
     if answers:
         names = [column.name or "" for column in columns]
         overrides = (f"data.{key}={as_typed(listed, names)}" for key, listed in answers.items())
-        lines.append(f"The likely answer, to add to the command: {shlex.join(overrides)}")
+        lines.append(f"If the file is as you meant it, the likely answer is to add: {shlex.join(overrides)}")
     return refuse("data.path", columns[0].any_line.path, "\n".join(["say what its columns are.", *lines]))

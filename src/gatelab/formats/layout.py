@@ -98,7 +98,8 @@ def _fit(top: list[Line], separator: str) -> tuple[int, int]:
 
 def _is_split(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell]
-    are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in map(str.split, filled))
+    worded = (re.split(r"[ \t]+", cell) for cell in filled)
+    are_run_together = (len(words) > 1 and not any(map(is_text, words)) for words in worded)
     return len(filled) > 1 and not any(are_run_together)
 
 

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from gatelab.formats.columns import Choices
 from gatelab.formats.contents import SAVE_AS_CSV
@@ -30,7 +31,8 @@ def read_workbook(path: Path, content: bytes, sheet: str | None, choices: Choice
     if not names:
         raise refuse("data.path", path, "the workbook is empty. Give it a row for each row of the table.")
     if str(sheet) not in names and (sheet is not None or len(names) > 1):
-        fix = f"choose one of the sheets {', '.join(names)}, as in \"data.sheet='{names[0]}'\"."
+        longest = max(names, key=lambda name: sheets[name].height)
+        fix = f"choose one of the sheets {', '.join(names)}, as in \"data.sheet='{longest}'\"."
         raise refuse("data.sheet", sheet, fix)
     rows = sheets[names[0] if sheet is None else str(sheet)].to_python(skip_empty_area=False)
     return read_delimited(_lines(path, rows), choices, separator=",")
@@ -38,7 +40,7 @@ def read_workbook(path: Path, content: bytes, sheet: str | None, choices: Choice
 
 def _lines(path: Path, rows: list[list[Any]]) -> Iterator[Line]:
     for number, row in enumerate(rows, start=1):
-        cells = [" ".join(category_name(cell).split()) for cell in row]
+        cells = [" ".join(normalize("NFC", category_name(cell)).split()) for cell in row]
         if any(cells) and not cells[0].startswith("# "):
             text = io.StringIO()
             csv.writer(text, lineterminator="").writerow(cells)
