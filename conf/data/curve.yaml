@@ -1,4 +1,4 @@
-# A continuous function of one variable; use it with objective=regression.
+# A continuous function of one variable.
 _target_: gatelab.tasks.curves.Curve
 curve: sine # or bump, kink, rough
 points: 128

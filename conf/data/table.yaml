@@ -10,4 +10,5 @@ reals: null # columns whose whole numbers are amounts, and neither classes nor i
 header: null # true or false, if the first line could be either names or a row
 missing: fill # or drop the rows that lack a value, or refuse the file
 standardise: true # scale real columns by each network's training rows
-val_size: auto # a quarter of a dataset of 40 rows or more, and nothing of a truth table
+weight_penalty: 0.025 # keeps a network from learning a dataset's noise; 0 turns it off
+val_size: auto # a quarter of a dataset of 20 rows or more, and nothing of a truth table

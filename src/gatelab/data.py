@@ -5,6 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from gatelab.baselines import baseline_for
 from gatelab.heads import scaling
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.gates import Gate
@@ -33,6 +34,7 @@ class GateDataModule(SampledDataModule):
         seed: int | None = None,  # gives all networks the same sample and split
         label_noise: float = 0.0,  # the chance that a training row gets a wrong class
         solved_accuracy: float | None = None,  # in place of the task's own
+        weight_penalty: float = 0.0,  # on measured data; it is multiplied by inputs per training row
     ) -> None:
         self.task = task = Gate(task) if isinstance(task, str) else task
         self.inputs, self.outputs, self.classes = len(task.input_names), len(task.output_names), task.classes
@@ -42,8 +44,25 @@ class GateDataModule(SampledDataModule):
         self.solved_accuracy = task.solved_accuracy
         if solved_accuracy is not None:
             self.solved_accuracy = number("solved_accuracy", solved_accuracy, 0, 1)
+        self.is_measured = bool(task.table and task.table.is_measured)
+        self.baseline = baseline_for(task.classes, self.solved_accuracy) if self.is_measured else None
         sampling = samples, noise, signed, batch_size, online, val_size, test_size, seed, label_noise
-        super().__init__(TaskSampler(task, *sampling, has_threshold=self.solved_accuracy is not None))
+        super().__init__(
+            TaskSampler(task, *sampling, has_threshold=self.is_measured or self.solved_accuracy is not None)
+        )
+        inputs_per_row = min(1, self.inputs / self.sampler.train_rows)
+        self.weight_penalty = number("data.weight_penalty", weight_penalty) * inputs_per_row
+
+    @property
+    def target_scale(self) -> float | list[float]:
+        """What to divide measured amounts by to give them a deviation of 1/2, as a fair bit has.
+
+        The learning rates that suit a gate then suit them too.
+        """
+        if not (self.is_measured and self.is_standardised) or self.classes:
+            return 1.0
+        assert self.task.table is not None
+        return [2 * deviation or 1.0 for deviation in self.task.table.outputs.std(0, dtype=float).tolist()]
 
     def standardise(self, head: nn.Module, seed: int) -> None:
         """Gives a head the scaling of its own training rows."""

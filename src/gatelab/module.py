@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import MeanMetric
 
 import gatelab
+from gatelab.baselines import Baseline, Mean
 from gatelab.finite_differences import FiniteDifferences
 from gatelab.objectives import Objective, SigmoidBCE
 from gatelab.sampling import Batch
@@ -21,6 +22,8 @@ from population_trainer.errors import one_of
 
 class GateModule(LightningModule):
     solved_accuracy = 1.0  # the share of the judged cells that must be right
+    baseline: Baseline | None = None  # on measured data, a network must beat this instead
+    weight_penalty = 0.0  # times the first layer's squared weights, to keep it from learning noise
 
     def __init__(
         self,
@@ -55,15 +58,21 @@ class GateModule(LightningModule):
         loss = self.objective.loss(z, y, w)
         if self.gradients:
             loss = self.gradients(loss, self.head, self.objective, batch)
-        self.train_accuracy(self.objective.is_right(z, y), w)
         self.log("train/loss", loss)
-        self.log("train/accuracy", self.train_accuracy)
+        if not isinstance(self.baseline, Mean):  # a measured amount is neither right nor wrong
+            self.train_accuracy(self.objective.is_right(z, y), w)
+            self.log("train/accuracy", self.train_accuracy)
+        if self.weight_penalty:
+            first_layer = next(weight for weight in self.head.parameters() if weight.dim() > 1)
+            loss = loss + self.weight_penalty * first_layer.square().sum()
         return loss
 
     def judge(self, batch: Batch) -> dict[str, Tensor]:
         """The scores behind every verdict, curve and early stop, on every engine."""
         x, y, w = batch
         z = self.head(x)
+        if self.baseline:
+            return {"loss": self.objective.loss(z, y, w), **self.baseline.judge(self.objective, z, y, w)}
         right = self.objective.is_right(z, y)
         accuracy, is_perfect = (w * right).sum() / w.sum(), (right | (w == 0)).all()
         return {

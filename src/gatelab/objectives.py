@@ -100,16 +100,26 @@ class PerceptronRule(Objective):
 
 
 class Regression(MSE):
-    """Squared error on a continuous target, which counts as right within `tolerance`."""
+    """Squared error on a continuous target, in units of `scale`. It counts as right within `tolerance`."""
 
-    def __init__(self, classes: int | None = None, reduction: str = "mean", tolerance: float = 0.1) -> None:
+    def __init__(
+        self,
+        classes: int | None = None,
+        reduction: str = "mean",
+        tolerance: float = 0.1,
+        scale: float | list[float] = 1.0,
+    ) -> None:
         super().__init__(classes, reduction)
         self.tolerance = number("objective.tolerance", tolerance)
+        self.scale = scale  # one for all outputs, or one for each
 
     def units_for(self, classes: int | None) -> int:
         if classes is not None:
             raise _wrong_objective(classes)
         return 1
+
+    def losses(self, z: Tensor, y: Tensor) -> Tensor:
+        return super().losses(z, y) / z.new_tensor(self.scale) ** 2
 
     def decide(self, z: Tensor) -> Tensor:
         return z
@@ -164,8 +174,12 @@ class OneHotBCE(SoftmaxCrossEntropy):
         )
 
 
-def for_classes(classes: int | None = 2, reduction: str = "mean") -> Objective:
-    """The usual objective. It is never regression, because that needs a tolerance that the user has seen."""
+def for_classes(
+    classes: int | None = 2, reduction: str = "mean", scale: float | list[float] = 1.0
+) -> Objective:
+    """The usual objective."""
+    if classes is None:
+        return Regression(classes, reduction, scale=scale)
     return (SigmoidBCE if classes == 2 else SoftmaxCrossEntropy)(classes, reduction)
 
 

@@ -12,7 +12,8 @@ from population_trainer.errors import InputError, number, refuse, whole_number
 from population_trainer.tensors import Tensors
 
 HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
-AUTO_VAL_SIZE, AUTO_VAL_INPUTS = 0.25, 40  # held out by default, of a dataset with at least so many inputs
+AUTO_VAL_SIZE = 0.25  # held out by default, of a dataset with enough distinct inputs
+ENOUGH_TO_BEAT_A_BASELINE, ENOUGH_TO_REACH_AN_ACCURACY = 20, 40
 
 
 class Split:
@@ -24,7 +25,8 @@ class Split:
         repeats = Repeats(table.input_groups()) if table and table.is_sample else None
         self.distinct = len(repeats.sizes) if repeats else rows
         if val_size == "auto":
-            val_size = AUTO_VAL_SIZE if repeats and self.distinct >= AUTO_VAL_INPUTS else 0
+            enough = ENOUGH_TO_BEAT_A_BASELINE if table and table.is_measured else ENOUGH_TO_REACH_AN_ACCURACY
+            val_size = AUTO_VAL_SIZE if repeats and self.distinct >= enough else 0
         test = self._count("data.test_size", test_size, table, most)
         val = self._count("data.val_size", val_size, table, most) or (0 if table else HELD_OUT_ROWS)
         self.held_out = val + test

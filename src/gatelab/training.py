@@ -29,7 +29,7 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
     """Called for each network, under its seed and with its own values in `cfg`."""
     if not builds(cfg.module, GateModule):  # a module of your own takes its arguments from `module`
         return instantiate(cfg.module)
-    objective = instantiate(cfg.objective, classes=data.classes)
+    objective = instantiate(cfg.objective, classes=data.classes, scale=getattr(data, "target_scale", 1.0))
     head = instantiate(cfg.model, data.inputs, data.outputs * objective.units, seed=cfg.seed)
     if not isinstance(cfg.weights, str | None):
         set_given_weights(head, cfg.weights)
@@ -40,6 +40,8 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
     module = instantiate(cfg.module, head, objective, optimizer, schedule, gradients)
     if (accuracy := getattr(data, "solved_accuracy", None)) is not None:
         module.solved_accuracy = accuracy
+    if getattr(data, "is_measured", False):
+        module.baseline, module.weight_penalty = data.baseline, data.weight_penalty
     return module
 
 

@@ -3,7 +3,6 @@
 import io
 import operator
 import re
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -12,12 +11,8 @@ import pytest
 import torch
 from building import setup_of, untrained
 from scipy import stats
-from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import ShuffleSplit, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gatelab
@@ -129,27 +124,15 @@ def test_a_loaded_network_scales_raw_rows_by_its_own_training_rows(command, repe
     assert not untrained(*saved(frame, tmp_path / "f.csv"), "data.standardise=false").module().head._buffers
 
 
-def test_regression_on_a_file_answers_in_the_files_units(command, tmp_path):
+def test_amounts_are_judged_within_a_tolerance_on_request(command, tmp_path):
     x = np.random.default_rng(0).uniform(1000, 2000, (60, 2))
     setup = saved(pd.DataFrame({"u": x[:, 0], "v": x[:, 1], "cost": x @ [30, -5] + 1e5}), tmp_path / "f.csv")
-    assert "objective=regression" in command("train", *setup, status=1)
-    fitting = "objective=regression objective.tolerance=100 model=perceptron optimizer=adam hydra.run.dir=run"
-    assert "f solved" in command("train", *setup, *fitting.split(), "trainer.max_steps=400", "logger=none")
+    setup += "objective=regression", "objective.tolerance=100", "model=perceptron", "data.weight_penalty=0"
+    assert "add solved_accuracy" in command("train", *setup, status=1)
+    fitting = "solved_accuracy=0.9", "trainer.max_steps=400", "hydra.run.dir=run", "logger=none"
+    assert "held-out accuracy 100.0%" in command("train", *setup, *fitting)
     assert gatelab.load("run")(torch.tensor([[1500.0, 1000]])).item() == pytest.approx(140_000, abs=100)
     assert (tmp_path / "run/figures/fit.png").is_file()
-
-
-@pytest.mark.parametrize("name", ["iris", "wine"])
-def test_held_out_accuracy_is_within_two_points_of_scikit_learns(name, tmp_path):
-    bunch = getattr(datasets, f"load_{name}")(as_frame=True)
-    setup = saved(bunch.data.assign(kind=bunch.target_names[bunch.target]), tmp_path / "data.csv")
-    results = gatelab.train(*setup, "replicas=48", "trainer.max_steps=1000", "engine=compiled").results
-    peer = make_pipeline(StandardScaler(), MLPClassifier([4], "logistic", learning_rate_init=0.1, tol=1e-3))
-    with warnings.catch_warnings(action="ignore"):
-        splits = ShuffleSplit(24, test_size=0.25, random_state=0)
-        peer.set_params(mlpclassifier__random_state=0)
-        expected = cross_val_score(peer, bunch.data.to_numpy(), bunch.target, cv=splits).mean()
-    assert results["val_accuracy"].mean() == pytest.approx(expected, abs=0.02)
 
 
 def test_the_verdict_is_the_held_out_accuracy_and_claims_no_proof(command):

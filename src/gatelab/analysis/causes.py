@@ -11,6 +11,11 @@ class Cause(StrEnum):
     DIVERGED = "diverged"
     MISSING_ROWS = "missing rows"
     NOT_GENERALISING = "not generalising"
+    NO_SIGNAL = "no signal"
+    NOISE = "noise"
+    OVERFITTING = "overfitting"
+    TOO_SIMPLE = "too simple"
+    UNDERFITTING = "underfitting"
     STOPPED_EARLY = "stopped early"
     SQUASHED_TWICE = "squashed twice"
     IDENTICAL_UNITS = "identical units"
@@ -32,6 +37,13 @@ MEANINGS: dict[str, str] = {
     Cause.DIVERGED: "the loss overflowed",
     Cause.MISSING_ROWS: "wrong only on rows that the sample never contained",
     Cause.NOT_GENERALISING: "right enough on the rows that it was trained on, but not on the others",
+    Cause.NO_SIGNAL: "neither the networks, a linear model nor nearest neighbours clearly beat the baseline; "
+    "the inputs may be noise, or the rows too few",
+    Cause.NOISE: "within chance of the best that any model reached, so nothing is stuck; "
+    "the errors look like noise",
+    Cause.OVERFITTING: "it has learned the noise in its training rows, which costs it on the others",
+    Cause.TOO_SIMPLE: "the model is linear, and a straight line or plane cannot fit these rows",
+    Cause.UNDERFITTING: "the loss has levelled off before even the training rows are fitted",
     Cause.STOPPED_EARLY: "stop.loss or EarlyStopping ended it before every row was right",
     Cause.SQUASHED_TWICE: "the sigmoid or softmax is applied twice, by the head and again by the objective; "
     "remove it from the head",

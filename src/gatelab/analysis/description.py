@@ -1,6 +1,7 @@
 """Prints a trained network: its shape, its answers, its weights and the verdict."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -8,21 +9,16 @@ import torch
 
 from gatelab.analysis.network import Network
 from gatelab.analysis.remarks import Remarks, remarks_on
+from gatelab.analysis.standing import standing_of
+from gatelab.analysis.verdict import verdict_lines
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
-from gatelab.sampling import TaskSampler
-from gatelab.tasks.table import Table
+from gatelab.project.introduction import lines_about
 from population_trainer import scoring
+from population_trainer.errors import InputError
 from population_trainer.population import Population
-from population_trainer.runs.results import THRESHOLD
-from population_trainer.runs.tables import (
-    accuracy_name,
-    are_identical,
-    describe_accuracy,
-    describe_rate,
-    has_threshold,
-)
-from population_trainer.runs.worst_case import counted
+from population_trainer.runs.folders import Collection
+from population_trainer.runs.opening import open_checkpoint
 from population_trainer.terminal import say, show_table
 
 SHOWN_ROWS = 16
@@ -35,6 +31,11 @@ def _cells(values: Iterable[float | str], form: str = "g") -> str:
     return " ".join(cells[:SHOWN_COLUMNS]) + (" ..." if len(cells) > SHOWN_COLUMNS else "")
 
 
+def _is_of_curve(network: Network) -> bool:
+    """Its numbers lie near 1, so a fixed number of decimals lines them up."""
+    return network.is_regression and network.counts_right_rows
+
+
 def _input_names(network: Network) -> str:
     table = network.task.table
     return _cells(table.raw_columns if table else network.task.input_names)
@@ -42,7 +43,7 @@ def _input_names(network: Network) -> str:
 
 def _inputs(network: Network, x: torch.Tensor) -> str:
     table = network.task.table
-    return _cells(table.decode(x.numpy()) if table else x.tolist(), ".4g" if network.task.classes else ".3f")
+    return _cells(table.decode(x.numpy()) if table else x.tolist(), ".3f" if _is_of_curve(network) else ".4g")
 
 
 def _answers(network: Network, y: torch.Tensor) -> str:
@@ -52,7 +53,7 @@ def _answers(network: Network, y: torch.Tensor) -> str:
         "-" if np.isnan(value) else dict(enumerate(names.get(output, []))).get(value, value)
         for output, value in zip(network.task.output_names, y.tolist(), strict=True)
     ]
-    return _cells(answers, "g" if network.task.classes else ".3f")
+    return _cells(answers, ".3f" if _is_of_curve(network) else "g")
 
 
 def _show_answers(network: Network) -> None:
@@ -66,20 +67,26 @@ def _show_answers(network: Network) -> None:
     total, shown = len(x), torch.linspace(0, len(x) - 1, min(len(x), SHOWN_ROWS)).long()
     x, y, w = x[shown], y[shown], w[shown]
     z = network.raw(x)
-    is_right = (objective.is_right(z, y) | (w == 0)).all(1)
+    if network.counts_right_rows:
+        is_right = (objective.is_right(z, y) | (w == 0)).all(1)
+        last, marks = "right", ["yes" if is_so else "NO" for is_so in is_right]
+    else:
+        last, marks = "error", [_cells(errors, "+.4g") for errors in (objective.decide(z) - y).tolist()]
     # With so many classes, the outputs of the last would not be shown.
     shows_answer = objective.units > SHOWN_COLUMNS
     rows = [
         (
             _inputs(network, x[k]),
             _answers(network, y[k].where(w[k] > 0, torch.nan)),
-            _answers(network, objective.decide(z)[k]) if shows_answer else _cells(output.tolist(), ".4f"),
-            "yes" if is_right[k] else "NO",
+            _answers(network, objective.decide(z)[k])
+            if shows_answer
+            else _cells(output.tolist(), ".4f" if network.counts_right_rows else "g"),
+            marks[k],
         )
         for k, output in enumerate(objective.output(z))
     ]
     heading = "answer" if shows_answer else "output"
-    show_table([_input_names(network), _cells(task.output_names), heading, "right"], rows)
+    show_table([_input_names(network), _cells(task.output_names), heading, last], rows)
     if total > len(x):
         say(f"These are {len(x)} of {total:,} {'held-out ' * network.data.judges_held_out}rows.")
 
@@ -103,61 +110,8 @@ def _show_workings(network: Network) -> None:
         show_table([_input_names(network), name], rows, left=[name])
 
 
-def verdict_lines(population: Population, results: pd.DataFrame) -> list[str]:
-    """A headline and its details, for the networks of one setting."""
-    data = population.data().sampler
-    name = "Every function" if results.get("data.number", pd.Series()).nunique() > 1 else data.task.name
-    counts = results["status"].value_counts()
-    if len(results) > 1:
-        diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
-        rate = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
-        lines = [f"{name}: {rate}{diverged}."]
-        if has_threshold(results):
-            lines = [f"{name}: {describe_accuracy(results)}.", f"{rate}{diverged}."]
-    else:
-        row = next(results.itertuples())
-        accuracy, event = (
-            (accuracy_name(results), "solved") if has_threshold(results) else ("accuracy", "right")
-        )
-        scores = f"loss {row.loss:.4g}, {accuracy} {row.accuracy:.1%} after {row.steps:,} updates"
-        first = f"; first {event} at update {row.first_solved_step:,}" if row.status == "solved" else ""
-        lines = [f"{name} {row.status}: {scores}{first}."]
-    if parts := [part for part in ("train", "val", "test") if f"{part}_accuracy" in results]:
-        figures = ", ".join(f"{part} {counted(results, f'{part}_accuracy').median():.1%}" for part in parts)
-        lines.append(f"{'Median accuracy' if len(results) > 1 else 'Accuracy'} by part: {figures}.")
-    if has_threshold(results):
-        threshold = f"{100 * results[THRESHOLD].iloc[0]:g}%"
-        lines.append(f"Solved means an accuracy of at least {threshold}; solved_accuracy sets another.")
-        if not data.judges_held_out:
-            lines.append("It is judged on its training rows; data.val_size=0.25 holds out others.")
-    return lines + _notes_on_data(data)
-
-
-def _notes_on_data(data: TaskSampler) -> list[str]:
-    if not (table := data.task.table):
-        return [f"The table is too large to list, so this is judged on {data.val_rows:,} held-out rows."]
-    notes = []
-    if data.test_rows:
-        count = f"{data.test_rows:,} " * (
-            data.split.distinct == data.rows
-        )  # with repeats, it differs by seed
-        notes.append(f"The {count}test rows have no part in the verdict.")
-    if table.classes and data.split.distinct < data.rows and (best := _best_accuracy(table)) < 1:
-        notes.append(f"Equal inputs have different labels, so at most {best:.1%} of the table can be right.")
-    if table.left_out:
-        notes.append(f"Left out as identifiers or notes: {', '.join(table.left_out)}.")
-    return notes
-
-
-def _best_accuracy(table: Table) -> float:
-    """That of giving each input its commonest label."""
-    group = np.unique(table.inputs, axis=0, return_inverse=True)[1].ravel()
-    right = sum(pd.crosstab(group, labels).max(axis=1).sum() for labels in table.outputs.T)
-    return right / np.count_nonzero(~np.isnan(table.outputs))
-
-
 def show_verdict(population: Population, results: pd.DataFrame, with_advice: bool = True) -> Remarks:
-    headline, *details = verdict_lines(population, results)
+    headline, *details = verdict_lines(Network(population, 0), results)
     colour = "" if len(results) > 1 else " green" if results["status"].iloc[0] == "solved" else " red"
     say(headline, f"bold{colour}")
     for line in details:
@@ -175,8 +129,22 @@ def show_run(population: Population, results: pd.DataFrame, replica: int) -> Rem
     return show_verdict(population, results)
 
 
+def show_baselines_of_best(collection: Collection, summary: pd.DataFrame) -> None:
+    """Below a sweep's table. The best setting's data is rebuilt from its checkpoint, if that opens."""
+    results = collection.results
+    if collection.keys:
+        results = results.merge(summary[collection.keys].head(1))
+    path, replica = results["checkpoint"].iloc[0], int(results["replica"].iloc[0])
+    with suppress(InputError):
+        population = open_checkpoint(PROJECT, collection.root / path, only=replica) if path else None
+        if population and (standing := standing_of(Network(population, replica), results)):
+            say(standing.baselines_line("the best setting's rows"))
+
+
 def show_evaluation(population: Population, replica: int) -> None:
     network = Network(population, replica)
+    if "table" in population.notes.get("kept", {}):
+        say("\n".join(lines_about(network.data)))
     _show_answers(network)
     _show_workings(network)
     alone = rescored(population, replica)

@@ -36,4 +36,7 @@ def measured(network: Network, replicas: np.ndarray, measure: Measurement, input
 def _scores(stack: Stack, member: Tensors) -> Tensors:
     (x, y, w), objective = stack.table(member), stack.network.objective
     z = stack.run(member, x).result
-    return {"loss": objective.loss(z, y, w), "accuracy": (w * objective.is_right(z, y)).sum() / w.sum()}
+    scores = {"loss": objective.loss(z, y, w)}
+    if stack.network.counts_right_rows:
+        scores["accuracy"] = (w * objective.is_right(z, y)).sum() / w.sum()
+    return scores

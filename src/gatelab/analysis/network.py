@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gatelab.analysis.hidden_layers import look_inside
+from gatelab.baselines import Baseline, CommonestClass, Mean
 from gatelab.heads import Polynomial
 from gatelab.heads.scaling import scaled
 from gatelab.objectives import Objective, TanhMSE
@@ -71,6 +72,23 @@ class Network:
     @property
     def is_regression(self) -> bool:
         return self.task.classes is None
+
+    @property
+    def counts_right_rows(self) -> bool:
+        """A measured amount is neither right nor wrong."""
+        return not isinstance(self.baseline, Mean)
+
+    @property
+    def score_name(self) -> str:
+        return self.baseline.score_name if self.baseline else "accuracy"
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        """What its score is set beside, on a dataset. It need not be what decides that it is solved."""
+        table, baseline = self.task.table, getattr(self.module, "baseline", None)
+        if table and table.is_sample and table.classes:
+            baseline = baseline or CommonestClass(table.classes)
+        return baseline if baseline and baseline.score_name in self.population.scores else None
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Column:
 
     @property
     def hardly_repeats(self) -> bool:
-        return len(self.filled) >= MOSTLY * np.count_nonzero(~self.is_missing)
+        return len(self.filled) >= MOSTLY * int((~self.is_missing).sum())
 
     @property
     def has_few_values(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from gatelab.baselines import Mean
 from gatelab.finite_differences import FiniteDifferences
 from gatelab.heads import MLP
 from gatelab.objectives import Objective
@@ -78,6 +79,7 @@ def check(setup: Setup) -> dict[str, str]:
         typed = " ".join(line for line in job.overrides if key_of(line).startswith("optimizer"))
         raise InputError(f"{typed or 'optimizer'}: {error}") from None
     _check_cycle(setup)
+    _check_stopping(job, data)
     sampler: TaskSampler = data.sampler  # type: ignore[attr-defined]
     own_cells = sampler.own_cells("data.number" in setup.settings)
     check_size(networks, own_cells, "data cells")
@@ -102,6 +104,16 @@ def _check_cycle(setup: Setup) -> None:
     if is_cycle and isinstance(length, int) and length < updates and setup.fit.has_limit:
         fix = f"the one cycle ends after {length:,} updates; start a new run with a longer one."
         raise refuse("trainer.max_steps", updates, fix)
+
+
+def _check_stopping(job: Job, data: Any) -> None:
+    has_only_baseline = getattr(data, "baseline", None) and data.solved_accuracy is None
+    if has_only_baseline and job.config["stop"].get("when_solved"):
+        fix = (
+            "on a dataset that would stop a network as soon as it beats the baseline, long before its best; "
+            "set solved_accuracy, or use callbacks=early_stopping."
+        )
+        raise refuse("stop.when_solved", True, fix)
 
 
 def bytes_kept_in_sweep(setup: Setup) -> float:
@@ -164,6 +176,16 @@ def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dic
             ("trainer.gradient_clip_algorithm",),
             not flat.get("trainer.gradient_clip_val"),
             "nothing is clipped; set trainer.gradient_clip_val too.",
+        ),
+        (
+            ("objective.tolerance",),
+            isinstance(getattr(module, "baseline", None), Mean),
+            "a dataset is judged by R²; add solved_accuracy=0.9 to judge by the rows within this tolerance.",
+        ),
+        (
+            ("data.weight_penalty",),
+            not (task.table and task.table.is_measured),
+            "only a dataset from a file is trained with this penalty; use optimizer.weight_decay.",
         ),
         (
             ("data.seed",),

@@ -20,15 +20,16 @@ from torch import nn
 
 from gatelab import training
 from gatelab.analysis import causes
-from gatelab.project import CONF, PACKAGE, checks, kept_table
+from gatelab.project import CONF, PACKAGE, checks, introduction, kept_table
 from gatelab.tasks.task import Task
 from population_trainer import Population
 from population_trainer.configs import keys, targets
-from population_trainer.configs.job import Config, Job
+from population_trainer.configs.job import Config, Job, Setup
 from population_trainer.errors import InputError, refuse
 from population_trainer.runs import ranking
 from population_trainer.runs.folders import Collection
 from population_trainer.runs.results import THRESHOLD
+from population_trainer.runs.tables import threshold_score
 
 PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
 #: Building one of these only sets up an object.
@@ -70,7 +71,11 @@ class GatelabProject:
         checks.check_kinds(config)
         return config
 
-    check, bytes_kept_in_sweep = staticmethod(checks.check), staticmethod(checks.bytes_kept_in_sweep)
+    def check(self, setup: Setup) -> dict[str, str]:
+        introduction.introduce(setup)  # first, since a misread file may be why the run is refused
+        return checks.check(setup)
+
+    bytes_kept_in_sweep = staticmethod(checks.bytes_kept_in_sweep)
     kept_of, restore = staticmethod(kept_table.kept_of), staticmethod(kept_table.restore)
 
     def is_harmless(self, target: Any) -> bool:
@@ -90,14 +95,15 @@ class GatelabProject:
         results = population.results()
         if checks.is_of_gates(population.module(0), population.blueprint.feed.data):
             from gatelab.analysis.diagnosis import diagnose
+            from gatelab.analysis.standing import thresholds_of
 
-            column = np.empty(len(population), object)
+            diagnoses, thresholds = np.empty(len(population), object), np.empty(len(population))
             for members in population.blueprint.feed.groups_in(population.settings):
-                is_all = len(members) == len(population)
-                column[members.numpy()] = diagnose(population if is_all else population.part(members))
-            results.insert(list(results).index("status") + 1, "diagnosis", column)
-            if (threshold := getattr(population.blueprint.feed.data, "solved_accuracy", None)) is not None:
-                results.insert(list(results).index("diagnosis") + 1, THRESHOLD, threshold)
+                part = population if len(members) == len(population) else population.part(members)
+                diagnoses[members.numpy()], thresholds[members.numpy()] = diagnose(part), thresholds_of(part)
+            results.insert(list(results).index("status") + 1, "diagnosis", diagnoses)
+            if not np.isnan(thresholds).all():
+                results.insert(list(results).index("diagnosis") + 1, THRESHOLD, thresholds)
         return results
 
     def hparams_of(self, config: Config) -> Config:
@@ -126,6 +132,10 @@ class GatelabProject:
 
     def show_sweep(self, collection: Collection, summary: pd.DataFrame) -> None:
         ranking.show(collection, summary, causes.described(collection.results))
+        if "diagnosis" in collection.results and threshold_score(collection.results):
+            from gatelab.analysis.description import show_baselines_of_best
+
+            show_baselines_of_best(collection, summary)
 
     def draw_sweep(self, collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
         if "diagnosis" in collection.results:

@@ -29,7 +29,9 @@ def needs_of_results(data: TaskSampler | None, networks: int, steps: int | None)
         if isinstance(data, TaskSampler)
         else 0
     )
-    scores = 0 if steps is None else len(marks_up_to(steps)) * (3 + 2 * parts)
+    table = data.task.table if isinstance(data, TaskSampler) else None
+    each = 3 if table and table.is_measured else 2  # the scores of a part; the judged one has `solved` too
+    scores = 0 if steps is None else len(marks_up_to(steps)) * (1 + each * (1 + parts))
     what = f"the results and curves of {networks:,} networks"
     return Need(networks * (NETWORK + scores * RECORDED_SCORE), what, "lower replicas")
 

@@ -18,7 +18,7 @@ from population_trainer.errors import refuse, whole_number
 #: The keys under `data` that say how any task is served. The others are the task's own.
 SAMPLING_KEYS = (
     *("samples", "noise", "label_noise", "signed", "batch_size", "online"),
-    *("val_size", "test_size", "seed"),
+    *("val_size", "test_size", "seed", "weight_penalty"),
 )
 COMPARED_LABELS = 1024
 MOST_REBUILDS = 32

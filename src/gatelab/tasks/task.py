@@ -56,5 +56,5 @@ class TableTask(Task):
     def __init__(self, name: str, table: Table) -> None:
         super().__init__(name, table.input_names, table.output_names)
         self.table, self.classes = table, table.classes
-        if table.is_sample:
+        if table.is_sample and not table.is_measured:
             self.solved_accuracy = SAMPLE_SOLVED_ACCURACY

@@ -6,11 +6,11 @@ from typing import Any
 
 from population_trainer.errors import one_of, refuse
 from population_trainer.runs.divergence import is_of_test_rows
-from population_trainer.runs.results import loss_among
+from population_trainer.runs.results import THRESHOLD_SCORES, loss_among
 
 DEFAULT = "median_loss"
 OF_VERDICTS = "rate", "rate_low", "median_steps_to_solve"
-MEAN_ACCURACY = "mean_accuracy"  # of the runs in which an accuracy counts as solved
+MEANS = [f"mean_{name}" for name in THRESHOLD_SCORES]  # of the runs in which such a score counts as solved
 DIRECTIONS = "minimize", "maximize"
 #: Words in a score's name that say whether it is to be minimised.
 LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "steps"}
@@ -61,7 +61,7 @@ def _words_in(name: str) -> set[str]:
 
 
 def check_measured(config: dict[str, Any], column: str, columns: Collection[str]) -> None:
-    known = [name for name in columns if name in (*OF_VERDICTS, MEAN_ACCURACY) or name.startswith("median_")]
+    known = [name for name in columns if name in (*OF_VERDICTS, *MEANS) or name.startswith("median_")]
     if column not in columns or is_of_test_rows(column):
         names = ", ".join(name for name in known if not is_of_test_rows(name))
         raise refuse("optimized_metric", config["optimized_metric"], f"use one of {names}.")
@@ -72,7 +72,8 @@ def check(config: dict[str, Any], scores: list[str] | None) -> None:
     column = column_of(config, scores or [])
     if scores is not None and column and not column.removeprefix("median_").startswith("train/"):
         medians = [f"median_{name}" for name in scores if name != "solved"]
-        of_verdicts = [*OF_VERDICTS, *[MEAN_ACCURACY] * ("accuracy" in scores)] if "solved" in scores else []
+        means = [f"mean_{name}" for name in THRESHOLD_SCORES if name in scores]
+        of_verdicts = [*OF_VERDICTS, *means] if "solved" in scores else []
         check_measured(config, column, [*of_verdicts, *medians])
     if column:
         is_lower_better(config, column)

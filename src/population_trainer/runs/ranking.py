@@ -10,7 +10,15 @@ from population_trainer.runs import objective
 from population_trainer.runs.comparison import TOO_FEW, WORSE
 from population_trainer.runs.folders import SUMMARY, Collection
 from population_trainer.runs.results import has_verdicts, scores_in
-from population_trainer.runs.tables import AS_GOOD, VERSUS_BEST, accuracy_name, are_identical, describe_rate
+from population_trainer.runs.tables import (
+    AS_GOOD,
+    VERSUS_BEST,
+    are_identical,
+    describe_rate,
+    score_label,
+    score_text_of,
+    threshold_score,
+)
 from population_trainer.runs.worst_case import counted, quantiles_of_sorted, worst_of
 from population_trainer.terminal import say, show_table
 
@@ -71,9 +79,9 @@ def comparison_lines(summary: pd.DataFrame) -> list[str]:
     return [line.format(f"{count:,} setting{'s' * int(count > 1)}") for line, count in lines.items() if count]
 
 
-def _accuracy_cells(row: dict[Any, Any], name: str) -> dict[str, Any]:
-    deviation = "-" if pd.isna(row["accuracy_deviation"]) else f"{row['accuracy_deviation']:.1%}"
-    return {name: f"{row[objective.MEAN_ACCURACY]:.1%}", "deviation": deviation}
+def _mean_cells(row: dict[Any, Any], name: str, label: str) -> dict[str, Any]:
+    columns = {label: f"mean_{name}", "deviation": f"{name}_deviation"}
+    return {heading: score_text_of(name, row[column]) for heading, column in columns.items()}
 
 
 def _verdict_cells(row: dict[Any, Any]) -> dict[str, Any]:
@@ -90,7 +98,8 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
     if len(summary):
         has_rate, scores = "rate" in summary, scores_in(collection.results)
         ranked = objective.column_of({} if has_rate else collection.config, scores)
-        accuracy = accuracy_name(collection.results) if objective.MEAN_ACCURACY in summary else None
+        score = threshold_score(collection.results) if has_rate else None
+        label = score_label(collection.results, score) if score else ""
         medians = [ranked] if ranked in summary else []
         if not has_rate:
             medians = list(dict.fromkeys([*medians, *(f"median_{name}" for name in scores)]))[:SHOWN_SCORES]
@@ -106,7 +115,7 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
                 for name in medians
             }
             verdict = {"versus best": row[VERSUS_BEST]} if VERSUS_BEST in row else {}
-            return (_accuracy_cells(row, accuracy) if accuracy else {}) | counts | values | verdict
+            return (_mean_cells(row, score, label) if score else {}) | counts | values | verdict
 
         is_cut = len(summary) > SHOWN_BEST + SHOWN_WORST
         shown = pd.concat([summary.head(SHOWN_BEST), summary.tail(SHOWN_WORST)]) if is_cut else summary
@@ -116,8 +125,8 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
         show_table([*collection.keys, *cells(records[0])], rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
-        if accuracy:
-            say(f"Settings are ranked by their mean {accuracy}; the deviation is that between seeds.")
+        if score:
+            say(f"Settings are ranked by their mean {label}; the deviation is that between seeds.")
         if has_rate:
             say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
         else:

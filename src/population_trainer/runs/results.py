@@ -10,7 +10,9 @@ import pandas as pd
 
 NEVER = -1  # the step of something that has not happened
 EVENTS = "first_solved_step", "diverged_step"
-THRESHOLD = "solved_at"  # the accuracy that counted as solved, in runs that had such a threshold
+THRESHOLD = "solved_at"  # the accuracy or R² that counted as solved, in runs that had such a threshold
+#: The scores that a threshold can apply to, each with its name in a sentence.
+THRESHOLD_SCORES = {"accuracy": "accuracy", "r2": "R²"}
 #: The columns after `status` that are not scores.
 BOOKKEEPING = {*EVENTS, "diagnosis", "steps", "fingerprint", "engine", "checkpoint", "replica", "folder"}
 BOOKKEEPING |= {THRESHOLD}
@@ -45,7 +47,7 @@ def table_of(
     columns: dict[str, Any] = {
         **settings,
         "status": statuses[is_solved + 2 * diverged],
-        **{name: scores.pop(name) for name in ("loss", "accuracy") if name in scores},
+        **{name: scores.pop(name) for name in ("loss", *THRESHOLD_SCORES) if name in scores},
         **steps,
         "steps": progress["steps"],
         **{f"score/{name}" if name in taken else name: scores[name] for name in sorted(scores)},

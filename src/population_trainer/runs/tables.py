@@ -13,6 +13,7 @@ from population_trainer.runs.atomic import replacing
 from population_trainer.runs.results import (
     EVENTS,
     THRESHOLD,
+    THRESHOLD_SCORES,
     has_verdicts,
     is_solved,
     scores_in,
@@ -70,8 +71,8 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     summary, column = summarise(results, [], config), objective.column_of(config, scores_in(results))
     if column is None:
         return math.nan
-    if column == objective.MEAN_ACCURACY and "accuracy" in results:
-        return float(counted(results, "accuracy").mean())
+    if column in objective.MEANS and (name := column.removeprefix("mean_")) in results:
+        return float(counted(results, name).mean())
     objective.check_measured(config, column, summary.columns)
     is_exact = column == "rate_low" and summary["identical"].iloc[0]
     value = summary["rate" if is_exact else column].astype(float).iloc[0]
@@ -79,37 +80,55 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     return worst if math.isnan(value) else float(value)
 
 
-def has_threshold(results: pd.DataFrame) -> bool:
-    """Whether an accuracy counts as solved, for any of these networks."""
-    return THRESHOLD in results and "accuracy" in results and bool(results[THRESHOLD].notna().any())
+def threshold_score(results: pd.DataFrame) -> str | None:
+    """The score that counts as solved from some threshold on, if any of these networks has one."""
+    if THRESHOLD not in results or results[THRESHOLD].isna().all():
+        return None
+    # Settings that are joined in one table may have other scores, whose columns are then blank.
+    names = [name for name in THRESHOLD_SCORES if name in results]
+    return max(names, key=lambda name: results[name].count(), default=None)
 
 
 def ranked_column(results: pd.DataFrame, config: dict[str, Any] | None = None) -> str | None:
     """The column of the networks that ranks their settings. It is never a score of the test rows.
 
-    Settings rank by the mean of `accuracy` where some accuracy counts as solved, and otherwise by the share
+    Settings rank by the mean of `threshold_score` if they have one, and otherwise by the share
     whose `status` is solved. Without verdicts, they rank by the median of the optimised metric of `config`.
     """
     if has_verdicts(results):
-        return "accuracy" if has_threshold(results) else "status"
+        return threshold_score(results) or "status"
     scores = scores_in(results)
     name = (objective.column_of(config or {}, scores) or "").removeprefix("median_")
     return name if name in scores and not divergence.is_of_test_rows(name) else None
 
 
-def accuracy_name(results: pd.DataFrame) -> str:
-    """What `accuracy` is, where it ranks the settings."""
-    is_held_out = "val_accuracy" in results and results["val_accuracy"].equals(results["accuracy"])
-    return "held-out accuracy" if is_held_out else "accuracy"
+def score_label(results: pd.DataFrame, name: str) -> str:
+    """What one of the `THRESHOLD_SCORES` is called, where it ranks the settings."""
+    is_held_out = f"val_{name}" in results and results[f"val_{name}"].equals(results[name])
+    return f"held-out {THRESHOLD_SCORES[name]}" if is_held_out else THRESHOLD_SCORES[name]
 
 
-def describe_accuracy(results: pd.DataFrame) -> str:
+def score_text_of(name: str, value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return (
+        f"{value:.1%}"
+        if objective.is_accuracy(name)
+        else f"{value:.3f}"
+        if abs(value) < 10
+        else f"{value:.3g}"
+    )
+
+
+def describe_score(results: pd.DataFrame, name: str) -> str:
     """For the networks of one setting."""
-    accuracy = counted(results, "accuracy")
-    mean = f"mean {accuracy_name(results)} {accuracy.mean():.1%}"
+    scores = counted(results, name)
+    mean = f"mean {score_label(results, name)} {score_text_of(name, scores.mean())}"
     if are_identical(results):
         return f"{mean} (every seed gives the identical network)"
-    return f"{mean} (standard deviation {accuracy.std():.1%} over {len(results):,} networks)"
+    if not np.isfinite(scores).all():
+        return f"{mean} (since some of the {len(results):,} networks diverged)"
+    return f"{mean} (standard deviation {score_text_of(name, scores.std())} over {len(results):,} networks)"
 
 
 def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
@@ -140,10 +159,10 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
         steps = groups["steps"].quantile(0.5, interpolation="lower")
         summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array
         ranking, config = {"rate": False, "median_steps_to_solve": True}, {}
-        if ranked == "accuracy":
-            accuracy = groups["median_accuracy"]  # each network's own, until it is aggregated
-            summary[objective.MEAN_ACCURACY], summary["accuracy_deviation"] = accuracy.mean(), accuracy.std()
-            ranking = {objective.MEAN_ACCURACY: False}
+        if ranked in THRESHOLD_SCORES:
+            score = groups[f"median_{ranked}"]  # each network's own, until it is aggregated
+            summary[f"mean_{ranked}"], summary[f"{ranked}_deviation"] = score.mean(), score.std()
+            ranking = {f"mean_{ranked}": False}
     for name in scores:
         summary[f"median_{name}"] = groups[f"median_{name}"].median().array
     if ranked and (column := objective.column_of(config, scores)) and column in summary:

@@ -48,24 +48,33 @@ def symptoms(stack: Stack, member: Tensors) -> Tensors:
     found["fits_training"] = torch.tensor(False)
     if "train" in parts and (data.samples or data.is_split):
         x, y, w = parts["train"]
-        wrong = (w * ~objective.is_right(stack.run(member, x).result, y)).sum()
+        z = stack.run(member, x).result
+        if optimised_loss(stack.network) == "train_loss":
+            found["constant_loss"] = objective.loss(z.mean(0).expand_as(z), y, w)
+        wrong = (w * ~objective.is_right(z, y)).sum()
         needed = getattr(stack.network.module, "solved_accuracy", 1) if data.judges_held_out else 1
         found["fits_training"] = wrong <= (1 - needed) * w.sum()
     return found
 
 
-def trend(population: Population, replicas: Tensor, name: str = "loss") -> Tensors:
-    """The loss earlier in the run, and its greatest rise in the second half. Without a curve, all is NaN."""
+def optimised_loss(network: Network) -> str:
+    """The score that shows how optimisation went. A held-out loss also rises when a network overfits."""
+    return "train_loss" if network.data.listed and network.data.judges_held_out else "loss"
+
+
+def trend(population: Population, replicas: Tensor, name: str) -> Tensors:
+    """A loss now and earlier, and its greatest rise in the second half. Without a curve, most is NaN."""
     loss, steps = population.scores[name][replicas], population.snapshot_steps
     if name not in population.history.curves or len(steps) < 2:
-        return dict.fromkeys(("start", "halfway", "lately", "best", "jump"), torch.full_like(loss, torch.nan))
+        unknown = torch.full_like(loss, torch.nan)
+        return dict.fromkeys(("start", "halfway", "lately", "best", "jump"), unknown) | {"final": loss}
     rows = population.history.logarithmic_rows[: len(steps) - 1]  # which every run has
     curve = [population.history.curves[name][row].float() for row in rows]
     halfway, lately = (bisect_right(steps, share * steps[-1]) - 1 for share in (0.5, 0.85))
     late = torch.stack([*(values[replicas] for values in curve[halfway:]), loss.float()])
     jump = (late[1:] / late[:-1]).amax(0) - 1
     earlier = {"start": curve[0], "halfway": curve[halfway], "lately": curve[lately]}
-    return picked(earlier | {"best": reduce(torch.minimum, curve)}, replicas) | {"jump": jump}
+    return picked(earlier | {"best": reduce(torch.minimum, curve)}, replicas) | {"jump": jump, "final": loss}
 
 
 def ends_in_squashing(function: Callable[[Tensor], Tensor], x: Tensor) -> bool:

@@ -5,13 +5,14 @@ from torch import Tensor
 
 from gatelab.analysis.causes import MEANINGS, Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of
-from gatelab.analysis.diagnosis.evidence import symptoms, ties, trend
+from gatelab.analysis.diagnosis.evidence import optimised_loss, symptoms, ties, trend
 from gatelab.analysis.diagnosis.rules import has_saturated_layer
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule
 from population_trainer.limits import limit_of, updates_allowed
 from population_trainer.runs.results import NEVER
+from population_trainer.runs.tables import score_text_of
 from population_trainer.tensors import Tensors, picked
 
 SHOWN_INPUTS = 12
@@ -20,7 +21,9 @@ SHOWN_INPUTS = 12
 def explain(network: Network, cause: str) -> list[str]:
     """A line for the cause, if there is one, and a line if some row is right only through the tie rule."""
     population, stack, one = network.population, Stack(network), torch.tensor([network.replica])
-    found = picked(stack.each(ties, one) | stack.each(symptoms, one) | trend(population, one), 0)
+    found = picked(
+        stack.each(ties, one) | stack.each(symptoms, one) | trend(population, one, optimised_loss(network)), 0
+    )
     found |= picked(population.scores | population.progress, network.replica)
     lines = []
     if cause and cause != Cause.TIE_RULE:
@@ -64,6 +67,10 @@ def _evidence_for(cause: Cause, network: Network, found: Tensors) -> str:
             return f"the loss had overflowed by update {int(step):,}"
         case Cause.MISSING_ROWS:
             return f"the sample never contained row {worst}; every row in it is right"
+        case Cause.OVERFITTING:
+            name = network.score_name
+            trained, held_out = (score_text_of(name, float(found[key])) for key in (f"train_{name}", name))
+            return f"{MEANINGS[cause]}; it scores {trained} on those, and {held_out} on these"
         case Cause.DEAD_UNITS:
             return f"no gradient passes {units('dead')}, which give no response on any row"
         case Cause.SATURATED_UNITS if has_saturated_layer(found):
@@ -71,14 +78,14 @@ def _evidence_for(cause: Cause, network: Network, found: Tensors) -> str:
         case Cause.SATURATED_UNITS:
             return f"the output is wrong on row {worst}, where its sigmoid is flat"
         case Cause.UNSTABLE:
-            return f"{MEANINGS[cause]}; it has been as low as {min(found['loss'], found['best']):.3g}"
+            return f"{MEANINGS[cause]}; it has been as low as {min(found['final'], found['best']):.3g}"
         case Cause.PLATEAU:
             return f"{MEANINGS[cause]}; it may just be under-trained"
         case Cause.LOCAL_MINIMUM:
             rows = f"{worst} and {rival}"
             return f"the loss has stalled, and rows {rows} get the same output though their targets differ"
         case Cause.STILL_IMPROVING:
-            fall = f"{found['halfway']:.4g} to {found['loss']:.4g}"
+            fall = f"{found['halfway']:.4g} to {found['final']:.4g}"
             return f"under-trained so far; the loss fell from {fall} in the second half of the run"
         case Cause.UNCLEAR if isinstance(network.objective, PerceptronRule):
             return "the perceptron rule's loss does not measure progress, and nothing else stands out"

@@ -14,7 +14,7 @@ from population_trainer.configs.run_length import EPOCHS, STEPS
 from population_trainer.fit import USUAL_UPDATES
 from population_trainer.limits import limit_of, updates_allowed
 
-RATE, SCALE = "optimizer.lr", "model.init_scale"
+RATE, SCALE, PENALTY = "optimizer.lr", "model.init_scale", "data.weight_penalty"
 RATES = 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0
 #: A class's default for one of these is no safer than any other value.
 NEVER_RESET = RATE, "model.hidden", "model.depth", "model.width", "model.degree", "model.activation"
@@ -24,13 +24,18 @@ HARMLESS: Changes = {
     **dict.fromkeys(("data.noise", "data.label_noise", "optimizer.weight_decay"), 0),
     "schedule.gamma": 1,
 }
-TOO_FAST = Cause.DIVERGED, Cause.UNSTABLE, Cause.DEAD_UNITS, Cause.SATURATED_UNITS
+TOO_FAST = Cause.DIVERGED, Cause.UNSTABLE, Cause.DEAD_UNITS, Cause.SATURATED_UNITS, Cause.OVERFITTING
 
 Proposal = list[Changes]  # its parts, each of which makes sense without the others
 
 
 def merged(parts: Proposal) -> Changes:
     return {key: value for part in parts for key, value in part.items()}
+
+
+def without_tunings(parts: Proposal) -> Proposal:
+    """Every trial tries rates and scales, so a proposal needs no program for those."""
+    return [part for part in parts if not part.keys() <= {RATE, SCALE}]
 
 
 class Remedies:
@@ -102,6 +107,12 @@ class Remedies:
                 return [[usual], [self._larger()], [{"model.activation": "tanh"}]]
             case Cause.SATURATED_UNITS:
                 return [[usual, {SCALE: 1.0}], [self._larger()]]
+            case Cause.OVERFITTING:
+                return [[self._restrained()], [self._shorter()], [self._restrained(), self._shorter()]]
+            case Cause.TOO_SIMPLE:
+                return [self._bent(), [*self._bent(), self._adam()]]
+            case Cause.UNDERFITTING | Cause.NO_SIGNAL:
+                return [[self._larger(), self._adam()], [self._larger()], [self._adam(), {PENALTY: 0.0}]]
             case Cause.LOCAL_MINIMUM:
                 return [[self._larger()]]
         return [[self._suitable_objective()], [usual, self._longer()]]
@@ -134,6 +145,16 @@ class Remedies:
         per_epoch = max(1, updates_allowed(trainer | {"max_steps": None, "max_epochs": 1}, batches))
         limits = {STEPS: (steps, wanted), EPOCHS: (epochs, math.ceil(wanted / per_epoch))}
         return {key: new for key, (old, new) in limits.items() if old is not None and old < new}
+
+    def _shorter(self) -> Changes:
+        return {STEPS: max(1, self.network.last_step // 10)}
+
+    def _restrained(self) -> Changes:
+        """Smaller weights, which fit less of the noise."""
+        if (penalty := self.values.get(PENALTY)) is None:
+            decay = self.values.get("optimizer.weight_decay") or 0
+            return {"optimizer.weight_decay": max(0.003, 4 * decay)}
+        return {PENALTY: max(0.25, 4 * penalty)}
 
     def _larger(self) -> Changes:
         if isinstance(head := self.network.head, Polynomial):

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.capacity import capacity_of, is_linear
-from gatelab.analysis.diagnosis.evidence import FLAT, is_squashed_twice, symptoms, ties, trend
+from gatelab.analysis.diagnosis.evidence import FLAT, is_squashed_twice, optimised_loss, symptoms, ties, trend
+from gatelab.analysis.diagnosis.generalisation import signs_on_dataset
 from gatelab.analysis.diagnosis.separability import INSEPARABLE, NO_OBSTACLE, UNDECIDED
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
@@ -33,14 +34,26 @@ def diagnose(population: Population) -> np.ndarray:
     if not len(wrong := (~solved).nonzero()[:, 0]):
         return causes
     verdicts = _obstacles(stack, wrong)
-    causes[wrong.numpy()] = Cause.UNCLEAR.value
     causes[wrong[verdicts == INSEPARABLE].numpy()] = Cause.CANNOT_REPRESENT.value
     if len(rest := wrong[verdicts != INSEPARABLE]):
         # Where some tables proved impossible, those that were not tried may well be so too.
         is_proof_open = (verdicts[verdicts != INSEPARABLE] == UNDECIDED) & (len(rest) < len(wrong))
-        signs = _signs(stack, rest, is_proof_open)
-        for cause, holds in reversed(signs):
-            causes[rest[holds.expand(len(rest))].numpy()] = cause.value
+        causes[rest.numpy()] = _first_causes(_signs(stack, rest, is_proof_open), len(rest))
+    return causes
+
+
+def causes_of_lag(network: Network, replicas: Tensor) -> np.ndarray:
+    """Why these networks do worse than a simple model. That one does better, so noise is not to blame."""
+    signs = _signs(Stack(network), replicas, is_proof_open=torch.tensor(False))
+    return _first_causes(
+        [sign for sign in signs if sign[0] not in (Cause.NO_SIGNAL, Cause.NOISE)], len(replicas)
+    )
+
+
+def _first_causes(signs: list[tuple[Cause, Tensor]], networks: int) -> np.ndarray:
+    causes = np.full(networks, Cause.UNCLEAR.value, dtype=object)
+    for cause, holds in reversed(signs):
+        causes[holds.expand(networks).numpy()] = cause.value
     return causes
 
 
@@ -66,8 +79,8 @@ def _obstacles(stack: Stack, replicas: Tensor) -> Tensor:
 def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[Cause, Tensor]]:
     population, data = stack.population, stack.data
     head, objective = stack.network.head, stack.network.objective
-    seen, past = stack.each(symptoms, replicas), trend(population, replicas)
-    loss, steps = population.scores["loss"][replicas], population.progress["steps"][replicas]
+    seen, past = stack.each(symptoms, replicas), trend(population, replicas, optimised_loss(stack.network))
+    loss, steps = past["final"], population.progress["steps"][replicas]
 
     def setting(key: str, default: float) -> Tensor:
         if key in population.settings:
@@ -85,11 +98,6 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
     is_settling = (is_settling | is_stalled & ~is_creeping) & (steps >= SETTLING_STEPS)
     jump = BATCH_JUMP if data.online or data.batches_per_epoch > 1 else JUMP
     is_unstable = ((past["jump"] > jump) | (loss > 2 * past["best"])) & (loss > past["best"])
-    if data.listed and data.judges_held_out and "train_loss" in population.history.curves:
-        lowest = trend(population, replicas, "train_loss")[
-            "best"
-        ]  # overfitting raises only the held-out loss
-        is_unstable &= population.scores["train_loss"][replicas] > lowest
     beats_constant = loss < (1 - NO_BETTER) * seen["constant_loss"]
     is_flat = ~beats_constant & ~is_improving & ~(past["best"] < 0.8 * loss)
 
@@ -107,11 +115,18 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
         decay = decay * torch.stack(list(map(schedule.factor, moments))).mean()
     has_decayed = decay >= torch.where(beats_constant & seen["is_tied"], HEAVY_DECAY, 1)
     is_bent = not is_linear(head, data)
+    if stack.network.baseline:
+        of_data = signs_on_dataset(stack.network, replicas)
+        # Rows of a dataset that get the same output are no sign of a minimum, since their labels are noisy.
+        settled = Cause.UNDERFITTING, ~is_improving & (steps >= SETTLING_STEPS)
+    else:
+        of_data = [(Cause.NOT_GENERALISING if data.val_rows else Cause.MISSING_ROWS, seen["fits_training"])]
+        settled = Cause.LOCAL_MINIMUM, is_settling & beats_constant & seen["is_tied"] & is_bent
     return [
         (Cause.STOPPED_EARLY, population.progress["stopped"][replicas]),
         (Cause.UNTRAINED, steps == 0),
-        (Cause.DIVERGED, ~loss.isfinite()),
-        (Cause.NOT_GENERALISING if data.val_rows else Cause.MISSING_ROWS, seen["fits_training"]),
+        (Cause.DIVERGED, ~population.scores["loss"][replicas].isfinite()),
+        *of_data,
         (Cause.SQUASHED_TWICE, torch.tensor(is_squashed_twice(stack.network))),
         (Cause.IDENTICAL_UNITS, seen["identical"].any(1) & (~is_random | is_given)),
         (Cause.DEAD_UNITS, is_crippled.any(1) & ~is_improving),
@@ -122,7 +137,7 @@ def _signs(stack: Stack, replicas: Tensor, is_proof_open: Tensor) -> list[tuple[
         (Cause.WEIGHT_DECAY, is_stalled & has_decayed),
         (Cause.TINY_INITIALISATION, is_flat & (scale <= TINY_SCALE) & (is_bent and not is_given)),
         (Cause.PLATEAU, is_flat),
-        (Cause.LOCAL_MINIMUM, is_settling & beats_constant & seen["is_tied"] & is_bent),
+        settled,
         (Cause.STILL_IMPROVING, is_improving | is_creeping),
     ]
 

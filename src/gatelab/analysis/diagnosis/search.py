@@ -2,7 +2,7 @@
 
 from gatelab.analysis.causes import Cause
 from gatelab.analysis.diagnosis.command import Changes
-from gatelab.analysis.diagnosis.remedies import RATE, SCALE, Proposal, Remedies, merged
+from gatelab.analysis.diagnosis.remedies import Proposal, Remedies, merged, without_tunings
 from gatelab.analysis.diagnosis.trials import FEWEST_SEEDS, TooCostly, Trial, Trials
 
 HELPS = 1 / 2  # of the failures remain, at most
@@ -21,7 +21,7 @@ class Search:
         self.remedies, self.trials, self.own = remedies, Trials(remedies.command), own
         self.measured: list[Trial] = []
         self.unchanged: Trial | None = None  # the run's own command, on fresh seeds
-        self.too_costly: Changes | None = None  # the last and strongest proposal that could not be tried
+        self.ran_out = False  # of its budget
         self._begun: list[Changes] = []
 
     def run(self) -> None:
@@ -57,8 +57,7 @@ class Search:
 
     def _try(self, proposal: Proposal, networks: int = FEWEST_SEEDS) -> bool:
         """Whether it works. If so, it is tried without each of its parts in turn."""
-        # Every trial tries rates and scales, so a proposal needs no program for those.
-        parts = [part for part in proposal if not part.keys() <= {RATE, SCALE}]
+        parts = without_tunings(proposal)
         changes, best = merged(parts), self.best
         is_beaten = best is not None and self._works(best) and len(best.changes) <= len(changes)
         if changes in self._begun or is_beaten or self.was_unlucky:
@@ -67,7 +66,7 @@ class Search:
         try:
             found = self.trials.measure(changes, self.remedies.tunings(), networks)
         except TooCostly:
-            self.too_costly = merged(proposal)
+            self.ran_out = True
             return False
         self.measured += [trial for trial in found if trial.changes]
         self.unchanged = next((trial for trial in found if not trial.changes), self.unchanged)

@@ -35,6 +35,7 @@ class Trial(NamedTuple):
     changes: Changes
     solved: int
     networks: int
+    scores: tuple[float, ...] = ()  # on a dataset, that of each seed
 
     @property
     def failing(self) -> float:
@@ -109,15 +110,17 @@ class Trials:
         size = sum(parameter.numel() for parameter in setup.first_module().parameters())
         each = _work_of(size, _sampler_of(setup), setup.fit.max_steps)
         try:
-            counts = self._solved(setup, columns, len(tunings), each, wanted)
+            trials = self._trained(setup, columns, len(tunings), each, wanted)
         except _Underestimated as found:  # as when dropout keeps repeated samples from being merged
-            counts = self._solved(setup, columns, len(tunings), found.each, wanted)
-        return [Trial(changes | tuning, *count) for tuning, count in zip(tunings, counts, strict=False)]
+            trials = self._trained(setup, columns, len(tunings), found.each, wanted)
+        return [
+            trial._replace(changes=changes | tuning) for tuning, trial in zip(tunings, trials, strict=False)
+        ]
 
-    def _solved(
+    def _trained(
         self, setup: Setup, columns: dict[str, list[float]], tunings: int, each: float, wanted: int
-    ) -> list[tuple[int, int]]:
-        """How many of how many seeds are solved, for as many tunings as fit if a network costs `each`."""
+    ) -> list[Trial]:
+        """The outcome of as many tunings as fit if a network costs `each`, without their changes."""
         self._afford(self.program + FEWEST_SEEDS * each)
         networks = min(max(ALLOWANCE / each, wanted), (self.left - self.program) / each)
         seeds, tunings = _shared_out(int(networks), tunings)
@@ -127,8 +130,16 @@ class Trials:
         }
         start = Population.untrained(setup.blueprint, {key: settings[key] for key in setup.settings}, {})
         pay = partial(self._pay_for, each, setup.fit.max_steps)
-        solved = side_runs.train(start, setup.fit, "compiled", pay).scores["solved"].view(tunings, seeds)
-        return [(count, seeds) for count in solved.sum(1).tolist()]
+        scores = side_runs.train(start, setup.fit, "compiled", pay).scores
+        solved = scores["solved"].view(tunings, seeds).sum(1).tolist()
+        if not self.network.baseline:
+            return [Trial({}, count, seeds) for count in solved]
+        judged = (
+            scores[self.network.score_name].nan_to_num(-torch.inf, neginf=-torch.inf).view(tunings, seeds)
+        )
+        return [
+            Trial({}, count, seeds, tuple(own)) for count, own in zip(solved, judged.tolist(), strict=True)
+        ]
 
     def _rehearsed(self, job: Job) -> Setup:
         # On a fast engine the other callbacks only watch, and a checkpoint's were never vetted.

@@ -7,7 +7,6 @@ import pandas as pd
 import torch
 
 from gatelab.analysis import causes, kept_remarks
-from gatelab.analysis.description import verdict_lines
 from gatelab.analysis.figures import drawing
 from gatelab.analysis.network import Network
 from gatelab.analysis.page.sections import Section
@@ -15,9 +14,10 @@ from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.swept import is_share, ranked_score, setting_name
 from gatelab.analysis.remarks import Remarks, remarks_on
+from gatelab.analysis.verdict import verdict_lines
+from gatelab.project.introduction import lines_about
 from population_trainer.runs import tables
 from population_trainer.runs.folders import SWEEP, Collection
-from population_trainer.runs.objective import MEAN_ACCURACY
 from population_trainer.runs.ranking import comparison_lines, divergence_lines, score_text
 from population_trainer.runs.results import scores_in
 from population_trainer.sweeps.conclusion import RETEST
@@ -51,8 +51,8 @@ def opening_of(collection: Collection, summary: pd.DataFrame, best: Section | No
     if len(summary) > 1:
         ranked = None if "rate" in summary else ranked_score(collection, summary)
         order = f" by {ranked.label}" if ranked else ""
-        if MEAN_ACCURACY in summary:
-            order = f" by mean {tables.accuracy_name(collection.results)}"
+        if score := tables.threshold_score(collection.results):
+            order = f" by mean {tables.score_label(collection.results, score)}"
         opening.details = [
             opening.headline,
             *opening.details,
@@ -90,9 +90,11 @@ def _describe(opening: Opening, setting: ChosenSetting, network: Network) -> Non
         "Model": f"{network.shape} ({_counted(network.size, 'parameter')})",
     }
     # Other settings may have parts that this one lacks, and a file has no empty text.
-    lacking = setting.results.filter(regex="_accuracy$").isna().all()
+    lacking = setting.results.filter(regex="(accuracy|r2|rmse)$").isna().all()
     results = setting.results.drop(columns=lacking.index[lacking]).fillna({"diagnosis": ""})
-    opening.headline, *opening.details = verdict_lines(network.population, results.reset_index(drop=True))
+    opening.headline, *opening.details = verdict_lines(network, results.reset_index(drop=True))
+    if "table" in network.population.notes.get("kept", {}):
+        opening.details += lines_about(data)
     opening.remarks = kept_remarks.kept(results, setting.folder) or _remarks(setting, network, results)
 
 

@@ -21,7 +21,7 @@ function showNetwork(data, row, neighbours) {
   const rank = data.ranks[row], setting = data.settings[rank - 1], number = cell("data.number"), cause = cell("diagnosis");
   const ownFunction = number === null || setting.name.includes("data.number=") ? [] : [`data.number=${number}`];
   byId("network-name").textContent = [`Seed ${cell("seed")}`, setting.name, ...ownFunction].filter(Boolean).join(", ");
-  const scores = data.networksTable.columns.filter(({ name }) => /(loss|accuracy)$/.test(name) && cell(name) !== null);
+  const scores = data.networksTable.columns.filter(({ name }) => /(loss|accuracy|r2|rmse)$/.test(name) && cell(name) !== null);
   byId("network-verdict").replaceChildren(
     element("strong", {}, cell("status")),
     ` after ${text("steps")} updates`,

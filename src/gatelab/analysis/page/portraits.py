@@ -40,7 +40,7 @@ def portraits_of(population: Population, replicas: np.ndarray, detail: int) -> d
         network = Network(population, int(replicas[0]))
         draw = _plane if network.has_surface else _fit if fits.has_fit(network) else _table
         picture = draw(network, replicas, detail)
-        panels = {score: curves.parts_of(network, score) for score in ("loss", "accuracy")}
+        panels = {score: curves.parts_of(network, score) for score in ("loss", network.score_name)}
     else:
         panels = {
             score: {score: ("", BLUE, "-")} for score in sorted(population.history.curves)[:MOST_PANELS]
@@ -117,7 +117,7 @@ def _rows_and_values(most: int, points: torch.Tensor, stack: Stack, member: Tens
     tables = [stack.data.whole_table(keys)] if stack.data.listed else held_out
     x, y, w = map(torch.cat, zip(*tables, strict=True))
     z = stack.run(member, x).result
-    is_wrong = ~objective.is_right(z, y) & (w > 0)
+    is_wrong = ~objective.is_right(z, y) & (w > 0) & stack.network.counts_right_rows
     rows = {
         "x": x,
         "y": y.where(w > 0, torch.nan),

@@ -18,6 +18,7 @@ from gatelab.analysis.plots.swept import (
     HELD_OUT,
     LOSS,
     MOST_TICKS,
+    R2,
     RATE,
     STEPS,
     Measure,
@@ -30,7 +31,7 @@ from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.api import load_population
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
-from population_trainer.runs.objective import MEAN_ACCURACY
+from population_trainer.runs.tables import threshold_score
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
@@ -95,7 +96,7 @@ def through_training(network: Network) -> list[Scene]:
 def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]:
     if not (axes := axes_of(collection)):
         return
-    is_regression = {"objective.tolerance" in run.config for run in collection.runs.values()} == {True}
+    is_regression = _is_regression(collection)
     measures = _measures(collection, summary, is_regression)
     if len(axes) == 1 and not (axes[0].is_numeric and len(summary) > MOST_ALONG_AXIS):
         yield from (
@@ -104,13 +105,22 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
     elif len(axes) > 1 and heat_maps.suits_heat_map(axes, summary):
         yield from (partial(heat_maps.heat_map, measure, axes, summary) for measure in measures)
     else:
-        is_ranked_by_rate = "rate" in summary and MEAN_ACCURACY not in summary
+        is_ranked_by_rate = "rate" in summary and not threshold_score(collection.results)
         if is_ranked_by_rate:
             yield partial(sweep_curves.ranking, axes, summary)
         if not is_ranked_by_rate or len(summary) > MOST_TICKS:  # the ranking says all about a few
             yield from (partial(sweep_curves.by_each_axis, measure, axes, summary) for measure in measures)
     if is_regression and (collection.results["checkpoint"] != "").all():
         yield partial(_typical_fits, collection, axes)
+
+
+def _is_regression(collection: Collection) -> bool:
+    if "r2" in collection.results and "accuracy" not in collection.results:
+        return True
+    return all(
+        "objective.tolerance" in run.config or run.config.get("data._target_") == "gatelab.tasks.curves.Curve"
+        for run in collection.runs.values()
+    )
 
 
 def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool) -> list[Measure]:
@@ -120,8 +130,8 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
     measures = (
         [LOSS, RATE] if is_regression else [RATE, STEPS] if summary["networks"].max() > 1 else [STEPS, LOSS]
     )
-    if MEAN_ACCURACY in summary:
-        measures = [ACCURACY, *measures]
+    if name := threshold_score(collection.results):
+        measures = [{"accuracy": ACCURACY, "r2": R2}[name], *measures]
     elif not is_regression:
         measures.append(HELD_OUT)
     return [measure for measure in measures if measure.column in summary]

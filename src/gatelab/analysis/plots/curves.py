@@ -154,8 +154,11 @@ def learning_curves(network: Network, replicas: np.ndarray) -> Picture:
     caption = network.caption if is_one else _caption_of_many(network.population, replicas)
     figure, panels = sheet(network.title, caption, (2.7, 2.2), 2 if is_one else 3, left=0.9, gap=(0.85, 0))
     _draw_score(panels[0], network, replicas, "loss")
-    _draw_score(panels[1], network, replicas, "accuracy")
-    as_shares(panels[1])
+    _draw_score(panels[1], network, replicas, network.score_name)
+    if network.counts_right_rows:
+        as_shares(panels[1])
+    else:  # an untrained network can lie far below the mean
+        panels[1].set(ylim=(-0.25, 1.05), ylabel="R²")
     if not is_one:
         _draw_share_solved(panels[2], network.population, replicas)
     return rendered("curves", figure)

@@ -14,6 +14,10 @@ def has_fit(network: Network) -> bool:
     return network.is_regression and len(network.task.input_names) == 1
 
 
+def _tolerance(network: Network) -> float:
+    return getattr(network.objective, "tolerance", 0) if network.counts_right_rows else 0
+
+
 def inputs_along(network: Network) -> np.ndarray:
     """Finer than the data, to show what the network does between the points."""
     return np.linspace(float(network.rows.x.min()), float(network.rows.x.max()), POINTS)[:, None]
@@ -22,8 +26,9 @@ def inputs_along(network: Network) -> np.ndarray:
 def _draw_target(panel: Axes, network: Network) -> None:
     order = network.rows.x[:, 0].argsort().numpy()  # a file's rows come in any order
     x, y = network.rows.x[order, 0].numpy(), network.rows.y[order, 0].numpy()
-    tolerance, held = getattr(network.objective, "tolerance", 0), network.is_held_out[order]
-    panel.fill_between(x, y - tolerance, y + tolerance, color=PALE, linewidth=0, label="tolerance")
+    tolerance, held = _tolerance(network), network.is_held_out[order]
+    if tolerance:
+        panel.fill_between(x, y - tolerance, y + tolerance, color=PALE, linewidth=0, label="tolerance")
     panel.plot(x[~held], y[~held], ".", color=INK, markersize=2.5, label="target")
     if held.any():
         panel.plot(x[held], y[held], "^", color=BLUE, markersize=3, label="held out")
@@ -56,7 +61,7 @@ def fit(network: Network, others: np.ndarray | None = None) -> Scene:
 def _draw_against_targets(panel: Axes, network: Network, output: int = 0) -> None:
     targets, held = network.rows.y[:, output].numpy(), network.is_held_out
     outputs = network.answers(network.rows.x).outputs[:, output]
-    ends, tolerance = np.array([targets.min(), targets.max()]), getattr(network.objective, "tolerance", 0)
+    ends, tolerance = np.array([targets.min(), targets.max()]), _tolerance(network)
     panel.fill_between(ends, ends - tolerance, ends + tolerance, color=PALE, linewidth=1)
     panel.plot(targets[~held], outputs[~held], ".", color=INK, markersize=3)
     panel.plot(targets[held], outputs[held], "^", color=BLUE, markersize=3)
@@ -66,9 +71,10 @@ def _draw_against_targets(panel: Axes, network: Network, output: int = 0) -> Non
 def against_targets(network: Network) -> Picture:
     """For several inputs, where there is no curve to draw."""
     names = network.task.output_names[:MOST_OUTPUTS]
-    legend = "A point is a row, and the grey band is the tolerance."
+    grey = "band is the tolerance" if _tolerance(network) else "line is a perfect fit"
+    legend = f"A point is a row, and the grey {grey}."
     legend += " Triangles are held out." if network.is_held_out.any() else ""
-    figure, panels = sheet(network.title, f"{network.caption} {legend}", (3, 3), len(names))
+    figure, panels = sheet(network.title, f"{network.caption} {legend}", (3, 3), len(names), left=0.95)
     for output, (panel, name) in enumerate(zip(panels, names, strict=True)):
         _draw_against_targets(panel, network, output)
         panel.set(xlabel=shortened(name), ylabel="output")
@@ -76,11 +82,11 @@ def against_targets(network: Network) -> Picture:
 
 
 def fits_side_by_side(networks: dict[str, Network], settings: int) -> Picture:
-    caption = (
-        "Each line is the network with its setting's median loss; dots are the target, grey the tolerance."
-    )
+    caption = "Each line is the network with its setting's median loss, and dots are the target."
     if not all(map(has_fit, networks.values())):
-        caption = "Each panel is the network with its setting's median loss; grey is the tolerance."
+        caption = "Each panel is the network with its setting's median loss."
+    if any(map(_tolerance, networks.values())):
+        caption += " Grey is the tolerance."
     if len(networks) < settings:
         caption += f" These are {len(networks)} of {settings:,} settings."
     figure, panels = sheet(

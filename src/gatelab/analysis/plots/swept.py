@@ -26,7 +26,9 @@ class Measure:
 
     @property
     def title(self) -> str:
-        return self.label.capitalize() if " " in self.label else self.label  # a score keeps its name
+        return (
+            self.label[0].upper() + self.label[1:] if " " in self.label else self.label
+        )  # a score keeps its name
 
     @property
     def is_share(self) -> bool:
@@ -42,6 +44,7 @@ RATE = Measure("solve_rate", "rate", "networks solved", is_lower_better=False)
 STEPS = Measure("steps_to_solve", "median_steps_to_solve", "updates to solve")
 LOSS = Measure("loss", "median_loss", "final loss")
 ACCURACY = Measure("accuracy", "median_accuracy", "final accuracy", is_lower_better=False)
+R2 = Measure("r2", "median_r2", "final R²", is_lower_better=False)
 HELD_OUT = Measure("val_accuracy", "median_val_accuracy", "validation accuracy", is_lower_better=False)
 
 
