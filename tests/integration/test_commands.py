@@ -175,7 +175,7 @@ BAD = {
     "data=parity data.bits=40": "data.samples",
     "data=parity data.val_size=8": "hold out 8 of 8",
     "data=table": "data.path",
-    "data=curve": "objective=regression",
+    "data=curve objective=bce": "objective=regression",
     "weights=[[1,2]]": "layers.0.weight [4, 2]",
     "ckpt_path=nowhere": "no checkpoint",
     "model._target_=builtins.dict": "Module",

@@ -52,16 +52,16 @@ def _outcome(network: Network, results: pd.DataFrame) -> list[str]:
 
 
 def _further_scores(network: Network, results: pd.DataFrame) -> list[str]:
-    table = network.task.table
-    if table and "rmse" in results and np.isfinite(results["rmse"]).all():
-        error, names = counted(results, "rmse").mean(), ", ".join(table.output_names[:3])
+    table, (output, *others) = network.task.table, network.task.output_names
+    if "rmse" in results and np.isfinite(error := counted(results, "rmse").mean()):
         text = f"{error:,.0f}" if error >= 100 else f"{error:.3g}"
-        return [f"The root mean square error is {text}, in the units of {names}."]
-    if table and "balanced_accuracy" in results and _is_unbalanced(table):
+        units = "as a mean over the outputs, each in its own units" if others else f"in the units of {output}"
+        return [f"The root mean square error is {text}, {units}."]
+    if table and table.classes and "balanced_accuracy" in results and _is_unbalanced(table):
         accuracy = counted(results, "balanced_accuracy").mean()
-        guess = f"always giving one class scores {1 / (table.classes or 1):.1%}"
+        guess = "" if others else f"; always giving one class scores {1 / table.classes:.1%}"
         balanced = f"Balanced accuracy, which weighs them alike, is {accuracy:.1%}"
-        return [f"The classes are unbalanced. {balanced}; {guess}."]
+        return [f"The classes are unbalanced. {balanced}{guess}."]
     return []
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatelab.formats.assembly import table_of
 from gatelab.formats.columns import Choices
-from gatelab.formats.lines import Line
+from gatelab.formats.lines import Line, quoted
 from gatelab.formats.roles import find_roles
 from gatelab.formats.values import columns_of
 from gatelab.tasks.table import Table, category_name
@@ -22,17 +22,20 @@ def read_arff(path: Path, text: str, choices: Choices) -> Table:
 
     if choices.header is not None:
         raise refuse("data.header", choices.header, "an ARFF file names its columns itself; leave this null.")
+    lines = text.split("\n")
     try:
         content = arff.loads(text)
-    except (arff.ArffException, ValueError) as error:
-        raise refuse(
-            "data.path", path, f"this ARFF file cannot be read: {error} Correct it, or save it as CSV."
+    except arff.ArffException as error:  # whose own message fails if the line holds a %
+        line = Line(path, error.line, lines[error.line - 1])
+        fix = "Correct it, or save the table as CSV."
+        raise line.error(
+            f"{quoted(line.text)} cannot be read as ARFF ({type(error).__name__}). {fix}"
         ) from None
     names = [name for name, _ in content["attributes"]]
     nominal = tuple(n for n, (_, kind) in enumerate(content["attributes"]) if isinstance(kind, list))
     rows = [["?" if value is None else category_name(value) for value in row] for row in content["data"]]
     # The rows are the last lines that are neither blank nor a comment.
-    numbers = [n for n, line in enumerate(text.split("\n"), start=1) if line.strip()[:1] not in ("", "%")]
+    numbers = [n for n, line in enumerate(lines, start=1) if line.strip()[:1] not in ("", "%")]
     numbered = zip(numbers[len(numbers) - len(rows) :], rows, strict=True)
     columns = columns_of(numbered, names, Line(path, numbers[-1], ""))
     return table_of(columns, find_roles(columns, None, choices, nominal), choices.missing)

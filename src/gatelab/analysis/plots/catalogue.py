@@ -117,9 +117,9 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
 def _is_regression(collection: Collection) -> bool:
     if "r2" in collection.results and "accuracy" not in collection.results:
         return True
-    return all(
-        "objective.tolerance" in run.config or run.config.get("data._target_") == "gatelab.tasks.curves.Curve"
-        for run in collection.runs.values()
+    configs = [run.config for run in collection.runs.values()]
+    return bool(configs) and all(
+        "objective.tolerance" in config or "data.curve" in config for config in configs
     )
 
 
