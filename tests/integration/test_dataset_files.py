@@ -228,7 +228,7 @@ def test_arff_says_which_numbers_are_categories(read):
     assert_array_equal(read(text).inputs, [[1, 0, 0, 1], [0, 0, 1, np.nan], [0, 1, 0, 0], [1, 0, 0, 3]])
     with pytest.raises(InputError, match="line 8: column 2"):
         read(text, missing="refuse")
-    with pytest.raises(InputError, match="line 10: .* ARFF"):
+    with pytest.raises(InputError, match=r"line 10: .* ARFF"):
         read(text.replace("2,3,a", "2,3%"))
 
 

@@ -125,7 +125,7 @@ def test_guesses_are_seldom_solved_and_right_answers_always_are(rows):
 
 def test_the_best_possible_fit_is_solved_and_no_threshold_makes_it_stuck(saved):
     setup = *saved(*overlapping(400)), "replicas=8", "trainer.max_steps=500"
-    population, results = gatelab.train(*setup)
+    results = gatelab.train(*setup).results
     solved = results["status"] == "solved"
     assert solved.mean() > 0.8
     assert solved.equals(results["accuracy"] >= results["solved_at"])

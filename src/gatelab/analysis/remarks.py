@@ -22,24 +22,22 @@ class Remarks(NamedTuple):
 
 def remarks_on(population: Population, results: pd.DataFrame, with_advice: bool = True) -> Remarks:
     """For the networks of one setting. `results` has a row for each, in order."""
-    solved = is_solved(results).to_numpy()
-    explanation = circuit_lines(population, solved)
     first = Network(population, 0)
+    explanation = circuit_lines(population, is_solved(results).to_numpy())
     if (standing := standing_of(first, results)) and standing.is_behind:
         # To beat the baseline is not enough here, so the solved networks need a cause as well.
-        examined = torch.arange(len(results))
-        results = pd.DataFrame({"diagnosis": causes_of_lag(first, examined), "status": "unsolved"})
+        causes = causes_of_lag(first, torch.arange(len(results)))
+        results = pd.DataFrame({"diagnosis": causes, "status": "unsolved"})
         explanation.append(standing.lag_line())
     if len(results) > 1:
         explanation += described(results).splitlines()
     elif cause := results["diagnosis"].iloc[0]:
         explanation += explain(first, cause)
-    if is_solved(results).all():
+    solved = is_solved(results)
+    if solved.all():
         return Remarks(explanation, [])
     cause, replica = commonest_failure(results)
     network = Network(population, replica)
     if cause != Cause.CANNOT_REPRESENT:
         explanation += epoch_limit_of(network)
-    return Remarks(
-        explanation, advice_for(network, cause, int(is_solved(results).sum())) if with_advice else []
-    )
+    return Remarks(explanation, advice_for(network, cause, int(solved.sum())) if with_advice else [])

@@ -1,5 +1,6 @@
 """Decides which columns of a file are inputs, which are outputs, and which are left out."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gatelab.formats import doubts
@@ -55,19 +56,29 @@ def find_roles(
         for n in set(given[key]) - {*inputs, *outputs}:
             raise refuse(f"data.{key}", getattr(choices, key), f"column {n + 1} is not used; remove it.")
 
-    is_truth_table = all(columns[n].is_bits for n in inputs)  # in which x and - are don't-cares
-    for n in sorted(inputs + outputs):
-        column = columns[n]
-        doubt = (
-            doubts.about_use(column) if n not in vouched_for and (n in inputs or column.name == "") else None
-        )
-        if not (doubt or n in categories + given["reals"] or (is_truth_table and column.is_bits)):
-            doubt = doubts.about_cells(column, is_output=n in outputs)
-        found.append(doubt)
+    found += _doubts_about(columns, inputs, outputs, vouched_for, [*categories, *given["reals"]])
     if any(found):
         raise doubts.question([doubt for doubt in found if doubt], columns, given)
     left_out = [n for n in range(len(columns)) if n not in inputs + outputs]
     return Roles(inputs, outputs, categories, given["reals"], left_out, bool(given["inputs"] or gap))
+
+
+def _doubts_about(
+    columns: list[Column],
+    inputs: list[int],
+    outputs: list[int],
+    vouched_for: set[int],
+    of_known_kind: list[int],
+) -> Iterator[doubts.Doubt | None]:
+    """At most one for each column: whether to use it at all, or else what its cells are."""
+    is_truth_table = all(columns[n].is_bits for n in inputs)  # in which x and - are don't-cares
+    for n in sorted(inputs + outputs):
+        column = columns[n]
+        may_be_label = n not in vouched_for and (n in inputs or column.name == "")
+        if may_be_label and (doubt := doubts.about_use(column)):
+            yield doubt
+        elif n not in of_known_kind and not (is_truth_table and column.is_bits):
+            yield doubts.about_cells(column, is_output=n in outputs)
 
 
 def _positions(columns: list[Column], choices: Choices) -> dict[str, list[int]]:
