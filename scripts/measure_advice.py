@@ -16,7 +16,7 @@ import torch
 
 import gatelab
 from gatelab.analysis.remarks import remarks_on
-from gatelab.project.api import Trained
+from gatelab.api.running import Trained
 
 SHOWN, JUDGED = 64, 128  # seeds
 SOUND = 0.125  # at most this share of the seeds fail without the fault

@@ -8,8 +8,8 @@ from benchmarks.processes import cost_of
 from benchmarks.updates import CPU, time_gatelab
 
 import gatelab
+from gatelab.api.running import compose
 from gatelab.heads.mlp import MLP
-from gatelab.project.api import compose
 from population_trainer.runs.run import rehearse
 
 MILLION = "model=narrow replicas=1000000 data.samples=null trainer.max_steps=2000"

@@ -11,7 +11,7 @@ import torch
 from benchmarks import jax_peer
 from torch.func import functional_call
 
-from gatelab.project.api import compose
+from gatelab.api.running import compose
 from population_trainer.backends.selection import backend_for
 from population_trainer.backends.sharing import CPU, wait_for
 from population_trainer.configs.job import Setup

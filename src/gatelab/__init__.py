@@ -7,10 +7,11 @@ from population_trainer import imported_on_use, lineage
 if TYPE_CHECKING:
     from gatelab.analysis.hidden_units import units
     from gatelab.analysis.learned_circuits import circuits
+    from gatelab.api.running import train
+    from gatelab.api.sweeping import sweep
     from gatelab.data import GateDataModule
     from gatelab.module import GateModule
-    from gatelab.project.api import load, load_population, train
-    from gatelab.project.sweeping import sweep
+    from gatelab.project.loading import load, load_population
     from gatelab.tasks.files import read_table
     from population_trainer import Population, PopulationTrainer
     from population_trainer.runs.comparison import compare
@@ -40,7 +41,8 @@ __getattr__ = imported_on_use(
     circuits="gatelab.analysis.learned_circuits",
     units="gatelab.analysis.hidden_units",
     compare="population_trainer.runs.comparison",
-    sweep="gatelab.project.sweeping",
+    train="gatelab.api.running",
+    sweep="gatelab.api.sweeping",
     read_table="gatelab.tasks.files",
-    **dict.fromkeys(("load", "load_population", "train"), "gatelab.project.api"),
+    **dict.fromkeys(("load", "load_population"), "gatelab.project.loading"),
 )

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import gatelab
-from gatelab.project.api import compose
+from gatelab.api.running import compose
 from population_trainer import checkpoint
 from population_trainer.backends import cuda_vmap, vmap
 from population_trainer.backends import selection as backends

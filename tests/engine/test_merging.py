@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from plain_loop import assert_same_weights, trained_plainly
 
 import gatelab
-from gatelab.project.api import compose
+from gatelab.api.running import compose
 from population_trainer.errors import InputError
 from population_trainer.runs import run
 from population_trainer.tracing.recorder import record

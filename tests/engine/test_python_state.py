@@ -12,7 +12,7 @@ from plain_loop import assert_same_weights
 from stateful_parts import CLOCKS, NUMBERS, OPAQUE_CLOCKS
 
 import gatelab
-from gatelab.project.api import compose
+from gatelab.api.running import compose
 from population_trainer.errors import InputError
 from population_trainer.runs import run
 

@@ -10,10 +10,10 @@ from torch import nn
 
 import gatelab
 from gatelab import training
+from gatelab.analysis.diagnosed_results import diagnosed_results
 from gatelab.analysis.diagnosis import trials
 from gatelab.analysis.remarks import remarks_on
-from gatelab.project.api import compose
-from gatelab.project.gatelab_project import PROJECT
+from gatelab.api.running import compose
 from population_trainer.backends import choice
 from population_trainer.runs import run
 
@@ -169,7 +169,7 @@ def test_trials_leave_no_trace_and_give_the_same_advice_again(tmp_path, monkeypa
     caplog.set_level("INFO")
     capfd.readouterr(), caplog.clear()
     files, state = sorted(tmp_path.rglob("*")), torch.get_rng_state()
-    first, second = (remarks_on(population, PROJECT.results_of(population)) for _ in range(2))
+    first, second = (remarks_on(population, diagnosed_results(population)) for _ in range(2))
     assert first == second
     assert first.advice[1].startswith("On fresh seeds")
     assert (capfd.readouterr(), caplog.text) == (("", ""), "")

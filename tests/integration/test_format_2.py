@@ -9,6 +9,7 @@ import torch
 from folders import SAMPLES
 
 import gatelab
+from population_trainer.runs import provenance
 
 QUIET = "figures=false", "logger=none"
 MINIBATCHES = "model=narrow", "replicas=2", "optimizer=adam", "data.batch_size=30", "trainer.max_steps=10"
@@ -48,7 +49,11 @@ def test_a_run_opens_with_its_stored_scores(folder):
     assert opened["loss"].tolist() == pytest.approx(stored["loss"].tolist())
 
 
-def test_a_sweep_reports(command):
+def test_a_sweep_is_finished_and_reports(command, monkeypatch):
+    monkeypatch.setitem(provenance.versions(), "torch", "2.13.0+cpu")
+    Path("old/sweep/1/results.csv").unlink()
+    sweep = "-m", *QUIET, "model.width=2,3", "replicas=2", "trainer.max_steps=6", "hydra.sweep.dir=old/sweep"
+    assert "1 were done before" in command("train", *sweep)
     command("report", "old/sweep", "--out", "page")
     assert pd.read_csv("page/summary.csv")["networks"].tolist() == [2, 2]
     assert "model.width" in Path("page/report.html").read_text(encoding="utf-8")

@@ -20,8 +20,9 @@ from omegaconf import OmegaConf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
+from gatelab.api import running
 from gatelab.cli import train
-from gatelab.project import CONF, api
+from gatelab.project import CONF
 from population_trainer.runs import memory, tables
 from population_trainer.runs.folders import LOCK
 from population_trainer.sweeps.composing import Composer
@@ -428,7 +429,7 @@ def test_train_returns_its_objective(monkeypatch, command):
     original = train.train
     monkeypatch.setattr(train, "train", lambda cfg: returned.append(original(cfg)))
     command("train", *QUICK, "replicas=9", "optimizer.lr=1.5", "optimized_metric=rate", "logger=none")
-    results = api.train(*QUICK, "replicas=9", "optimizer.lr=1.5").results
+    results = running.train(*QUICK, "replicas=9", "optimizer.lr=1.5").results
     assert returned == [(results["status"] == "solved").mean()]
 
 

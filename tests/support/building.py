@@ -1,6 +1,6 @@
 """Runs that are set up as `train.py` would, but not trained, or trained into a bare folder."""
 
-from gatelab.project.api import compose
+from gatelab.api.running import compose
 from population_trainer.configs import checks
 from population_trainer.runs import run
 from population_trainer.tracing.recorder import record

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from gatelab.analysis.diagnosed_results import diagnosed_results
 from gatelab.analysis.network import Network
 from gatelab.analysis.remarks import Remarks, remarks_on
 from gatelab.analysis.standing import standing_of
@@ -149,9 +150,9 @@ def show_evaluation(population: Population, replica: int) -> None:
     _show_workings(network)
     alone = rescored(population, replica)
     has_company = len(population) > 1 and bool(population.progress["steps"].min() > 0)
-    show_verdict(alone, PROJECT.results_of(alone), with_advice=not has_company)
+    show_verdict(alone, diagnosed_results(alone), with_advice=not has_company)
     if has_company:
-        show_verdict(population, PROJECT.results_of(population))
+        show_verdict(population, diagnosed_results(population))
 
 
 def rescored(population: Population, replica: int) -> Population:

@@ -47,7 +47,7 @@ def _opened(path: str, classes: dict[str, str]) -> "Population":
     """A checkpoint's networks or, for a sweep's folder, those of its best setting."""
     import torch
 
-    from gatelab.project.api import load_population
+    from gatelab.project.loading import load_population
     from population_trainer.runs import folders, tables
 
     if not ((folder := Path(str(path)).resolve()) / folders.SWEEP).is_file():

@@ -20,7 +20,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     import_lightning()
-    from gatelab.analysis.reproduction import reproduce
+    from gatelab.api.reproduction import reproduce
 
     with forgiving_streams(), friendly_errors():
         names = [name.removeprefix("experiment=") for name in arguments.experiments]

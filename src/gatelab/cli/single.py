@@ -9,7 +9,7 @@ import pandas as pd
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from gatelab.project.gatelab_project import PROJECT
+from gatelab.api.analysed_project import ANALYSED_PROJECT
 from population_trainer import terminal
 from population_trainer.configs.job import Job
 from population_trainer.errors import InputError
@@ -41,7 +41,7 @@ def _show(job: Job, population: Population, results: pd.DataFrame) -> None:
 
 
 def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:
-    job = Job.of(PROJECT, cfg, hydra)
+    job = Job.of(ANALYSED_PROJECT, cfg, hydra)
     if job.config["ckpt_path"] is not None:
         job = resumed(job)
         if hydra.output_subdir:

@@ -1,4 +1,4 @@
-"""Connects the template to the runs and sweeps of `population_trainer`, and gives the Python functions."""
+"""Connects the template to the runs and sweeps of `population_trainer`."""
 
 from pathlib import Path
 

@@ -1,8 +1,4 @@
-"""gatelab as a `population_trainer.project.Project`.
-
-The diagnosis and the figures are imported only for a run that has a truth table, so that a fork may replace
-the module and the data with any others.
-"""
+"""The template as a `Project`, which builds and checks. `AnalysedProject` adds the diagnosis and figures."""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningDataModule
@@ -19,7 +14,6 @@ from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from gatelab import training
-from gatelab.analysis import causes
 from gatelab.project import CONF, PACKAGE, checks, introduction, kept_table
 from gatelab.tasks.task import Task
 from population_trainer import Population
@@ -28,8 +22,6 @@ from population_trainer.configs.job import Config, Job, Setup
 from population_trainer.errors import InputError, refuse
 from population_trainer.runs import ranking
 from population_trainer.runs.folders import Collection
-from population_trainer.runs.results import THRESHOLD
-from population_trainer.runs.tables import threshold_score
 
 PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
 #: Building one of these only sets up an object.
@@ -37,11 +29,12 @@ HARMLESS_KINDS = (
     *(nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
     *(LightningDataModule, Callback, Logger, Task),
 )
-SUCCESSORS = {
+SUCCESSORS: dict[tuple[str, str], Any] = {
     ("objective", "bce"): "auto",
     ("objective._target_", "gatelab.objectives.SigmoidBCE"): "gatelab.objectives.for_classes",
+    ("data.weight_penalty", "None"): 0,
 }
-MACHINERY = "gatelab.analysis", "gatelab.cli", "gatelab.formats", "gatelab.project"
+MACHINERY = "gatelab.analysis", "gatelab.api", "gatelab.cli", "gatelab.formats", "gatelab.project"
 
 
 class GatelabProject:
@@ -92,19 +85,7 @@ class GatelabProject:
         )
 
     def results_of(self, population: Population) -> pd.DataFrame:
-        results = population.results()
-        if checks.is_of_gates(population.module(0), population.blueprint.feed.data):
-            from gatelab.analysis.diagnosis import diagnose
-            from gatelab.analysis.standing import thresholds_of
-
-            diagnoses, thresholds = np.empty(len(population), object), np.empty(len(population))
-            for members in population.blueprint.feed.groups_in(population.settings):
-                part = population if len(members) == len(population) else population.part(members)
-                diagnoses[members.numpy()], thresholds[members.numpy()] = diagnose(part), thresholds_of(part)
-            results.insert(list(results).index("status") + 1, "diagnosis", diagnoses)
-            if not np.isnan(thresholds).all():
-                results.insert(list(results).index("diagnosis") + 1, THRESHOLD, thresholds)
-        return results
+        return population.results()
 
     def hparams_of(self, config: Config) -> Config:
         if config.get("model._target_") == "gatelab.heads.MLP" and "model.hidden" in config:
@@ -124,24 +105,13 @@ class GatelabProject:
     def drawings_of_run(
         self, job: Job, population: Population, results: pd.DataFrame, events: Path | None
     ) -> list[Callable[[], None]]:
-        if "diagnosis" not in results:
-            return []
-        from gatelab.analysis import figures
-
-        return figures.drawings_of_run(population, results, job.config["replica"], job.folder, events)
+        return []
 
     def show_sweep(self, collection: Collection, summary: pd.DataFrame) -> None:
-        ranking.show(collection, summary, causes.described(collection.results))
-        if "diagnosis" in collection.results and threshold_score(collection.results):
-            from gatelab.analysis.description import show_baselines_of_best
-
-            show_baselines_of_best(collection, summary)
+        ranking.show(collection, summary)
 
     def draw_sweep(self, collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
-        if "diagnosis" in collection.results:
-            from gatelab.analysis import figures
-
-            figures.draw_sweep(collection, summary, events)
+        """Without the analysis, there is nothing to draw."""
 
 
 PROJECT = GatelabProject()

@@ -13,9 +13,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gatelab.project.api import load_population
 from gatelab.project.data_rows import Rows, rows_of_loaders, rows_of_table
 from gatelab.project.gatelab_project import PROJECT
+from gatelab.project.loading import load_population
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.task import Task
 from population_trainer import Population, checkpoint, lineage

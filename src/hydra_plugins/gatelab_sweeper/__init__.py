@@ -19,11 +19,11 @@ class FoldingSweeper(Sweeper):
         from gatelab.cli.app import friendly_errors, import_lightning
 
         import_lightning()
-        from gatelab.project.gatelab_project import PROJECT
+        from gatelab.api.analysed_project import ANALYSED_PROJECT
         from population_trainer.sweeps import sweep
 
         assert self.hydra_context is not None and self.config is not None
         arguments = [*(f"{key}={values}" for key, values in self.params.items()), *arguments]
         with friendly_errors():
-            if not sweep(PROJECT, self.hydra_context, self.config, arguments):
+            if not sweep(ANALYSED_PROJECT, self.hydra_context, self.config, arguments):
                 raise SystemExit(1)

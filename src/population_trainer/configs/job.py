@@ -53,8 +53,8 @@ class Project(Protocol):
     source: Path  # the folder of its package
     #: The keys that take a list of whole numbers, each of which is trained with every other setting.
     listable: tuple[str, ...]
-    #: By key and default of format 1, the default of today that builds the same object in its place.
-    successors: dict[tuple[str, str], str]
+    #: By key and value in an earlier release, the value that gives the same results today.
+    successors: dict[tuple[str, str], Any]
 
     def train(self, cfg: DictConfig) -> Population:
         """The user's own function, which calls `PopulationTrainer.fit`."""

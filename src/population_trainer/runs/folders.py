@@ -17,6 +17,7 @@ from population_trainer.errors import InputError
 from population_trainer.runs import tables
 from population_trainer.runs.atomic import replacing
 from population_trainer.runs.ledger import Ledger
+from population_trainer.runs.old_tables import with_fingerprints
 from population_trainer.runs.results import cell_of
 
 RESULTS, SUMMARY, UNFINISHED = "results.csv", "summary.csv", "unfinished.csv"
@@ -178,7 +179,7 @@ def _distinguishing_keys(runs: list[Manifest], swept: list[str]) -> list[str]:
 
 
 def _rows_of(folder: Path, run: Manifest, keys: list[str], root: Path) -> pd.DataFrame:
-    rows = tables.with_fingerprints(tables.read_results(folder / RESULTS), run.config)
+    rows = with_fingerprints(tables.read_results(folder / RESULTS), run.config)
     shared = {key: cell_of(run.value_of(key)) for key in keys if key not in rows or key == "engine"}
     has_checkpoint = rows["checkpoint"].notna().all()
     checkpoint = _relative(folder / CHECKPOINT, root) if has_checkpoint else ""

@@ -56,16 +56,6 @@ def _repeats(results: pd.DataFrame, keys: list[str]) -> pd.Series:
     return (groups.transform("min") == groups.transform("max")) & (groups.transform("size") > 1)
 
 
-def with_fingerprints(results: pd.DataFrame, config: dict[str, Any]) -> pd.DataFrame:
-    """Format 1 has none. There, networks are the same if they had a fixed start and scored the same."""
-    if "fingerprint" in results:
-        return results
-    is_drawn = {config.get("model.init"), config.get("model.bias_init") or "zeros"} - {"zeros", "constant"}
-    is_fixed = not is_drawn or config.get("model.init_scale") == 0 or isinstance(config.get("weights"), list)
-    telling = results.filter(regex="(loss|accuracy|step|steps)$") if is_fixed else results[["seed"]]
-    return results.assign(fingerprint=pd.util.hash_pandas_object(telling, index=False).astype("uint32"))
-
-
 def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     """The optimised column of the summary, for a sweeper. A missing value is the worst there can be."""
     summary, column = summarise(results, [], config), objective.column_of(config, scores_in(results))

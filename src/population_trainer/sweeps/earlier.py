@@ -31,7 +31,7 @@ def claim_folder(plan: Plan) -> None:
         if cause := _difference(plan, earlier, manifest) or _changed_scores(plan):
             raise _refusal(plan, f"the sweep there {cause}")
     ledger.start()
-    if earlier is None or earlier.format_version == 1:
+    if earlier is None or _is_of_another_release(earlier, manifest):
         manifest.write(path)
 
 
@@ -64,15 +64,19 @@ def _manifest_of(plan: Plan) -> Manifest:
 
 
 def _difference(plan: Plan, earlier: Manifest, now: Manifest) -> str | None:
-    if earlier.format_version == 1:
-        return _difference_from_format_1(plan, earlier, now)
+    if _is_of_another_release(earlier, now):
+        return _difference_from_another_release(plan, earlier, now)
     if earlier.jobs == now.jobs:
         return None
     is_edited = earlier.overrides == now.overrides and earlier.versions["source"] != now.versions["source"]
     return EDITED if is_edited else DIFFERENT
 
 
-def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> str | None:
+def _is_of_another_release(earlier: Manifest, now: Manifest) -> bool:
+    return earlier.versions.get("gatelab") != now.versions["gatelab"]
+
+
+def _difference_from_another_release(plan: Plan, earlier: Manifest, now: Manifest) -> str | None:
     """Its digests include the gatelab that made it, so they never match, and the parts are compared."""
 
     def outline(sweep: Manifest) -> tuple:
@@ -85,7 +89,8 @@ def _difference_from_format_1(plan: Plan, earlier: Manifest, now: Manifest) -> s
     for job in plan.jobs:
         config = json.loads(json.dumps(job.flat_config, default=str))
         if (path := job.folder / folders.RUN).exists():
-            stored = Manifest.read(path).config
+            # A key that it did not have yet counts as null.
+            stored = dict.fromkeys(key for key, _ in job.project.successors) | Manifest.read(path).config
             for key in stored.keys() - {"source", *COSMETIC}:
                 successor = job.project.successors.get((key, str(stored[key])), stored[key])
                 if config.get(key) not in (stored[key], successor):

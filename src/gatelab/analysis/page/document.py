@@ -18,7 +18,7 @@ from gatelab.analysis.page.opening import opening_of
 from gatelab.analysis.page.sections import Section, section_of
 from gatelab.analysis.plots import catalogue, style
 from gatelab.analysis.plots.selection import ChosenSetting
-from gatelab.project.api import load_population
+from gatelab.project.loading import load_population
 from population_trainer import terminal
 from population_trainer.runs import provenance
 from population_trainer.runs.folders import RUN, SWEEP, Collection, Manifest

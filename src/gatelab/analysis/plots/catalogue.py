@@ -28,7 +28,7 @@ from gatelab.analysis.plots.swept import (
     setting_name,
 )
 from gatelab.analysis.plots.truth_table import truth_table
-from gatelab.project.api import load_population
+from gatelab.project.loading import load_population
 from population_trainer.population import Population
 from population_trainer.runs.folders import Collection
 from population_trainer.runs.tables import threshold_score

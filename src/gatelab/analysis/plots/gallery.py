@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 
 from gatelab.analysis import causes
+from gatelab.analysis.diagnosed_results import diagnosed_results
 from gatelab.analysis.many_networks import measured
 from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
 from gatelab.analysis.plots.surface import Plane
 from gatelab.analysis.plots.truth_table import paint_outputs, shown_rows
-from gatelab.project.gatelab_project import PROJECT
 
 MOST_NETWORKS, MOST_OUTCOMES = 2000, 12
 #: Outputs between these shares of their range are undecided. Rows that tie sit at 1/3, 1/2 or 2/3.
@@ -26,7 +26,7 @@ def outcomes_of(network: Network, replicas: np.ndarray) -> pd.DataFrame:
     Unsolved networks are alike if each output is low, undecided or high in both. Solved ones all have the
     same table, so on a plane they are told apart by their decision at its centre.
     """
-    results = PROJECT.results_of(network.population.part(torch.tensor(replicas))).assign(replica=replicas)
+    results = diagnosed_results(network.population.part(torch.tensor(replicas))).assign(replica=replicas)
     x, is_specified = network.rows.x, network.rows.w.numpy() > 0
     x, (low, high) = torch.cat([x, x.mean(0, keepdim=True)]), network.output_range
     chunks = measured(network, replicas, lambda stack, member: {"z": stack.run(member, x).result}, len(x))

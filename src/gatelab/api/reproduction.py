@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gatelab.analysis.claims import CLAIMS
-from gatelab.project import api
+from gatelab.api.running import compose
 from population_trainer import terminal
 from population_trainer.errors import one_of, whole_number
 from population_trainer.runs import run, tables
@@ -29,7 +29,7 @@ def reproduce(names: list[str], seeds: int, folder: Path, keep_runs: bool) -> No
 
     @cache
     def trained(*overrides: str) -> pd.DataFrame:
-        job = api.compose(*overrides, "hydra.mode=RUN")
+        job = compose(*overrides, "hydra.mode=RUN")
         if not keep_runs:
             return run.train(job, on_progress=lambda _: None)[1]
         job.flags.append("hydra.mode=RUN")

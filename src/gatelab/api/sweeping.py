@@ -13,10 +13,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import HydraContext, RunMode
 
+from gatelab.api.analysed_project import ANALYSED_PROJECT
 from gatelab.project import CONF
-from gatelab.project.api import load_population
 from gatelab.project.arguments import rewritten
-from gatelab.project.gatelab_project import PROJECT
+from gatelab.project.loading import load_population
 from population_trainer import Population, sweeps, terminal
 from population_trainer.configs.keys import typed
 from population_trainer.errors import InputError, whole_number
@@ -87,7 +87,7 @@ def _run(arguments: list[str]) -> Path:
         config = loader.load_configuration("train", [*arguments, "hydra.mode=MULTIRUN"], RunMode.MULTIRUN)
         grid = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
         context = HydraContext(loader, Callbacks(config))
-        if not sweeps.sweep(PROJECT, context, config, [*grid, *typed(config.hydra.overrides.task)]):
+        if not sweeps.sweep(ANALYSED_PROJECT, context, config, [*grid, *typed(config.hydra.overrides.task)]):
             folder = Path(config.hydra.sweep.dir)
             failed = folders.collect([folder], folder).unfinished.iloc[0]
             raise InputError(f"A job failed ({failed.overrides}): {failed.reason}")

@@ -1,0 +1,1 @@
+"""Runs and sweeps with their diagnosis and figures, for Python and for the commands."""
