@@ -90,7 +90,7 @@ def one_of(key: str, value: Any, choices: Collection[str]) -> str:
 
 def check_lightning_import(key: str, thing: Any) -> None:
     """The classes of the two packages look alike, but neither Trainer takes those of the other."""
-    kind = thing if isinstance(thing, type) else type(thing)
+    kind = type(thing)
     for base in (base for base in kind.__mro__ if base.__module__.startswith("pytorch_lightning.")):
         fix = "change `import pytorch_lightning` to `import lightning.pytorch`."
         raise InputError(f"{key}: {kind.__name__} extends {base.__name__} of pytorch_lightning; {fix}")

@@ -167,6 +167,8 @@ def test_another_launcher_divides_only_what_has_no_saved_work(sweep, slurm, monk
     save, saved = torch.save, []
 
     def save_unless_full(contents, file):
+        if "population" not in contents:  # eager's trial, in memory, of what it will have to save
+            return save(contents, file)
         seeds = contents["population"]["settings"]["seed"].tolist()
         if seeds == [4, 5]:
             raise OSError(28, "No space left on device")
