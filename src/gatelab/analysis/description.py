@@ -27,9 +27,13 @@ SHOWN_COLUMNS = 10
 SHOWN_PARAMETERS = 300
 
 
-def _cells(values: Iterable[float | str], form: str = "g") -> str:
+def _each_cell(values: Iterable[float | str], form: str = "g") -> list[str]:
     cells = [value if isinstance(value, str) else f"{value:{form}}" for value in values]
-    return " ".join(cells[:SHOWN_COLUMNS]) + (" ..." if len(cells) > SHOWN_COLUMNS else "")
+    return cells[:SHOWN_COLUMNS] + ["..."] * (len(cells) > SHOWN_COLUMNS)
+
+
+def _cells(values: Iterable[float | str], form: str = "g") -> str:
+    return " ".join(_each_cell(values, form))
 
 
 def _is_of_curve(network: Network) -> bool:
@@ -37,14 +41,13 @@ def _is_of_curve(network: Network) -> bool:
     return network.is_regression and network.counts_right_rows
 
 
-def _input_names(network: Network) -> str:
-    table = network.task.table
-    return _cells(table.raw_columns if table else network.task.input_names)
-
-
-def _inputs(network: Network, x: torch.Tensor) -> str:
-    table = network.task.table
-    return _cells(table.decode(x.numpy()) if table else x.tolist(), ".3f" if _is_of_curve(network) else ".4g")
+def _inputs(network: Network, x: torch.Tensor) -> list[str]:
+    """Their names, and then a line for each row, with the values lined up under the names."""
+    table, form = network.task.table, ".3f" if _is_of_curve(network) else ".4g"
+    lines = [_each_cell(table.raw_columns if table else network.task.input_names)]
+    lines += [_each_cell(table.decode(row.numpy()) if table else row.tolist(), form) for row in x]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [" ".join(map(str.rjust, line, widths)) for line in lines]
 
 
 def _answers(network: Network, y: torch.Tensor) -> str:
@@ -75,9 +78,10 @@ def _show_answers(network: Network) -> None:
         last, marks = "error", [_cells(errors, "+.4g") for errors in (objective.decide(z) - y).tolist()]
     # With so many classes, the outputs of the last would not be shown.
     shows_answer = objective.units > SHOWN_COLUMNS
+    names, *inputs = _inputs(network, x)
     rows = [
         (
-            _inputs(network, x[k]),
+            inputs[k],
             _answers(network, y[k].where(w[k] > 0, torch.nan)),
             _answers(network, objective.decide(z)[k])
             if shows_answer
@@ -87,7 +91,7 @@ def _show_answers(network: Network) -> None:
         for k, output in enumerate(objective.output(z))
     ]
     heading = "answer" if shows_answer else "output"
-    show_table([_input_names(network), _cells(task.output_names), heading, last], rows)
+    show_table([names, _cells(task.output_names), heading, last], rows)
     if total > len(x):
         say(f"These are {len(x)} of {total:,} {'held-out ' * network.data.judges_held_out}rows.")
 
@@ -104,11 +108,9 @@ def _show_workings(network: Network) -> None:
     layers = network.hidden(x)[0] if isinstance(head, MLP | Polynomial) else []
     for depth, values in enumerate(layers, 1):
         name = "factors" if isinstance(head, Polynomial) else f"hidden layer {depth}"
-        rows = [
-            (_inputs(network, inputs), " ".join(f"{v:7.4f}" for v in row.tolist()))
-            for inputs, row in zip(x, values, strict=True)
-        ]
-        show_table([_input_names(network), name], rows, left=[name])
+        names, *inputs = _inputs(network, x)
+        outputs = [" ".join(f"{value:7.4f}" for value in row) for row in values.tolist()]
+        show_table([names, name], list(zip(inputs, outputs, strict=True)), left=[name])
 
 
 def show_verdict(population: Population, results: pd.DataFrame, with_advice: bool = True) -> Remarks:
