@@ -79,7 +79,8 @@ def find_layout(top: list[Line], separator: str, has_header: bool | None) -> Lay
     for n in earlier:
         if [*map(bool, rows[n])] == [*map(bool, names)]:
             problem = f"both this line and line {top[header].number} could name the columns."
-            raise top[n].error(f"{problem} Start the one that does not with #.")
+            fix = "Start the one that does not with #, or if it is a row, mend the text in place of a number."
+            raise top[n].error(f"{problem} {fix}")
     names = without_indent(names, width)
     if _lacks_first_name(names, rows[header + 1 :]):
         names = ["", *names]
