@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from population_trainer import randomness
+from population_trainer.tracing.checks import check
 from population_trainer.tracing.private import (
     OpOverload,
     TorchDispatchMode,
@@ -67,7 +68,7 @@ class Draws:
         given |= dict(zip(given, args, strict=False)) | kwargs
         if given.get("generator") is None and (calls := _calls_so_far()) is not None:
             like = next((value for value in given.values() if isinstance(value, Tensor)), None)
-            cells = _Cells(self._key_of_call(calls), given, like)
+            cells = _Cells(self._key_of_call(calls), given, like, self.is_recorded)
             rule = RULES[op.overloadpacket]
             result = NotImplemented if cells.dtype.is_complex else rule(cells, SimpleNamespace(**given))
             if result is not NotImplemented:
@@ -97,12 +98,19 @@ class _Mode(TorchDispatchMode):
 class _Cells:
     """Random values in the shape, the type and the place that an op's arguments ask for."""
 
-    def __init__(self, key: Tensor, given: dict[str, Any], like: Tensor | None) -> None:
+    def __init__(self, key: Tensor, given: dict[str, Any], like: Tensor | None, is_recorded: bool) -> None:
         self.dtype = given.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
         self.device = given.get("device") or (None if like is None else like.device)
         shapes = [value.shape for name, value in given.items() if isinstance(value, Tensor) and name != "out"]
         self.shape = tuple(given["size"] if "size" in given else torch.broadcast_shapes(*shapes))
-        self.key = key.to(self.device)
+        self.key, self.is_recorded = key.to(self.device), is_recorded
+
+    def accepts(self, is_valid: Tensor | bool) -> bool:
+        """If not, a rule leaves the op to PyTorch, which has the message. A program checks at each step."""
+        if self.is_recorded and isinstance(is_valid, Tensor):
+            check(is_valid)
+            return True
+        return bool(is_valid.all() if isinstance(is_valid, Tensor) else is_valid)
 
     def uniform(self) -> Tensor:
         """On the open interval (0, 1)."""
@@ -135,8 +143,8 @@ class _Cells:
 
 def _bernoulli(cells: _Cells, given: Any) -> Any:
     chance = given.p if hasattr(given, "p") else given.self
-    if not isinstance(chance, Tensor) and not 0 <= chance <= 1:
-        return NotImplemented  # PyTorch has the message
+    if not cells.accepts((chance >= 0) & (chance <= 1)):
+        return NotImplemented
     return (cells.uniform() < chance).to(cells.dtype)
 
 
@@ -152,9 +160,26 @@ def _normal(cells: _Cells, given: Any) -> Any:
     mean, deviation = getattr(given, "mean", None), getattr(given, "std", None)
     if mean is None or deviation is None:
         return cells.normal().to(cells.dtype)
-    if not isinstance(deviation, Tensor) and deviation < 0:
+    if not cells.accepts(deviation >= 0):
         return NotImplemented
     return (mean + deviation * cells.normal()).to(cells.dtype)
+
+
+def _multinomial(cells: _Cells, given: Any) -> Any:
+    """In float64, so that the engines' own rounding does not change the choice."""
+    weights, count = given.self.detach().double(), given.num_samples
+    if not cells.dtype.is_floating_point or weights.dim() not in (1, 2) or not weights.numel() or count < 1:
+        return NotImplemented
+    if not cells.accepts((weights >= 0) & (weights < math.inf) & (weights.sum(-1, keepdim=True) > 0)):
+        return NotImplemented
+    if given.replacement or count == 1:
+        edges = weights.cumsum(-1)
+        shares = randomness.uniform(cells.key.cpu(), (*weights.shape[:-1], count)).to(cells.device)
+        return torch.searchsorted(edges, shares * edges[..., -1:], right=True)
+    # Each category waits an exponential time, at the rate of its weight, and the first to arrive are drawn.
+    waits = -randomness.uniform(cells.key.cpu(), cells.shape).to(cells.device).log()
+    order = (weights / waits).argsort(dim=-1, descending=True, stable=True)
+    return order[..., :count].contiguous() if count <= order.shape[-1] else NotImplemented
 
 
 def _permutation(cells: _Cells, given: Any) -> Any:
@@ -176,5 +201,6 @@ RULES: dict[Any, Callable[[_Cells, Any], Any]] = {
     aten.randint_like: lambda cells, g: cells.integers(getattr(g, "low", 0), g.high, cells.dtype),
     aten.random_: lambda cells, g: cells.integers(getattr(g, "from", 0), getattr(g, "to", None), cells.dtype),
     aten.native_dropout: _dropout,
+    aten.multinomial: _multinomial,
     aten.randperm: _permutation,
 }

@@ -212,6 +212,8 @@ DIFFERENTIABLE = {
     "batch norm": lambda a, b: F.batch_norm(a, None, None, b[0], b[1], training=True),
     "masks": lambda a, b: a.masked_fill(b > 0, 2).tril() + torch.where(a > b, a, 0.5),
     "cumsum": lambda a, b: a.cumsum(1) * b,
+    "sort": lambda a, b: a.sort().values * b.sort(0, descending=True).values,
+    "order statistics": lambda a, b: a.topk(2).values.T * b.kthvalue(2).values + a.median(1)[0] * b.median(),
     "powers": lambda a, b: a**2 + a.abs() ** 1.5 + 2**b + a.abs() ** b + b**-1,
     **{name: lambda a, b, name=name: getattr(F, name)(3 * a) * b for name in ACTIVATIONS},
 }
@@ -230,6 +232,13 @@ FORWARD_ONLY = {
         a.log().argmax(1),
     ),
     "rounding modes": lambda a, b: (a.div(b, rounding_mode="trunc"), a.add(b, alpha=2), a.lerp(b, 0.3)),
+    "ranks": lambda a, b: (a.argsort(0), b.topk(3).indices, a.kthvalue(2).indices),
+    "searches": lambda a, b: (
+        torch.searchsorted(a.round().sort().values, b.round()),
+        torch.searchsorted(a[0].round().sort().values, b.round(), right=True),
+    ),
+    "scatter to one place twice": lambda a, b: a.scatter(1, (b[:, :3] > 0).long(), b),
+    "bfloat16": lambda a, b: ((a.bfloat16() / 3.3).clamp(min=0.1) @ b.T.bfloat16()).float(),
     "nothing": lambda a, b: (a[:0].sum(0), torch.cat([a[:0], b])),
 }
 
@@ -317,6 +326,11 @@ WINDOWS = {
     "dilated": lambda x, w: F.conv2d(x, w, w[:, 0, 0, 0], (2, 1), (0, 3), (1, 2), groups=2),
     "same": lambda x, w: F.conv1d(x[:, :2, 0], w[:, :, 0], padding="same", dilation=2),
     "volume": lambda x, w: F.conv3d(x[:, None], w[:, None], stride=3),
+    "transposed": lambda x, w: F.conv_transpose2d(
+        x, w[:4], w[:4, 0, 0, 0], (2, 3), (1, 0), (1, 2), 2, (2, 1)
+    ),
+    "transposed row": lambda x, w: F.conv_transpose1d(x[:, :, 0], w[:4, :, 0], stride=2, padding=3),
+    "transposed volume": lambda x, w: F.conv_transpose3d(x[:, None], w[None, :2], stride=2, output_padding=1),
     "ties": lambda x, w: F.max_pool2d(
         x - x.detach() + x.detach().round(), (3, 2), (2, 1), 1, (1, 2), ceil_mode=True
     ),
@@ -337,7 +351,7 @@ def test_sliding_windows_and_their_gradients(name):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a, b: a.sort().values,
+        lambda a, b: a.cummax(1).values,
         lambda a, b: a.half() * 2,
         lambda a, b: a.round(decimals=1).lgamma(),
         lambda a, b: a.long() ** b.long().abs(),

@@ -100,6 +100,10 @@ LAYERS = {
         lambda: nn.Sequential(nn.Conv1d(WIDTH, 2, 2, padding=1), nn.MaxPool1d(2), nn.AvgPool1d(2)),
         lambda layer, h, words: layer(h.transpose(1, 2)),
     ),
+    "transposed convolution": (
+        lambda: nn.ConvTranspose1d(LENGTH, 2, 3, stride=2, padding=1, output_padding=1),
+        lambda layer, h, words: layer(h),
+    ),
     "conv2d": (
         lambda: nn.Sequential(nn.Conv2d(2, 4, 2, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
         lambda layer, h, words: layer(h.unflatten(2, (2, 2)).permute(0, 3, 1, 2)).permute(0, 2, 3, 1),

@@ -50,8 +50,8 @@ def test_batch_norm_also_runs_under_vmap():
 
 def test_an_op_that_the_compiler_lacks_goes_to_vmap(caplog):
     caplog.set_level(logging.INFO, "population_trainer")
-    assert_matches_eager(head("Sorting"), "vmap")
-    assert "vmap (the compiler has no aten.sort" in caplog.text
+    assert_matches_eager(head("RunningMaximum"), "vmap")
+    assert "vmap (the compiler has no aten.cummax" in caplog.text
 
 
 TRAPS = {

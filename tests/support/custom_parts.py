@@ -43,9 +43,9 @@ class Dropping(Stack):
     middle = nn.Dropout
 
 
-class Sorting(Stack):
+class RunningMaximum(Stack):
     def forward(self, x):
-        return self[3](self[0](x).sort().values)
+        return self[3](self[0](x).cummax(1).values)
 
 
 class Branching(Stack):

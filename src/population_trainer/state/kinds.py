@@ -35,7 +35,7 @@ CONSTANTS = (
     *(PurePath, re.Pattern, np.generic, np.dtype, torch.dtype, torch.device, torch.finfo, torch.iinfo),
     *(torch.layout, torch.memory_format, operator.itemgetter, operator.attrgetter, logging.Logger),
     *(np.ufunc, type(np.sum), private.OpOverload, private.OpOverloadPacket, types.GenericAlias),
-    *(Fraction, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(Fraction, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType, torch.Size),
 )
 CONTAINERS = dict, list, tuple, set, frozenset, deque
 #: Types written in C whose whole state is these attributes.

@@ -1,4 +1,11 @@
-"""Ops written in simpler ops, where PyTorch's own table has no entry or one that the backends cannot run."""
+"""Ops written in simpler ops, where PyTorch's own table has no entry or one that the backends cannot run.
+
+To make an op compile, enter it in `FOR_COMPILER` under the name that "the compiler has no ..." gives, which
+includes the overload. The function gets the op's arguments as PyTorch's dispatcher passes them: by position,
+less any last ones that have their defaults, and by name after the `*` of the op's schema. It may use any op
+that compiles, but no value of a tensor. For a case that it does not cover, it returns `NotImplemented`.
+Autograd has already run, so a gradient's own op, such as `convolution_backward`, needs an entry too.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from population_trainer.tracing import indexing, windows
+from population_trainer.tracing import indexing, sorting, windows
 from population_trainer.tracing.private import decomposition_table
 
 aten = torch.ops.aten
@@ -19,6 +26,17 @@ def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     order = sorted(range(target.dim()), key=target.stride, reverse=True)
     values = source.to(target.dtype).expand_as(target).permute(order).contiguous()
     return values.permute([order.index(axis) for axis in range(target.dim())])
+
+
+def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Given bfloat16, PyTorch's kernels compute in float32 and round the result. Muon relies on these."""
+
+    def widened(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("dtype") or any(isinstance(a, Tensor) and a.dtype != torch.bfloat16 for a in args):
+            return function(*args, **kwargs)
+        return function(*(a.float() if isinstance(a, Tensor) else a for a in args), **kwargs).bfloat16()
+
+    return widened
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
@@ -38,7 +56,7 @@ def _var(x: Tensor, axes: Axes = None, *, correction: float | None = None, keepd
 
 def _position_of(extreme: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def position(x: Tensor, axis: int | None = None, keepdim: bool = False) -> Tensor:
-        if axis is None:
+        if axis is None or not x.dim():
             return position(x.flatten(), 0).view([1] * x.dim() * keepdim)
         count = x.shape[axis]
         places = torch.arange(count).view(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
@@ -115,7 +133,8 @@ FOR_VMAP: dict[Any, Callable[..., Any]] = {
 }
 
 FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
-    aten.addmm.default: _addmm,
+    **{op: _in_float32(op) for op in (aten.mm.default, aten.div.Tensor, aten.clamp.default)},
+    aten.addmm.default: _in_float32(_addmm),
     aten.mv.default: lambda a, v: (a @ v.unsqueeze(1)).squeeze(1),
     aten.dot.default: lambda a, b: (a * b).sum(),
     aten.mean.default: _mean,
@@ -126,7 +145,7 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
         _var(x, axes, correction=correction, keepdim=keepdim),
         _mean(x, axes, keepdim),
     ),
-    aten.linalg_vector_norm.default: _norm,
+    aten.linalg_vector_norm.default: _in_float32(_norm),
     aten.max.default: torch.amax,
     aten.min.default: torch.amin,
     aten.max.dim: _with_position(torch.amax),
@@ -136,6 +155,7 @@ FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     **dict.fromkeys((aten.any.default, aten.any.dim, aten.any.dims), lambda x, *rest: x.bool().amax(*rest)),
     **dict.fromkeys((aten.all.default, aten.all.dim, aten.all.dims), lambda x, *rest: x.bool().amin(*rest)),
     **indexing.DECOMPOSITIONS,
+    **sorting.DECOMPOSITIONS,
     **windows.DECOMPOSITIONS,
     aten.flip.default: _flip,
     aten.constant_pad_nd.default: _pad,

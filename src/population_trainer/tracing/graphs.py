@@ -234,7 +234,7 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
             raise Unsupported(
-                f"{op} draws from a generator; use rand, randn, randint or bernoulli, without one"
+                f"{op} draws from a generator; use rand, randn, randint or multinomial, without one"
             )
         if torch.Tag.data_dependent_output in op.tags:
             raise Unsupported(

@@ -14,8 +14,13 @@ from population_trainer.errors import Unsupported
 from population_trainer.tracing.private import OpOverload, decomposition_table
 
 aten = torch.ops.aten
-#: A write compares each place with each index, which is cheap only at the sizes that get compiled.
 MOST_COMPARISONS = 2**24
+
+
+def limit_comparisons(count: int, task: str) -> None:
+    """Comparing each place with each other is cheap only at small sizes. Beyond them, vmap is quicker."""
+    if count > MOST_COMPARISONS:
+        raise Unsupported(f"the compiler has no quick way to {task}: it would make {count:,} comparisons")
 
 
 def _not_from_the_end(index: Tensor, size: int) -> Tensor:
@@ -40,12 +45,15 @@ def _gather(x: Tensor, axis: int, index: Tensor, *, sparse_grad: bool = False) -
 def _scatter(accumulate: bool) -> Callable[..., Tensor]:
     def scatter(x: Tensor, axis: int, index: Tensor, source: Tensor | float) -> Any:
         index, x = index.movedim(axis, -1), x.movedim(axis, -1)
-        is_tensor, size = isinstance(source, Tensor), x.shape[-1]
-        if index.shape[:-1] != x.shape[:-1] or (is_tensor and not accumulate and index.shape[-1] > 1):
+        if not x.dim() or not index.numel() or index.shape[:-1] != x.shape[:-1]:
             return NotImplemented
+        size, count = x.shape[-1], index.shape[-1]
         hits = _checked(index, size).unsqueeze(-2) == torch.arange(size)[:, None]  # [..., places, indices]
         if isinstance(source, Tensor):
             source = source.movedim(axis, -1)[tuple(map(slice, index.shape))]
+            if not accumulate and count > 1:  # of the values for one place, the last is kept
+                last = torch.arange(count).where(hits, -1).amax(-1)
+                return source.gather(-1, last.clamp(min=0)).where(last >= 0, x).movedim(-1, axis).contiguous()
             source = source.unsqueeze(-2).where(hits, 0).sum(-1, dtype=x.dtype)
         return (x + source if accumulate else x.where(~hits.any(-1), source)).movedim(-1, axis).contiguous()
 
@@ -54,8 +62,7 @@ def _scatter(accumulate: bool) -> Callable[..., Tensor]:
 
 def _put_rows(table: Tensor, rows: Tensor, values: Tensor, accumulate: bool) -> Tensor:
     """`table[rows] = values`, or `+=`. Of the values for one row, all are added or the last is kept."""
-    if table.numel() * len(rows) > MOST_COMPARISONS:
-        raise Unsupported(f"the compiler has no quick way to put {len(rows):,} rows among {len(table):,}")
+    limit_comparisons(table.numel() * len(rows), f"put {len(rows):,} rows among {len(table):,}")
     hits = rows == torch.arange(len(table))[:, None]
     if accumulate:
         return table + values.where(hits[..., None], 0).sum(1, dtype=table.dtype)
@@ -90,6 +97,12 @@ def _through_index_put(op: OpOverload) -> Callable[..., Tensor]:
     return put
 
 
+def _cumsum(x: Tensor, axis: int, **options: Any) -> Tensor:
+    length = x.shape[axis] if x.dim() else 1
+    limit_comparisons(x.numel() * length, f"take running sums of {length:,} values")
+    return decomposition_table[aten.cumsum.default](x, axis, **options)
+
+
 def embedding(weight: Tensor, words: Tensor, *_for_the_gradient: Any) -> Tensor:
     return aten.index(weight, [_not_from_the_end(words, len(weight))])
 
@@ -113,5 +126,6 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.scatter_add.default: _scatter(accumulate=True),
     aten.index_put.default: _index_put,
     **{op: _through_index_put(op) for op in (aten.index_add.default, aten.index_copy.default)},
+    aten.cumsum.default: _cumsum,
     aten.embedding_dense_backward.default: _embedding_backward,
 }

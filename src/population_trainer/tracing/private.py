@@ -274,6 +274,7 @@ def replay_views(is_enabled: bool) -> bool:
     return before
 
 
+is_all_true = torch._is_all_true  # what torch.distributions asks before it refuses an argument
 # What `nn.TransformerEncoder` asks about its masks before it takes a short cut.
 is_padded_at_the_end = torch._nested_tensor_from_mask_left_aligned
 detect_causal_mask = torch.nn.modules.transformer._detect_is_causal_mask

@@ -18,6 +18,7 @@ from population_trainer.state.snapshot import Snapshot
 from population_trainer.tensors import Tensors, picked, under, within
 from population_trainer.tracing import guards, merging, optimizers, row_proof
 from population_trainer.tracing.branches import Branch, Paths
+from population_trainer.tracing.checks import without_checks
 from population_trainer.tracing.drawing import Samplers, drawn, flattened, samplers_of
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.run_ahead import RunAhead
@@ -244,7 +245,7 @@ class _Recorder:
             raise Unsupported("the sanity check changes the weights")
         starts = under("metrics", metrics.states_of(self._module()))
         for name in carried.intersection(program.outputs):
-            left = simplified(program, self.arrays, partial(_only, name))
+            left = simplified(program, self.arrays, partial(_only, name), without_checks)
             is_fixed = {*left.inputs} <= {name, *left.constants}
             if not (is_fixed and left(starts)[name].equal(starts[name])):
                 fix = "reset it in on_train_start, or set num_sanity_val_steps=0"

@@ -12,7 +12,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from population_trainer.errors import Unsupported
-from population_trainer.tracing.private import detect_causal_mask, is_padded_at_the_end, replay_views
+from population_trainer.tracing.checks import check
+from population_trainer.tracing.private import (
+    detect_causal_mask,
+    is_all_true,
+    is_padded_at_the_end,
+    replay_views,
+)
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
@@ -77,6 +83,11 @@ def _truth(x: Tensor) -> Any:
     return False if frame.f_code is detect_causal_mask.__code__ else NotImplemented
 
 
+def _assume_valid(is_valid: Tensor) -> bool:
+    check(is_valid)
+    return True
+
+
 def _refuse_nesting(*_: Any) -> None:
     """The encoder's fast path gives zeros for the padding, and the path that is traced would not."""
     raise Unsupported("a TransformerEncoder drops its padding; build it with enable_nested_tensor=False")
@@ -91,6 +102,7 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     # A mode does not see the calls inside a function that it has been asked about.
     functional.multi_head_attention_forward: _unfused(functional.multi_head_attention_forward),
     Tensor.__bool__: _truth,
+    is_all_true: _assume_valid,
     is_padded_at_the_end: _refuse_nesting,
     torch.lstm: _lstm,
 }

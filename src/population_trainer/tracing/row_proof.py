@@ -47,7 +47,7 @@ SCANS = {
 }
 #: Ops that work cell by cell, but lack PyTorch's tag for it.
 CELLWISE = {
-    *("_to_copy", "copy", "fill", "masked_fill", "where", "rsub", "floor_divide"),
+    *("_to_copy", "copy", "fill", "masked_fill", "where", "rsub", "floor_divide", "check"),
     *(
         name + direction
         for name in (

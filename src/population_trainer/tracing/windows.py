@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch
@@ -73,6 +74,24 @@ def _patches(x: Tensor, slides: list[Slide], groups: int) -> Tensor:
     return windows.flatten(2 + len(slides)).flatten(1, -2)
 
 
+def _unpatched(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tensor:
+    """Each cell of `x` spreads its filters over its window: the gradient of a convolution's input."""
+    patches = _by_group(x, groups).bmm(weight.reshape(groups, len(weight) // groups, -1))
+    patches = patches.view(groups, len(x), *x.shape[2:], *weight.shape[1:])
+    return _overlaid(patches.transpose(0, 1).movedim(2 + len(slides), 2), slides).flatten(1, 2)
+
+
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    """As [groups, rows and cells, channels]."""
+    return x.movedim(1, -1).reshape(-1, groups, x.shape[1] // groups).transpose(0, 1)
+
+
+def _filtered(x: Tensor, weight: Tensor, bias: Tensor | None, slides: list[Slide], groups: int) -> Tensor:
+    result = _patches(x, slides, groups).bmm(weight.reshape(groups, len(weight) // groups, -1).mT)
+    result = result if bias is None else result + bias.view(groups, 1, -1)
+    return result.transpose(0, 1).reshape(len(x), *(slide.stops for slide in slides), -1).movedim(-1, 1)
+
+
 def _convolution(
     x: Tensor,
     weight: Tensor,
@@ -81,16 +100,20 @@ def _convolution(
     padding: Sizes,
     dilation: Sizes,
     is_transposed: bool,
-    _output_padding: Sizes,
+    output_padding: Sizes,
     groups: int,
 ) -> Any:
-    if is_transposed:
-        return NotImplemented
     slides = _slides(x.shape[2:], weight.shape[2:], stride, padding, dilation)
-    filters = weight.reshape(groups, len(weight) // groups, -1)
-    result = _patches(x, slides, groups).bmm(filters.mT)
-    result = result if bias is None else result + bias.view(groups, 1, -1)
-    return result.transpose(0, 1).reshape(len(x), *(slide.stops for slide in slides), -1).movedim(-1, 1)
+    if not is_transposed:
+        return _filtered(x, weight, bias, slides, groups)
+    slides = [  # over the result, with a stop for each cell of x
+        s._replace(length=(s.length - 1) * s.stride + s.span - 2 * s.padding + extra)
+        for s, extra in zip(slides, cycle(output_padding))
+    ]
+    if tuple(slide.stops for slide in slides) != x.shape[2:]:  # the output's padding is a whole stride
+        return NotImplemented
+    result = _unpatched(x, weight, slides, groups)
+    return result if bias is None else result + bias.view(-1, *[1] * len(slides))
 
 
 def _convolution_backward(
@@ -106,20 +129,17 @@ def _convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> Any:
-    if is_transposed:
+    image, features = (gradient, x) if is_transposed else (x, gradient)
+    slides = _slides(image.shape[2:], weight.shape[2:], stride, padding, dilation)
+    if tuple(slide.stops for slide in slides) != features.shape[2:]:
         return NotImplemented
-    slides = _slides(x.shape[2:], weight.shape[2:], stride, padding, dilation)
-    filters = weight.reshape(groups, len(weight) // groups, -1)
-    by_group = gradient.movedim(1, -1).reshape(-1, *filters.shape[:2]).transpose(0, 1)
-
-    def of_input() -> Tensor:
-        patches = by_group.bmm(filters).view(groups, len(x), *gradient.shape[2:], *weight.shape[1:])
-        return _overlaid(patches.transpose(0, 1).movedim(2 + len(slides), 2), slides).flatten(1, 2)
-
+    of_input = partial(_filtered, bias=None) if is_transposed else _unpatched
     return (
-        of_input() if wanted[0] else None,
-        by_group.mT.bmm(_patches(x, slides, groups)).view(weight.shape) if wanted[1] else None,
-        by_group.sum(1).flatten() if wanted[2] else None,
+        of_input(gradient, weight, slides=slides, groups=groups) if wanted[0] else None,
+        _by_group(features, groups).mT.bmm(_patches(image, slides, groups)).view(weight.shape)
+        if wanted[1]
+        else None,
+        _by_group(gradient, groups).sum(1).flatten() if wanted[2] else None,
     )
 
 

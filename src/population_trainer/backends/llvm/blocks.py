@@ -7,10 +7,11 @@ from torch import Tensor
 
 from population_trainer.backends.llvm.memory import Place, bytes_of, networks_in
 from population_trainer.backends.llvm.plan import Plan
-from population_trainer.backends.llvm.statements import BAD_INDEX, Buffer
+from population_trainer.backends.llvm.statements import FAILED, Buffer
 from population_trainer.backends.sharing import CPU, count_of
 from population_trainer.errors import Unsupported
 from population_trainer.tensors import Tensors
+from population_trainer.tracing.checks import FAILURE
 
 
 class Blocks:
@@ -22,8 +23,8 @@ class Blocks:
             buffer: arrays[name][0] if buffer.is_shared else arrays[name]
             for name, buffer in plan.buffers.items()
         }
-        if plan.checks_indices:
-            contents[BAD_INDEX] = torch.zeros(self.networks, dtype=torch.bool)
+        if plan.has_checks:
+            contents[FAILED] = torch.zeros(self.networks, dtype=torch.bool)
         self.places: dict[Buffer, Place] = {}
         sizes = {"block": 0, "shared": 0}
         for buffer in contents:
@@ -58,9 +59,9 @@ class Blocks:
         return self.blocks[:, start:stop].view(buffer.dtype).unflatten(1, (buffer.size, self.lanes)).mT
 
     def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
-        """Nothing is given out after a bad index. Eager then raises PyTorch's own error."""
-        if BAD_INDEX in self.cells and self.cells[BAD_INDEX].flatten()[: self.networks].any():
-            raise Unsupported("the step uses an index or a class label that is out of range")
+        """Nothing is given out after a failed check. Eager then raises PyTorch's own error."""
+        if FAILED in self.cells and self.cells[FAILED].flatten()[: self.networks].any():
+            raise Unsupported(FAILURE)
         return self.read_unchecked(prefixes, networks)
 
     def read_unchecked(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:

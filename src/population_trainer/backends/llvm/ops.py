@@ -1,7 +1,8 @@
 """The elementwise ops that compile, by exact overload. Each function has the arguments of its op.
 
 Tensor arguments arrive as `Vec`s of the result's type, except for the ops in `TESTS` and `where`'s condition.
-Any other op compiles only if it decomposes into these.
+Any other op compiles only if it decomposes into these. tracing/decompositions.py is the easier place to add
+one. tests/engine/test_compiler.py finds each entry here by itself, and tests it on edge values.
 """
 
 import math
@@ -117,6 +118,14 @@ def _shift(move: Callable[[Vec, Vec], Vec], fills_with_sign: bool) -> Callable[[
 
 def _rounding(intrinsic: str) -> Callable[[Vec], Vec]:
     return lambda x: x.call(intrinsic) if x.is_float else x
+
+
+def rounded_to_bfloat16(x: Vec) -> Vec:
+    """A bfloat16 is held as the float32 that equals it, whose lower 16 bits are zero. Ties go to even."""
+    x = x.to(torch.float32)
+    bits = x.convert("bitcast", torch.int32)
+    bits = (bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000
+    return x.ne(x).select(x, bits.convert("bitcast", torch.float32))
 
 
 def _cast(x: Vec, *, dtype: Any = None, layout: Any = None, device: Any = None, **_placement: Any) -> Vec:

@@ -30,9 +30,9 @@ class Plan:
             self.nests[name] = fusion.fuse(statements.statements_of(program, buffers))
 
     @property
-    def checks_indices(self) -> bool:
+    def has_checks(self) -> bool:
         written = (nest.members[-1].targets[0].buffer for nests in self.nests.values() for nest in nests)
-        return statements.BAD_INDEX in written
+        return statements.FAILED in written
 
     @property
     def network_bytes(self) -> int:

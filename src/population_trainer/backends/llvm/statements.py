@@ -16,6 +16,7 @@ from torch import Tensor, fx
 from population_trainer.backends.llvm import ops
 from population_trainer.backends.llvm.vectors import TYPES, Vec
 from population_trainer.errors import Unsupported
+from population_trainer.tracing.checks import check
 from population_trainer.tracing.decompositions import FOR_COMPILER, reshaped
 from population_trainer.tracing.graphs import Program
 from population_trainer.tracing.private import OpOverload, decomposition_table, is_composite
@@ -46,6 +47,9 @@ def _is_view(op: OpOverload) -> bool:
 
 
 def decomposer(op: OpOverload) -> Callable[..., Any] | None:
+    """Our own decomposition comes first. PyTorch's serves for an op that `_Lowering` does not know."""
+    if op in FOR_COMPILER:
+        return FOR_COMPILER[op]
     if is_composite(op):
         return op.decompose
     if op in (aten.view.default, aten._unsafe_view.default):
@@ -56,7 +60,7 @@ def decomposer(op: OpOverload) -> Callable[..., Any] | None:
         return None
     if op.namespace == "prims":
         return getattr(op, "impl_aten", None)
-    return FOR_COMPILER.get(op) or decomposition_table.get(op)
+    return decomposition_table.get(op)
 
 
 @dataclass(eq=False)
@@ -72,8 +76,8 @@ class Buffer:
             raise Unsupported(f"the compiler has no {self.dtype}")
 
 
-#: A kernel cannot raise an error, so it sets this once a network has used an index that is out of range.
-BAD_INDEX = Buffer(1, torch.bool, is_shared=False, name="bad index")
+#: A kernel cannot raise an error, so it sets this once a network fails a `check` or has a bad index.
+FAILED = Buffer(1, torch.bool, is_shared=False, name="failed")
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ def statements_of(program: Program, buffers: dict[str, Buffer]) -> list[Statemen
             args, kwargs = fx.map_arg((node.args, node.kwargs), views.__getitem__)
             views[node] = lowering.lower(node, args, kwargs)
     # PyTorch checked the constant indices when the program was recorded.
-    lowering.check_indices(but_for={buffers[name] for name in program.constants})
+    lowering.note_failures(but_for={buffers[name] for name in program.constants})
     results: Any = program.graph.output_node().args[0]
     for group in _written_together(dict(zip(program.outputs, results, strict=True))):
         pairs = [(View.whole(buffers[name], views[node].shape), views[node]) for name, node in group.items()]
@@ -169,22 +173,27 @@ class _Lowering:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.indices: list[tuple[View, int]] = []  # each with the length of the axis that it indexes
+        self.checked: list[View] = []  # of which every cell must be true
 
-    def check_indices(self, but_for: set[Buffer]) -> None:
-        faults = [
+    def note_failures(self, but_for: set[Buffer]) -> None:
+        faults = [self._is_any(view, operator.invert) for view in self.checked if 0 not in view.shape]
+        faults += [
             self._is_out_of_range(index, size)
             for index, size in dict.fromkeys(self.indices)
             if index.buffer not in but_for and 0 not in index.shape
         ]
         if faults:
-            flag = View.whole(BAD_INDEX, ())
+            flag = View.whole(FAILED, ())
             self.statements.append(Statement([flag], [flag, *faults], lambda *c: reduce(operator.or_, c)))
 
     def _is_out_of_range(self, index: View, size: int) -> View:
-        def note(found: Vec, cell: Vec) -> Vec:
-            return found | (cell.to(torch.int64) < -size) | (cell.to(torch.int64) >= size)
+        return self._is_any(index, lambda i: (i.to(torch.int64) < -size) | (i.to(torch.int64) >= size))
 
-        return self._add(torch.tensor(False), [index], note, over=index.shape, total_dtype=torch.bool)
+    def _is_any(self, view: View, test: Callable[[Vec], Vec]) -> View:
+        def note(found: Vec, cell: Vec) -> Vec:
+            return found | test(cell)
+
+        return self._add(torch.tensor(False), [view], note, over=view.shape, total_dtype=torch.bool)
 
     def lower(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         op: Any = node.target
@@ -199,7 +208,11 @@ class _Lowering:
                 return self._assembled(args[0].shape, args[0].buffer.dtype, [(None, args[0])]).through(
                     op, *args[1:], **kwargs
                 )
+        if op is check:
+            return self.checked.append(args[0])
         result = node.meta["value"]
+        if op is aten._to_copy.default and result.dtype == torch.bfloat16:
+            return self._add(result.float(), [args[0]], ops.rounded_to_bfloat16)
         if op in ops.ELEMENTWISE or op in ops.TESTS:
             return self._elementwise(node, args, kwargs)
         if op in REDUCTIONS:
@@ -231,6 +244,8 @@ class _Lowering:
         if op in ops.TESTS:
             values: Any = fx.map_arg(node.args, lambda argument: argument.meta["value"])
             dtype = torch.result_type(values[0], values[-1])
+        if dtype not in TYPES:
+            raise Unsupported(f"the compiler has no {op} for {dtype}")
         given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
         tensors = [key for key, argument in given.items() if isinstance(argument, View)]
 
