@@ -62,6 +62,6 @@ def test_a_long_sort_is_left_to_vmap():
         def forward(self, x):
             return self.net(x) + self.net(x).flatten().repeat(200).sort().values[0]
 
-    with pytest.raises(InputError, match="no quick way to sort 4,800 values"):
+    with pytest.raises(InputError, match="at most 1,024 values, not 4,800"):
         fit(Long, engine="compiled", max_steps=2)
     assert fit(Long, max_steps=2).engine == "vmap"

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from population_trainer.errors import Unsupported
 from population_trainer.tracing.indexing import limit_comparisons
 
 aten = torch.ops.aten
+LONGEST_AXIS = 1024  # the work grows with its square, and that of vmap's sort hardly faster than the length
 
 
 def _is_less(a: Tensor, b: Tensor) -> Tensor:
@@ -23,7 +25,9 @@ def _ranked(x: Tensor, axis: int, wanted: slice, descending: bool = False) -> tu
     """A slice of the sorted values, and the places that they came from."""
     rows = torch.atleast_1d(x).movedim(axis, -1)
     places = torch.arange(rows.shape[-1], dtype=torch.int32)  # twice as many fit in a vector
-    limit_comparisons(x.numel() * len(places), f"sort {len(places):,} values")
+    if len(places) > LONGEST_AXIS:
+        raise Unsupported(f"the compiler sorts at most {LONGEST_AXIS:,} values, not {len(places):,}")
+    limit_comparisons(x.numel() * len(places), f"sort {x.numel():,} values")
     own, other = rows[..., :, None], rows[..., None, :]
     first, second = (own, other) if descending else (other, own)
     is_ahead = torch.where(places < places[:, None], ~_is_less(second, first), _is_less(first, second))
