@@ -3,13 +3,14 @@
 import pytest
 import torch
 from fitting import VAL, fit, stock
+from lightning import Trainer
 from plain_modules import Classifier, clouds
 from test_compiler import EDGES, check, compiled
 from torch import nn
 from torch.optim._muon import _zeropower_via_newtonschulz
 from torch.utils.data import DataLoader
 
-from population_trainer.errors import Unsupported
+from population_trainer.errors import InputError, Unsupported
 
 
 class WithMuon(Classifier):
@@ -52,3 +53,22 @@ def test_muon_trains_as_on_a_stock_trainer_and_a_replica_is_the_single_run():
     torch.testing.assert_close(population.module(2).state_dict(), expected.state_dict(), rtol=0, atol=2e-3)
     alone = fit(WithMuon, seed=2, max_steps=6, engine="compiled")
     torch.testing.assert_close(population.module(2).state_dict(), alone.module().state_dict(), rtol=0, atol=0)
+
+
+def replayed_with(factor):
+    class Differing(WithMuon):
+        def __init__(self):
+            super().__init__()
+            self.net[0], self.net[2] = nn.Linear(4, 40, bias=False), nn.Linear(40, 20, bias=False)
+
+        def forward(self, x):
+            return self.net(x) * (factor if type(self.trainer) is Trainer else 1.0)
+
+    return Differing
+
+
+def test_a_replay_may_differ_from_the_trace_by_rounding_but_not_by_its_gradient():
+    options = {"engine": "compiled", "max_steps": 10, "log_every_n_steps": 1}
+    assert fit(replayed_with(1 + 1e-5), **options).engine == "compiled"
+    with pytest.raises(InputError, match="differs from the traced one"):
+        fit(replayed_with(1.01), **options)

@@ -181,12 +181,17 @@ class Replays(Callback):
         if not self.ends_update:
             return
         step = trainer.global_step
-        for name, weight in under("weights", weights_of(self.module)).items():
+        found = under("weights", weights_of(self.module))
+        is_coarse = self.trace.unmerged["update"].rounds_to_bfloat16
+        if is_coarse:  # Muon magnifies one last bit to a good part of an update, but not in its momentum
+            found |= under("optimizer", handover.slots_of(self.module, trainer.optimizers[0]))
+        for name in filter(self.expected.__contains__, found):
+            share = 1 if is_coarse and name.startswith("weights/") else 1e-3
             actual, wanted, before = (
-                t.detach().double() for t in (weight, self.expected[name], self.before[name])
+                t.detach().double() for t in (found[name], self.expected[name], self.before[name])
             )
             # Only the optimiser's rounding may differ: a hair of the update, or the last bits of a weight.
-            if ((actual - wanted).abs() > 1e-3 * (wanted - before).abs().max() + 1e-6 * wanted.abs()).any():
+            if ((actual - wanted).abs() > share * (wanted - before).abs().max() + 1e-6 * wanted.abs()).any():
                 raise Unsupported(f"update {step} differs from the traced one, so it depends on Python state")
         self.runner.advance(step)
         self._hand_over()

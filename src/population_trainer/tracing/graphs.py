@@ -91,6 +91,10 @@ class Program:
         lengths += [(3 * n.meta["value"].numel(), n.args[1].meta["value"][0].numel()) for n in filters]
         return self.values_made + sum(cells * inner for cells, inner in lengths)
 
+    @cached_property
+    def rounds_to_bfloat16(self) -> bool:
+        return any(node.kwargs.get("dtype") == torch.bfloat16 for node in self.graph.nodes)
+
     def to(self, device: torch.device) -> "Program":
         graph = fx.Graph()
         graph.output(graph.graph_copy(self.graph, {}))
