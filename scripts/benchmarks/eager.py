@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import gatelab
 from gatelab.heads.mlp import MLP
-from population_trainer.backends.threads import using_threads
-from population_trainer.lightning_trainers import SILENT, quiet_lightning
+from population_trainer.core.loop.trainers import SILENT, quiet_lightning
+from population_trainer.core.system.threads import using_threads
 
 NETWORKS, ROUNDS = 4, 3
 

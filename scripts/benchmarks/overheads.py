@@ -10,7 +10,7 @@ from benchmarks.updates import CPU, time_gatelab
 import gatelab
 from gatelab.api.running import compose
 from gatelab.heads.mlp import MLP
-from population_trainer.runs.run import rehearse
+from population_trainer.experiment.runs.run import dry_run
 
 MILLION = "model=narrow replicas=1000000 data.samples=null trainer.max_steps=2000"
 THOUSAND = "model=deep replicas=1000 data.samples=null trainer.max_steps=5000"
@@ -18,7 +18,7 @@ THOUSAND = "model=deep replicas=1000 data.samples=null trainer.max_steps=5000"
 
 def kernel_seconds(overrides: str) -> float:
     """The time of the run's updates and verdicts alone."""
-    setup = rehearse(compose(*overrides.split()))
+    setup = dry_run(compose(*overrides.split()))
     row, _, _ = time_gatelab(setup, setup.untrained(), CPU)
     return row["judged"] * setup.job.config["trainer"]["max_steps"]
 

@@ -12,12 +12,12 @@ from benchmarks import jax_peer
 from torch.func import functional_call
 
 from gatelab.api.running import compose
-from population_trainer.backends.selection import backend_for
-from population_trainer.backends.sharing import CPU, wait_for
-from population_trainer.configs.job import Setup
-from population_trainer.population import Population
-from population_trainer.runs.run import rehearse
-from population_trainer.tracing.recorder import record
+from population_trainer.capture.recorder import record
+from population_trainer.capture.sharing import CPU, wait_for
+from population_trainer.core.population import Population
+from population_trainer.engines.fast.selection import backend_for
+from population_trainer.experiment.runs.job import Setup
+from population_trainer.experiment.runs.run import dry_run
 
 SECONDS = 0.3  # for each timing; the best of three counts
 CHECKED_STEPS = 3
@@ -165,7 +165,7 @@ def time_torch_func(population: Population, device: torch.device) -> float:
 def measure(only: str, cases: list = CASES, device: torch.device = CPU) -> pd.DataFrame:
     rows = []
     for overrides, target in (case for case in cases if only in case[0]):
-        setup = rehearse(compose(*DEFAULTS, *overrides.split()))
+        setup = dry_run(compose(*DEFAULTS, *overrides.split()))
         population = setup.untrained()
         row, ours, weights = time_gatelab(setup, population, device)
         times = {

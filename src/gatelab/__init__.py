@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from population_trainer import imported_on_use, lineage
+from population_trainer import imported_on_use
+from population_trainer.core import lineage
 
 if TYPE_CHECKING:
     from gatelab.analysis.hidden_units import units
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from gatelab.project.loading import load, load_population
     from gatelab.tasks.files import read_table
     from population_trainer import Population, PopulationTrainer
-    from population_trainer.runs.comparison import compare
+    from population_trainer.core.statistics.comparison import compare
 
 __all__ = [
     "GateDataModule",
@@ -40,7 +41,7 @@ __getattr__ = imported_on_use(
     PopulationTrainer="population_trainer",
     circuits="gatelab.analysis.learned_circuits",
     units="gatelab.analysis.hidden_units",
-    compare="population_trainer.runs.comparison",
+    compare="population_trainer.core.statistics.comparison",
     train="gatelab.api.running",
     sweep="gatelab.api.sweeping",
     read_table="gatelab.tasks.files",

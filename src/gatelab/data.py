@@ -10,8 +10,8 @@ from gatelab.heads import scaling
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
-from population_trainer.data.sampler import Epoch, SampledDataModule, Whole
-from population_trainer.errors import number
+from population_trainer.core.data.sampler import EpochLoader, SampledDataModule, SingleBatchLoader
+from population_trainer.core.errors import number
 
 GATE_SAMPLES = 100
 
@@ -78,14 +78,14 @@ class GateDataModule(SampledDataModule):
         x = self.task.table.encode(rows) if self.task.table else rows
         return self.sampler.as_inputs(torch.as_tensor(x, dtype=self.sampler.dtype), self.rows.keys)
 
-    def train_dataloader(self) -> Epoch:
-        return Epoch(self)
+    def train_dataloader(self) -> EpochLoader:
+        return EpochLoader(self)
 
-    def val_dataloader(self) -> Whole:
-        return Whole(self.rows.parts.get("val", self.rows.parts["table"]))
+    def val_dataloader(self) -> SingleBatchLoader:
+        return SingleBatchLoader(self.rows.parts.get("val", self.rows.parts["table"]))
 
-    def test_dataloader(self) -> Whole:
-        return Whole(self.rows.parts.get("test", self.rows.parts["table"]))
+    def test_dataloader(self) -> SingleBatchLoader:
+        return SingleBatchLoader(self.rows.parts.get("test", self.rows.parts["table"]))
 
-    def predict_dataloader(self) -> Whole:
-        return Whole(self.rows.parts["table"])
+    def predict_dataloader(self) -> SingleBatchLoader:
+        return SingleBatchLoader(self.rows.parts["table"])

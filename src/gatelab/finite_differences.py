@@ -6,7 +6,7 @@ from torch.func import functional_call
 
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
-from population_trainer.errors import InputError, number
+from population_trainer.core.errors import InputError, number
 
 MAX_PARAMETERS = 5000
 

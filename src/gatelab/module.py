@@ -17,7 +17,7 @@ from gatelab.finite_differences import FiniteDifferences
 from gatelab.objectives import Objective, SigmoidBCE
 from gatelab.sampling import Batch
 from gatelab.schedules import Schedule
-from population_trainer.errors import one_of
+from population_trainer.core.errors import one_of
 
 
 class GateModule(LightningModule):

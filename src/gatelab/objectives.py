@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from population_trainer.errors import InputError, number, one_of
+from population_trainer.core.errors import InputError, number, one_of
 
 
 class Objective:

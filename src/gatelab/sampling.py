@@ -10,10 +10,10 @@ from torch import Tensor
 
 from gatelab.splitting import Split
 from gatelab.tasks.task import Task
-from population_trainer import randomness
-from population_trainer.data.sampler import Draw, Sampler
-from population_trainer.errors import flag, number, refuse, whole_number
-from population_trainer.tensors import Tensors
+from population_trainer.core import randomness
+from population_trainer.core.data.sampler import NetworkData, Sampler
+from population_trainer.core.errors import flag, number, refuse, whole_number
+from population_trainer.core.tensors import Tensors
 
 MAX_CELLS = 100_000_000  # rows times columns of a sample or a batch
 NUMBERED_BITS = 30  # of an unlisted row; its other bits are simply random
@@ -128,7 +128,7 @@ class TaskSampler(Sampler):
         labelled = sum(rows.values()) if has_own_function else own
         return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
 
-    def draw(self, settings: Tensors) -> Draw:
+    def draw(self, settings: Tensors) -> NetworkData:
         keys = self._keys(settings)
         # Places in the split order: first the training rows, then validation, then test.
         test_start = self.train_rows + self.val_rows
@@ -145,7 +145,7 @@ class TaskSampler(Sampler):
             parts["test"] = self._take(keys, test_start + torch.arange(self.test_rows), ~keys["split"])
         if self.listed or not self.online:
             parts["train"] = self._sample(keys, self._data_key(settings, "sample"), self.samples)
-        return Draw(parts, keys)
+        return NetworkData(parts, keys)
 
     def whole_table(self, keys: Tensors) -> Batch:
         return self._rows(keys, torch.arange(self.rows))
@@ -174,7 +174,7 @@ class TaskSampler(Sampler):
         lower, upper = x.nanmedian(0).values, -(-x).nanmedian(0).values  # they differ if the count is even
         return (lower / 2 + upper / 2).nan_to_num()
 
-    def batch(self, draw: Draw, step: Tensor, is_short: bool = False) -> Batch:
+    def batch(self, draw: NetworkData, step: Tensor, is_short: bool = False) -> Batch:
         if self.online:
             return self._sample(draw.keys, randomness.stream(draw.keys["order"], step), self.batch_size)
         if self.batch_size is None or self.batches_per_epoch == 1:

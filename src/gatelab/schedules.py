@@ -5,8 +5,8 @@ import math
 from torch import Tensor
 from torch.optim import Optimizer
 
-from population_trainer.errors import number, whole_number
-from population_trainer.scheduling import Scheduler
+from population_trainer.core.errors import number, whole_number
+from population_trainer.core.loop.scheduling import Scheduler
 
 
 class Schedule:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gatelab.tasks.table import Table
-from population_trainer import randomness
-from population_trainer.errors import InputError, number, refuse, whole_number
-from population_trainer.tensors import Tensors
+from population_trainer.core import randomness
+from population_trainer.core.errors import InputError, number, refuse, whole_number
+from population_trainer.core.tensors import Tensors
 
 HELD_OUT_ROWS = 1000  # judged in place of a table that is too large to list
 AUTO_VAL_SIZE = 0.25  # held out by default, of a dataset with enough distinct inputs

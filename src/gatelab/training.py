@@ -12,8 +12,8 @@ from gatelab.module import GateModule
 from gatelab.tasks.building import build_task, sampling_of
 from gatelab.tasks.task import Task
 from population_trainer import Population, PopulationTrainer
-from population_trainer.configs.targets import builds, instantiate
-from population_trainer.data.variants import for_each_swept_value
+from population_trainer.core.data.variants import for_each_swept_value
+from population_trainer.experiment.configs.targets import builds, instantiate
 
 
 @for_each_swept_value

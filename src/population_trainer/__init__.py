@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from population_trainer.population import Population
-    from population_trainer.trainer import PopulationTrainer
+    from population_trainer.core.population import Population
+    from population_trainer.engines.trainer import PopulationTrainer
 
 __all__ = ["Population", "PopulationTrainer"]
 
@@ -22,4 +22,6 @@ def imported_on_use(**homes: str) -> Callable[[str], Any]:
     return find
 
 
-__getattr__ = imported_on_use(Population=f"{__name__}.population", PopulationTrainer=f"{__name__}.trainer")
+__getattr__ = imported_on_use(
+    Population=f"{__name__}.core.population", PopulationTrainer=f"{__name__}.engines.trainer"
+)

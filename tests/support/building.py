@@ -1,13 +1,12 @@
 """Runs that are set up as `train.py` would, but not trained, or trained into a bare folder."""
 
 from gatelab.api.running import compose
-from population_trainer.configs import checks
-from population_trainer.runs import run
-from population_trainer.tracing.recorder import record
+from population_trainer.capture.recorder import record
+from population_trainer.experiment.runs import checks, run
 
 
 def setup_of(*overrides):
-    setup = run.rehearse(compose(*overrides))
+    setup = run.dry_run(compose(*overrides))
     checks.check(setup)
     return setup
 

@@ -6,7 +6,7 @@ from plain_modules import clouds
 from torch.utils.data import DataLoader
 
 from gatelab import PopulationTrainer
-from population_trainer.lightning_trainers import quiet_lightning
+from population_trainer.core.loop.trainers import quiet_lightning
 
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 VAL = DataLoader(clouds(20, seed=1), 16)

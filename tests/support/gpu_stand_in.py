@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import torch
 from cuda.bindings import driver as real
 
-from population_trainer.backends.llvm import machine
-from population_trainer.backends.llvm.cuda import driver, kernel, ptx
+from population_trainer.compiler import machine
+from population_trainer.compiler.cuda import driver, kernel, ptx
 
 OK = real.CUresult.CUDA_SUCCESS
 STREAM, CONTEXT, MOST_THREADS, ON_CHIP_BYTES = 77, 55, 1024, 48 * 1024

@@ -4,7 +4,7 @@ import torch
 
 
 def trained_plainly(population, steps, replica=0):
-    module, data = population.blueprint.build(population.settings_of(replica)), population.data(replica)
+    module, data = population.factory.build(population.settings_of(replica)), population.data(replica)
     module.log = lambda *_, **__: None
     optimizer = module.optimizer(module.parameters())
     for step in range(steps):

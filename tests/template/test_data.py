@@ -10,7 +10,7 @@ from scipy import stats
 import gatelab
 from gatelab import GateDataModule
 from gatelab.tasks.families import Parity, SparseParity
-from population_trainer import randomness
+from population_trainer.core import randomness
 
 TRUTH = {"and": "0001", "or": "0111", "xor": "0110", "nand": "1110", "nor": "1000", "xnor": "1001"}
 

@@ -22,8 +22,8 @@ from gatelab.tasks.families import CountOnes
 from gatelab.tasks.modular import Modular
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import TableTask
-from population_trainer.errors import InputError
-from population_trainer.runs import tables
+from population_trainer.core.errors import InputError
+from population_trainer.core.statistics import tables
 
 QUICK = "figures=false", "logger=none"
 
@@ -44,7 +44,7 @@ def repeated(tmp_path):
 
 @pytest.mark.parametrize("shape", ["moons", "circles", "spiral", "blobs"])
 def test_a_cloud_has_two_even_classes_that_no_line_parts(shape):
-    table = setup_of(f"data={shape}").blueprint.feed.data.task.table
+    table = setup_of(f"data={shape}").factory.data_source.data.task.table
     x, y = table.inputs, table.outputs[:, 0]
     assert y.mean() == 0.5
     assert LogisticRegression().fit(x, y).score(x, y) < 0.9

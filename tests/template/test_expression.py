@@ -7,10 +7,10 @@ from itertools import product
 import pytest
 import torch
 
-from gatelab.formats.formula import MAX_CHARACTERS, MAX_NESTING
 from gatelab.tasks.expression import Expression
+from gatelab.tasks.formats.formula import MAX_CHARACTERS, MAX_NESTING
 from gatelab.tasks.task import MAX_BITS
-from population_trainer.errors import InputError
+from population_trainer.core.errors import InputError
 
 SPELLINGS = {
     "& && * · ∧ and AND": lambda a, b: a and b,

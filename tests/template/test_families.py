@@ -21,7 +21,7 @@ from gatelab.tasks.families import (
     SparseParity,
 )
 from gatelab.tasks.task import MAX_BITS
-from population_trainer.errors import InputError
+from population_trainer.core.errors import InputError
 
 
 def add(row):

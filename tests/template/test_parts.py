@@ -15,8 +15,8 @@ from gatelab.heads import MLP, Polynomial
 from gatelab.heads.mlp import hidden_widths
 from gatelab.sampling import Batch
 from gatelab.schedules import Cosine, StepDecay
-from population_trainer.errors import InputError
-from population_trainer.lightning_trainers import quiet_lightning
+from population_trainer.core.errors import InputError
+from population_trainer.core.loop.trainers import quiet_lightning
 
 X = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 Y = torch.tensor([[0.0], [1], [1], [0]])

@@ -15,9 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import gatelab
 from gatelab import training
-from population_trainer.configs.targets import instantiate
-from population_trainer.errors import InputError
-from population_trainer.lightning_trainers import quiet_lightning
+from population_trainer.core.errors import InputError
+from population_trainer.core.loop.trainers import quiet_lightning
+from population_trainer.experiment.configs.targets import instantiate
 
 QUICK = "trainer.max_steps=20", "figures=false", "logger=none"
 OWN = (

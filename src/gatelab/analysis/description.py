@@ -15,12 +15,12 @@ from gatelab.analysis.verdict import verdict_lines
 from gatelab.heads import MLP, Polynomial
 from gatelab.project.gatelab_project import PROJECT
 from gatelab.project.introduction import lines_about
-from population_trainer import scoring
-from population_trainer.errors import InputError
-from population_trainer.population import Population
-from population_trainer.runs.folders import Collection
-from population_trainer.runs.opening import open_checkpoint
-from population_trainer.terminal import say, show_table
+from population_trainer.core import scoring
+from population_trainer.core.errors import InputError
+from population_trainer.core.population import Population
+from population_trainer.core.system.terminal import say, show_table
+from population_trainer.experiment.runs.folders import Collection
+from population_trainer.experiment.runs.opening import open_checkpoint
 
 SHOWN_ROWS = 16
 SHOWN_COLUMNS = 10

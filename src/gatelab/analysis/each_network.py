@@ -8,17 +8,17 @@ from torch import Tensor
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.project.checks import is_of_gates
-from population_trainer.errors import InputError
-from population_trainer.population import Population
-from population_trainer.settings import Spread, groups_of
-from population_trainer.tensors import Tensors, picked
+from population_trainer.core.errors import InputError
+from population_trainer.core.grid.settings import GroupSettings, groups_of
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors, picked
 
 #: Networks that differ only in these settings can share one module and one data module.
 SHARED = "seed", "data.number", "model.init_scale", "optimizer.", "schedule.", "trainer."
 
 
 def first_network(population: Population) -> Network:
-    if not is_of_gates(population.module(0), population.blueprint.feed.data):
+    if not is_of_gates(population.module(0), population.factory.data_source.data):
         raise InputError("population: its hidden units cannot be found; train a head in a GateModule.")
     return Network(population, 0)
 
@@ -27,7 +27,9 @@ def measured(first: Network, measure: Callable[[Stack, Tensors], Tensors], repli
     """Like `Stack.each`, with the results in the order of `replicas`."""
     population = first.population
     settings = picked(population.settings, replicas)
-    spread = Spread(settings, population.blueprint.choices, [k for k in settings if not k.startswith(SHARED)])
+    spread = GroupSettings(
+        settings, population.factory.choices, [k for k in settings if not k.startswith(SHARED)]
+    )
     # Only on the eager engine can seeds differ in Python state.
     groups = groups_of(torch.arange(len(replicas)) if "eager" in population.engine else spread.which)
     pieces = []

@@ -15,12 +15,12 @@ from gatelab.analysis.plots import board, catalogue
 from gatelab.analysis.plots.selection import chosen_settings
 from gatelab.analysis.plots.style import Picture, for_phone, styled
 from gatelab.analysis.replay import recover_training
-from population_trainer import pool, terminal
-from population_trainer.backends.threads import using_threads
-from population_trainer.configs import targets
-from population_trainer.errors import message_of
-from population_trainer.population import Population
-from population_trainer.runs.folders import Collection
+from population_trainer.core.errors import message_of
+from population_trainer.core.population import Population
+from population_trainer.core.system import pool, terminal
+from population_trainer.core.system.threads import using_threads
+from population_trainer.experiment.configs import targets
+from population_trainer.experiment.runs.folders import Collection
 
 FIGURES = "figures"
 

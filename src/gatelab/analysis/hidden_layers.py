@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from population_trainer.tensors import Tensors
+from population_trainer.core.tensors import Tensors
 
 ACTIVATIONS = nn.ReLU, nn.ELU, nn.GELU, nn.Sigmoid, nn.Tanh, nn.LeakyReLU, nn.Identity
 

@@ -11,9 +11,9 @@ from gatelab.analysis.each_network import first_network, measured
 from gatelab.analysis.hidden_layers import look_inside
 from gatelab.analysis.network import Network
 from gatelab.analysis.unit_functions import CONSTANT, NOT_BINARY, functions_in, has_few_bits
-from population_trainer.errors import InputError
-from population_trainer.population import Population
-from population_trainer.tensors import Tensors
+from population_trainer.core.errors import InputError
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors
 
 MEASUREMENTS = "incoming_norm", "outgoing_norm", "mean", "spread", "dead", "saturated"
 

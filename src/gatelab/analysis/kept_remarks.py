@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gatelab.analysis.remarks import Remarks
-from population_trainer.runs.atomic import overwriting
+from population_trainer.core.system.atomic import overwriting
 
 FILE = ".gatelab-remarks"
 

@@ -14,8 +14,8 @@ from gatelab.analysis.hidden_layers import look_inside
 from gatelab.analysis.network import Network
 from gatelab.analysis.output_gates import MOST_OPERANDS, NO_GATE, gates_of, readout_of
 from gatelab.analysis.unit_functions import MOST_INPUTS, has_few_bits
-from population_trainer.errors import InputError
-from population_trainer.population import Population
+from population_trainer.core.errors import InputError
+from population_trainer.core.population import Population
 
 MOST_COUNTED = 10_000  # networks
 MOST_COUNTED_SINGLY = 100  # where each must be built as a module of its own

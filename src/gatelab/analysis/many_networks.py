@@ -7,7 +7,7 @@ import torch
 
 from gatelab.analysis.diagnosis.stack import CHUNK_VALUES, Stack
 from gatelab.analysis.network import Network
-from population_trainer.tensors import Tensors
+from population_trainer.core.tensors import Tensors
 
 Measurement = Callable[[Stack, Tensors], Tensors]
 

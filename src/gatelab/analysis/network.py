@@ -14,9 +14,9 @@ from gatelab.heads import Polynomial
 from gatelab.heads.scaling import scaled
 from gatelab.objectives import Objective, TanhMSE
 from gatelab.sampling import Batch
-from population_trainer.configs import keys
-from population_trainer.population import Population
-from population_trainer.tensors import Tensors, picked, set_weights
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors, picked, set_weights
+from population_trainer.experiment.configs import keys
 
 MOST_ROWS = 4096
 MOST_PRODUCTS = 2e9  # weights times inputs tried, for one figure

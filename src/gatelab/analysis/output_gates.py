@@ -14,7 +14,7 @@ from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.unit_functions import all_rows, functions_of_units, packed
 from gatelab.objectives import Objective
 from gatelab.tasks.task import all_inputs
-from population_trainer.tensors import Tensors
+from population_trainer.core.tensors import Tensors
 
 MOST_OPERANDS = 3  # a gate of more is no easier to read than the weights
 NO_GATE = -1

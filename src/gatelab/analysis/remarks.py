@@ -11,8 +11,8 @@ from gatelab.analysis.diagnosis.explanation import epoch_limit_of
 from gatelab.analysis.learned_circuits import circuit_lines
 from gatelab.analysis.network import Network
 from gatelab.analysis.standing import standing_of
-from population_trainer.population import Population
-from population_trainer.runs.results import is_solved
+from population_trainer.core.population import Population
+from population_trainer.core.statistics.results import is_solved
 
 
 class Remarks(NamedTuple):

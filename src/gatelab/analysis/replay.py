@@ -14,13 +14,13 @@ import torch
 from gatelab.analysis import side_runs
 from gatelab.analysis.network import Network, earlier_weights
 from gatelab.project.gatelab_project import PROJECT
-from population_trainer.backends import choice
-from population_trainer.configs import trust
-from population_trainer.configs.job import Job, Setup
-from population_trainer.errors import message_of
-from population_trainer.population import Population
-from population_trainer.runs.opening import NOT_BUILT
-from population_trainer.tensors import picked
+from population_trainer.core.errors import message_of
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import picked
+from population_trainer.engines import choice
+from population_trainer.experiment.runs import trust
+from population_trainer.experiment.runs.job import Job, Setup
+from population_trainer.experiment.runs.opening import NOT_BUILT
 
 #: Trainer options that would write files, start processes or look at the clock.
 LEFT_OUT = "profiler", "default_root_dir", "strategy", "num_nodes", "max_time"
@@ -61,7 +61,7 @@ def _trained_again(network: Network) -> Population:
     if setup.fit.max_steps != network.last_step and not population.progress["stopped"][network.replica]:
         setup = _setup_of(population, max_steps=network.last_step)  # it was interrupted, or ran out of time
     settings, given = picked(population.settings, replica), picked(population.given_weights, replica)
-    start = Population.untrained(setup.blueprint, settings, given)
+    start = Population.untrained(setup.factory, settings, given)
     start.notes = population.notes
     return side_runs.train(
         start, setup.fit, population.engine if population.engine in choice.ENGINES else "auto"
@@ -75,7 +75,7 @@ def _setup_of(population: Population, **limits: int) -> Setup:
     options = {name: value for name, value in job.config["trainer"].items() if name not in LEFT_OUT}
     device = {} if torch.cuda.is_available() else {"accelerator": "cpu"}
     job.config["trainer"] = options | device | {"devices": 1} | limits
-    return side_runs.rehearsed(job)
+    return side_runs.after_dry_run(job)
 
 
 def _ends_alike(network: Network, again: Population) -> bool:

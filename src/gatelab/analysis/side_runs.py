@@ -10,17 +10,17 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from population_trainer import Population
-from population_trainer.backends import choice
-from population_trainer.configs.job import Job, Setup
-from population_trainer.fit import Fit
-from population_trainer.runs import run
-from population_trainer.surroundings import Observer, RunContext
-from population_trainer.tracing.trace import Trace
+from population_trainer.capture.trace import Trace
+from population_trainer.core.fit import Fit
+from population_trainer.engines import choice
+from population_trainer.engines.context import Observer, RunContext
+from population_trainer.experiment.runs import run
+from population_trainer.experiment.runs.job import Job, Setup
 
 
-def rehearsed(job: Job) -> Setup:
+def after_dry_run(job: Job) -> Setup:
     """The user's `train` is run only up to its `fit`, since it may save or print something afterwards."""
-    setup = run.rehearse(job)
+    setup = run.dry_run(job)
     fit = setup.fit
     # training.py itself may have added a logger, or a callback that saves.
     fit.logger = None

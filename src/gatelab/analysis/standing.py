@@ -10,10 +10,10 @@ from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.analysis.references import LINEAR, references_on
 from gatelab.baselines import STANDARD_ERRORS
-from population_trainer.population import Population
-from population_trainer.runs.tables import score_text_of
-from population_trainer.runs.worst_case import counted
-from population_trainer.tensors import Tensors
+from population_trainer.core.population import Population
+from population_trainer.core.statistics.tables import score_text_of
+from population_trainer.core.statistics.worst_case import counted
+from population_trainer.core.tensors import Tensors
 
 
 class Standing:

@@ -6,7 +6,7 @@ from torch import Tensor
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.tasks.task import all_inputs
-from population_trainer.tensors import Tensors
+from population_trainer.core.tensors import Tensors
 
 MOST_INPUTS = 5  # the values on all rows then fit into one whole number
 NOT_BINARY, CONSTANT = -1, -2  # in place of a function

@@ -8,10 +8,10 @@ from gatelab.analysis.standing import standing_of
 from gatelab.baselines import CommonestClass
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.table import Table
-from population_trainer.runs import tables
-from population_trainer.runs.results import THRESHOLD, THRESHOLD_SCORES
-from population_trainer.runs.tables import score_text_of
-from population_trainer.runs.worst_case import counted
+from population_trainer.core.statistics import tables
+from population_trainer.core.statistics.results import THRESHOLD, THRESHOLD_SCORES
+from population_trainer.core.statistics.tables import score_text_of
+from population_trainer.core.statistics.worst_case import counted
 
 UNBALANCED = 1.5  # the commonest class has at least so many times the rows of the rarest
 

@@ -13,15 +13,15 @@ from gatelab.analysis import causes
 from gatelab.project.checks import is_of_gates
 from gatelab.project.gatelab_project import GatelabProject
 from population_trainer import Population
-from population_trainer.configs.job import Job
-from population_trainer.runs import ranking
-from population_trainer.runs.folders import Collection
-from population_trainer.runs.tables import threshold_score
+from population_trainer.core.statistics.tables import threshold_score
+from population_trainer.experiment.runs import ranking
+from population_trainer.experiment.runs.folders import Collection
+from population_trainer.experiment.runs.job import Job
 
 
 class AnalysedProject(GatelabProject):
     def results_of(self, population: Population) -> pd.DataFrame:
-        if not is_of_gates(population.module(0), population.blueprint.feed.data):
+        if not is_of_gates(population.module(0), population.factory.data_source.data):
             return population.results()
         from gatelab.analysis.diagnosed_results import diagnosed_results
 

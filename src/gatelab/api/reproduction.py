@@ -7,13 +7,14 @@ import pandas as pd
 
 from gatelab.analysis.claims import CLAIMS
 from gatelab.api.running import compose
-from population_trainer import terminal
-from population_trainer.errors import one_of, whole_number
-from population_trainer.runs import run, tables
-from population_trainer.runs.atomic import replacing
-from population_trainer.runs.folders import key_of
-from population_trainer.runs.ledger import Ledger
-from population_trainer.runs.names import run_name
+from population_trainer.core.errors import one_of, whole_number
+from population_trainer.core.statistics import tables
+from population_trainer.core.system import terminal
+from population_trainer.core.system.atomic import replacing
+from population_trainer.core.system.ledger import Ledger
+from population_trainer.experiment.runs import run
+from population_trainer.experiment.runs.folders import key_of
+from population_trainer.experiment.runs.names import run_name
 
 REGRESSION_SEEDS = 32
 

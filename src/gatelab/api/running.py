@@ -10,10 +10,10 @@ from gatelab.api.analysed_project import ANALYSED_PROJECT
 from gatelab.project import CONF
 from gatelab.project.arguments import rewritten
 from population_trainer import Population
-from population_trainer.configs.job import Job
-from population_trainer.errors import refuse
-from population_trainer.runs import run
-from population_trainer.runs.resume import resumed
+from population_trainer.core.errors import refuse
+from population_trainer.experiment.runs import run
+from population_trainer.experiment.runs.job import Job
+from population_trainer.experiment.runs.resume import resumed
 
 
 class Trained(NamedTuple):

@@ -17,12 +17,15 @@ from gatelab.api.analysed_project import ANALYSED_PROJECT
 from gatelab.project import CONF
 from gatelab.project.arguments import rewritten
 from gatelab.project.loading import load_population
-from population_trainer import Population, sweeps, terminal
-from population_trainer.configs.keys import typed
-from population_trainer.errors import InputError, whole_number
-from population_trainer.runs import folders, tables
-from population_trainer.sweeps.conclusion import RETEST
-from population_trainer.tracing.private import Callbacks
+from population_trainer import Population
+from population_trainer.core.errors import InputError, whole_number
+from population_trainer.core.statistics import tables
+from population_trainer.core.system import terminal
+from population_trainer.experiment import sweeps
+from population_trainer.experiment.configs.keys import typed
+from population_trainer.experiment.hydra_internals import Callbacks
+from population_trainer.experiment.runs import folders
+from population_trainer.experiment.sweeps.conclusion import RETEST
 
 #: Hydra would replace the handlers of the notebook's own logging.
 WITHOUT_LOGGING = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.job_logging.root=null"

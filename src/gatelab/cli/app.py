@@ -19,8 +19,8 @@ from omegaconf.errors import OmegaConfBaseException
 from gatelab.cli.streams import forgiving_streams
 from gatelab.project import CONF
 from gatelab.project.arguments import is_resuming, prepared
-from population_trainer.errors import InputError, message_of
-from population_trainer.runs.ledger import Ledger
+from population_trainer.core.errors import InputError, message_of
+from population_trainer.core.system.ledger import Ledger
 
 #: What a command holds until it ends. Hydra's own callback for the end is not called after an exit.
 _held = ExitStack()
@@ -91,7 +91,7 @@ class KeepResults(Callback):
 
     def on_run_start(self, config: DictConfig, **_: Any) -> None:
         import_lightning()
-        from population_trainer.runs import claiming
+        from population_trainer.experiment.runs import claiming
 
         if claiming.is_first_process():
             with friendly_errors():
@@ -100,14 +100,14 @@ class KeepResults(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if not config.hydra.sweeper._target_.endswith("FoldingSweeper"):  # which claims the folder itself
             import_lightning()
-            from population_trainer.runs import claiming
+            from population_trainer.experiment.runs import claiming
 
             with friendly_errors():
                 _held.enter_context(claiming.sweep_folder(config))
 
     def on_job_start(self, config: DictConfig, **_: Any) -> None:
         import_lightning()
-        from population_trainer.runs import claiming
+        from population_trainer.experiment.runs import claiming
 
         ledger = Ledger(Path(config.hydra.runtime.output_dir))
         with friendly_errors():

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.cli.app import friendly_errors, import_lightning, run_app
-from population_trainer.errors import InputError, refuse
-from population_trainer.terminal import say, starting_folder
+from population_trainer.core.errors import InputError, refuse
+from population_trainer.core.system.terminal import say, starting_folder
 
 if TYPE_CHECKING:
     from population_trainer import Population
@@ -20,10 +20,10 @@ def evaluate(cfg: DictConfig) -> None:
             raise InputError("ckpt_path is missing; give ckpt_path=outputs/RUN/checkpoints/last.ckpt.")
         import_lightning()
         from gatelab.project.checks import is_of_gates
-        from population_trainer.configs import targets
-        from population_trainer.configs.keys import leaves
-        from population_trainer.runs.opening import check_scores
-        from population_trainer.runs.ranking import show_scores
+        from population_trainer.experiment.configs import targets
+        from population_trainer.experiment.configs.keys import leaves
+        from population_trainer.experiment.runs.opening import check_scores
+        from population_trainer.experiment.runs.ranking import show_scores
 
         given: Any = OmegaConf.to_container(cfg, resolve=True)
         classes = targets.targets_in(given)
@@ -33,7 +33,7 @@ def evaluate(cfg: DictConfig) -> None:
         if unknown := classes.keys() - targets.targets_in(population.notes["config"]):
             raise InputError(f"{min(unknown)}: the checkpoint has no such class; leave this out.")
         check_scores(cfg.ckpt_path, population, [cfg.replica])
-        if is_of_gates(population.module(cfg.replica), population.blueprint.feed.data):
+        if is_of_gates(population.module(cfg.replica), population.factory.data_source.data):
             from gatelab.analysis.description import show_evaluation
 
             show_evaluation(population, cfg.replica)
@@ -48,7 +48,8 @@ def _opened(path: str, classes: dict[str, str]) -> "Population":
     import torch
 
     from gatelab.project.loading import load_population
-    from population_trainer.runs import folders, tables
+    from population_trainer.core.statistics import tables
+    from population_trainer.experiment.runs import folders
 
     if not ((folder := Path(str(path)).resolve()) / folders.SWEEP).is_file():
         return load_population(path, classes)

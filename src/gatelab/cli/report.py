@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gatelab.cli.app import friendly_errors, import_lightning
 from gatelab.cli.streams import forgiving_streams
-from population_trainer.errors import refuse, whole_number
-from population_trainer.runs.atomic import replacing
-from population_trainer.runs.ledger import Ledger
-from population_trainer.runs.names import run_name
+from population_trainer.core.errors import refuse, whole_number
+from population_trainer.core.system.atomic import replacing
+from population_trainer.core.system.ledger import Ledger
+from population_trainer.experiment.runs.names import run_name
 
 PAGE = "report.html"
 
@@ -73,8 +73,8 @@ def report(
     classes: dict[str, str],
 ) -> None:
     from gatelab.analysis import causes
-    from population_trainer import terminal
-    from population_trainer.runs import folders, ranking
+    from population_trainer.core.system import terminal
+    from population_trainer.experiment.runs import folders, ranking
 
     root = (out or (sources[0] if len(sources) == 1 else Path("outputs") / run_name([], "report"))).resolve()
     collection = folders.collect(sources, root)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatelab.cli.app import friendly_errors, import_lightning
 from gatelab.cli.streams import forgiving_streams
-from population_trainer.runs.names import run_name
+from population_trainer.experiment.runs.names import run_name
 
 
 def main() -> None:

@@ -10,15 +10,16 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.api.analysed_project import ANALYSED_PROJECT
-from population_trainer import terminal
-from population_trainer.configs.job import Job
-from population_trainer.errors import InputError
-from population_trainer.interruption import Interrupted
-from population_trainer.population import Population
-from population_trainer.runs import folders, provenance, ranking, run, tables
-from population_trainer.runs.atomic import replacing
-from population_trainer.runs.claiming import is_first_process
-from population_trainer.runs.resume import resumed
+from population_trainer.core.errors import InputError
+from population_trainer.core.population import Population
+from population_trainer.core.statistics import tables
+from population_trainer.core.system import terminal
+from population_trainer.core.system.atomic import replacing
+from population_trainer.core.system.interruption import Interrupted
+from population_trainer.experiment.runs import folders, provenance, ranking, run
+from population_trainer.experiment.runs.claiming import is_first_process
+from population_trainer.experiment.runs.job import Job
+from population_trainer.experiment.runs.resume import resumed
 
 
 def run_single(cfg: DictConfig) -> float:

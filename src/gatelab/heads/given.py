@@ -6,7 +6,7 @@ import torch
 from omegaconf import OmegaConf
 from torch import nn
 
-from population_trainer.errors import InputError, refuse
+from population_trainer.core.errors import InputError, refuse
 
 
 def set_given_weights(head: nn.Module, given: Any) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from population_trainer import randomness
-from population_trainer.errors import number, one_of
-from population_trainer.seeded import Seeded
+from population_trainer.core import randomness
+from population_trainer.core.building.seeded import Seeded
+from population_trainer.core.errors import number, one_of
 
 MAX_PARAMETERS = 30_000_000  # one such network trains in 8 GB
 

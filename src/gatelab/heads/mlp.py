@@ -6,7 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
-from population_trainer.errors import flag, number, one_of, refuse, whole_number
+from population_trainer.core.errors import flag, number, one_of, refuse, whole_number
 
 MAX_DEPTH = 100
 ACTIVATIONS: dict[str, type[nn.Module]] = {

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gatelab.heads.initialisers import MAX_PARAMETERS, SeededHead
-from population_trainer.errors import flag, refuse, whole_number
+from population_trainer.core.errors import flag, refuse, whole_number
 
 MAX_DEGREE = 100
 

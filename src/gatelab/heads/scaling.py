@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from population_trainer.seeded import fill
+from population_trainer.core.building.seeded import fill
 
 
 def standardise(

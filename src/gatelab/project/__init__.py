@@ -4,7 +4,7 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from population_trainer.runs.names import resolve_run_name
+from population_trainer.experiment.runs.names import resolve_run_name
 
 PACKAGE = Path(__file__).parents[1]
 #: A wheel carries conf/ inside the package; a checkout has it at the top.

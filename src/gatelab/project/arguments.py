@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
-from population_trainer.errors import refuse
+from population_trainer.core.errors import refuse
 
 #: Their values are free text, often with characters that mean something in Hydra's grammar.
 TEXT_KEYS = "data.expression", "data.path", "ckpt_path"

@@ -22,13 +22,13 @@ from gatelab.tasks.building import build_task, check_repeatable
 from gatelab.tasks.files import TableFile
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
-from population_trainer.configs import targets
-from population_trainer.configs.job import Config, Job, Setup
-from population_trainer.errors import InputError, refuse
-from population_trainer.runs.folders import key_of
-from population_trainer.runs.memory import check_fits
-from population_trainer.swept import building
-from population_trainer.tensors import check_size, picked
+from population_trainer.core.errors import InputError, refuse
+from population_trainer.core.grid.swept import building
+from population_trainer.core.tensors import check_size, picked
+from population_trainer.experiment.configs import targets
+from population_trainer.experiment.runs.folders import key_of
+from population_trainer.experiment.runs.job import Config, Job, Setup
+from population_trainer.experiment.runs.memory import check_fits
 
 KINDS: dict[str, Any] = {
     "data": (Task, LightningDataModule),
@@ -59,8 +59,8 @@ def check_kinds(config: Config) -> None:
 
 
 def check(setup: Setup) -> dict[str, str]:
-    setup.blueprint.feed.choose(picked(setup.settings, 0))
-    job, data, networks = setup.job, setup.blueprint.feed.data, len(setup.settings["seed"])
+    setup.factory.data_source.choose(picked(setup.settings, 0))
+    job, data, networks = setup.job, setup.factory.data_source.data, len(setup.settings["seed"])
     try:
         module = setup.first_module()
     except AttributeError as error:
@@ -118,7 +118,7 @@ def _check_stopping(job: Job, data: Any) -> None:
 
 def bytes_kept_in_sweep(setup: Setup) -> float:
     """Its config and table, and at the end its results."""
-    job, sampler = setup.job, getattr(setup.blueprint.feed.data, "sampler", None)
+    job, sampler = setup.job, getattr(setup.factory.data_source.data, "sampler", None)
     steps = setup.fit.max_steps if job.config["logger"] else None
     table = sum(part.nbytes for part in job.kept.get("table", {}).values() if isinstance(part, Tensor))
     return table + memory.needs_of_results(sampler, len(setup.settings["seed"]), steps).size
@@ -134,7 +134,7 @@ def _unread_overrides(setup: Setup) -> dict[str, str]:
         cfg = job.cfg_as_edited()
         OmegaConf.update(cfg, leaf, "???", merge=False)
         try:
-            replace(setup.blueprint, make_module=job.project.builders(cfg)[0], keywords=[]).build(
+            replace(setup.factory, make_module=job.project.builders(cfg)[0], keywords=[]).build(
                 setup.first_settings
             )
             unread[key] = (

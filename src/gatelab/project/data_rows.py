@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from gatelab.sampling import TaskSampler
-from population_trainer.data import probing
-from population_trainer.data.feed import Feed
-from population_trainer.tracing.private import tree_leaves
+from population_trainer.core.data import probing
+from population_trainer.core.data.source import DataSource
+from population_trainer.core.torch_internals import tree_leaves
 
 MOST_STREAMED = 1000  # batches of a stream, which may never end
 PLACES_AT_ONCE = 4_000_000
@@ -44,14 +44,14 @@ def rows_of_table(sampler: TaskSampler, seeds: Tensor) -> Rows:
     return Rows(_digests(sampler.task.table.inputs), is_trained, ~is_trained)
 
 
-def rows_of_loaders(feed: Feed) -> Rows:
+def rows_of_loaders(data_source: DataSource) -> Rows:
     """A row that the loaders serve on both sides is not held out.
 
     Rows are often standardised by the training rows, so another split changes all their values. The order
     within each column stays, so each row gets a second digest, of its ranks in that very data set.
     """
-    with probing.undone(feed.data):
-        trained, validated = list(_batches(feed.probed.train)), list(_batches(feed.probed.val))
+    with probing.undone(data_source.data):
+        trained, validated = list(_batches(data_source.probed.train)), list(_batches(data_source.probed.val))
     batches = trained + validated
     digests = np.concatenate([np.zeros(0, np.int64), *map(_digests, batches)])
     is_trained = np.arange(len(digests)) < sum(map(len, trained))

@@ -17,11 +17,11 @@ from gatelab import training
 from gatelab.project import CONF, PACKAGE, checks, introduction, kept_table
 from gatelab.tasks.task import Task
 from population_trainer import Population
-from population_trainer.configs import keys, targets
-from population_trainer.configs.job import Config, Job, Setup
-from population_trainer.errors import InputError, refuse
-from population_trainer.runs import ranking
-from population_trainer.runs.folders import Collection
+from population_trainer.core.errors import InputError, refuse
+from population_trainer.experiment.configs import keys, targets
+from population_trainer.experiment.runs import ranking
+from population_trainer.experiment.runs.folders import Collection
+from population_trainer.experiment.runs.job import Config, Job, Setup
 
 PARTS = "model", "data", "objective", "optimizer", "schedule", "gradients", "module", "weights"
 #: Building one of these only sets up an object.
@@ -34,7 +34,7 @@ SUCCESSORS: dict[tuple[str, str], Any] = {
     ("objective._target_", "gatelab.objectives.SigmoidBCE"): "gatelab.objectives.for_classes",
     ("data.weight_penalty", "None"): 0,
 }
-MACHINERY = "gatelab.analysis", "gatelab.api", "gatelab.cli", "gatelab.formats", "gatelab.project"
+MACHINERY = "gatelab.analysis", "gatelab.api", "gatelab.cli", "gatelab.tasks.formats", "gatelab.project"
 
 
 class GatelabProject:

@@ -18,27 +18,29 @@ from gatelab.project.gatelab_project import PROJECT
 from gatelab.project.loading import load_population
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.task import Task
-from population_trainer import Population, checkpoint, lineage
-from population_trainer.blueprint import Blueprint
-from population_trainer.configs import targets, trust
-from population_trainer.configs.job import Job
-from population_trainer.data.feed import Feed
-from population_trainer.errors import InputError, refuse
-from population_trainer.tensors import Tensors, picked
+from population_trainer import Population
+from population_trainer.core import checkpoint, lineage
+from population_trainer.core.building.factory import NetworkFactory
+from population_trainer.core.data.source import DataSource
+from population_trainer.core.errors import InputError, refuse
+from population_trainer.core.tensors import Tensors, picked
+from population_trainer.experiment.configs import targets
+from population_trainer.experiment.runs import trust
+from population_trainer.experiment.runs.job import Job
 
 Record = dict[str, Any]
 SPLIT_KEYS = "val_size", "test_size", "seed"
 
 
-def follow(source: Population | str | Path, blueprint: Blueprint, settings: Tensors) -> list[Record]:
+def follow(source: Population | str | Path, factory: NetworkFactory, settings: Tensors) -> list[Record]:
     """The records of `source` and of the runs that it started from."""
     name = "Population" if isinstance(source, Population) else source
     try:
         records = _records_of(_with_data(source), settings["seed"].unique())
     except InputError as error:  # which matters only to a fit that holds rows out
         records = [{"unknown": f"Its data cannot be rebuilt: {error}"}]
-    for data, seeds, values in _data_modules(blueprint, settings):
-        rows = _rows_of(blueprint.feed, seeds)
+    for data, seeds, values in _data_modules(factory, settings):
+        rows = _rows_of(factory.data_source, seeds)
         for record in records:
             if _is_of(record, values) and (fault := _fault(record, data, rows, seeds)):
                 raise refuse("weights", name, fault)
@@ -58,23 +60,29 @@ def _with_data(source: Population | str | Path) -> Population:
     trust.check_config(PROJECT, {key: v for key, v in config.items() if key.split(".")[0] == "data"}, file)
     if not targets.builds(config.get("data"), Task, "data"):
         return load_population(file)  # its scores show whether the data module still splits as it did
-    population.blueprint = Job.stored_in(PROJECT, population).blueprint()
+    population.factory = Job.stored_in(PROJECT, population).factory()
     return population
 
 
-def _data_modules(blueprint: Blueprint, settings: Tensors) -> Iterator[tuple[Any, Tensor, dict[str, float]]]:
+def _data_modules(
+    factory: NetworkFactory, settings: Tensors
+) -> Iterator[tuple[Any, Tensor, dict[str, float]]]:
     """Each with the seeds that it serves, and the swept values that make it."""
-    feed = blueprint.feed
-    for members in feed.groups_in(settings):
-        feed.choose(first := picked(settings, int(members[0])))
-        yield feed.data, settings["seed"][members].unique(), {key: float(first[key]) for key in feed.varied}
-    feed.choose(picked(settings, 0))
+    data_source = factory.data_source
+    for members in data_source.groups_in(settings):
+        data_source.choose(first := picked(settings, int(members[0])))
+        yield (
+            data_source.data,
+            settings["seed"][members].unique(),
+            {key: float(first[key]) for key in data_source.varied},
+        )
+    data_source.choose(picked(settings, 0))
 
 
-def _rows_of(feed: Feed, seeds: Tensor) -> Rows | None:
+def _rows_of(data_source: DataSource, seeds: Tensor) -> Rows | None:
     """None for a table that is too large to list."""
-    if not isinstance(sampler := getattr(feed.data, "sampler", None), TaskSampler):
-        return rows_of_loaders(feed)
+    if not isinstance(sampler := getattr(data_source.data, "sampler", None), TaskSampler):
+        return rows_of_loaders(data_source)
     return rows_of_table(sampler, seeds) if sampler.listed else None
 
 
@@ -88,10 +96,10 @@ def _records_of(population: Population, wanted: Tensor) -> list[Record]:
     if not is_trained.any():
         return records
     settings = picked(population.settings, is_trained.nonzero()[:, 0])
-    has_several = len(population.blueprint.feed.groups_in(settings)) > 1
-    for data, seeds, values in _data_modules(population.blueprint, settings):
+    has_several = len(population.factory.data_source.groups_in(settings)) > 1
+    for data, seeds, values in _data_modules(population.factory, settings):
         record = {"values": values if has_several else {}, "split": _split_of(data, section, values)}
-        if (rows := _rows_of(population.blueprint.feed, seeds)) is None:
+        if (rows := _rows_of(population.factory.data_source, seeds)) is None:
             record["unlisted"] = data.sampler.seed, data.sampler.split.held_out
         else:
             record["seeds"], record["digests"] = seeds, torch.tensor(rows.digests)

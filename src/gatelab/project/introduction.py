@@ -6,16 +6,16 @@ from pathlib import Path
 
 from gatelab.sampling import TaskSampler
 from gatelab.tasks.table import Table
-from population_trainer.configs.job import Setup
-from population_trainer.runs.claiming import is_first_process
-from population_trainer.terminal import say
+from population_trainer.core.system.terminal import say
+from population_trainer.experiment.runs.claiming import is_first_process
+from population_trainer.experiment.runs.job import Setup
 
 MOST_NAMED = 8
 
 
 def introduce(setup: Setup) -> None:
     """Only a command has a folder. The jobs of a sweep share one introduction."""
-    job, sampler = setup.job, getattr(setup.blueprint.feed.data, "sampler", None)
+    job, sampler = setup.job, getattr(setup.factory.data_source.data, "sampler", None)
     if job.output and "table" in job.kept and isinstance(sampler, TaskSampler) and is_first_process():
         _say_once("\n".join(lines_about(sampler)), job.output.parent if job.is_in_sweep else job.output)
 

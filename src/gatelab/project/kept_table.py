@@ -10,12 +10,12 @@ from gatelab.tasks.building import SAMPLING_KEYS
 from gatelab.tasks.files import TableFile
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import TableTask
-from population_trainer.blueprint import Blueprint
-from population_trainer.configs.job import Config
+from population_trainer.core.building.factory import NetworkFactory
+from population_trainer.experiment.runs.job import Config
 
 
-def kept_of(blueprint: Blueprint) -> Config:
-    task = getattr(blueprint.feed.data, "task", None)
+def kept_of(factory: NetworkFactory) -> Config:
+    task = getattr(factory.data_source.data, "task", None)
     if not isinstance(task, TableFile) or task.table is None:
         return {}
     values = {field.name: getattr(task.table, field.name) for field in fields(Table)}

@@ -5,7 +5,7 @@ from typing import Any
 
 from gatelab.project.gatelab_project import PROJECT
 from population_trainer import Population
-from population_trainer.runs.opening import Classes, open_checkpoint
+from population_trainer.experiment.runs.opening import Classes, open_checkpoint
 
 
 def load_population(path: str | Path, classes: Classes | None = None) -> Population:

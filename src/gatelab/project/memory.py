@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from gatelab.sampling import TaskSampler
-from population_trainer.history import marks_up_to
-from population_trainer.runs.memory import Need
+from population_trainer.core.history import marks_up_to
+from population_trainer.experiment.runs.memory import Need
 
 # For each network of a population.
 NETWORK, RECORDED_SCORE, OWN_CELL = 600, 12, 32

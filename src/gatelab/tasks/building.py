@@ -11,9 +11,9 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from omegaconf import DictConfig, OmegaConf
 
 from gatelab.tasks.task import Task
-from population_trainer import randomness
-from population_trainer.configs import targets
-from population_trainer.errors import refuse, whole_number
+from population_trainer.core import randomness
+from population_trainer.core.errors import refuse, whole_number
+from population_trainer.experiment.configs import targets
 
 #: The keys under `data` that say how any task is served. The others are the task's own.
 SAMPLING_KEYS = (

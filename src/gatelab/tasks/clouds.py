@@ -4,7 +4,7 @@ import numpy as np
 
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import MAX_LISTED_BITS, TableTask
-from population_trainer.errors import number, whole_number
+from population_trainer.core.errors import number, whole_number
 
 
 class Cloud(TableTask):

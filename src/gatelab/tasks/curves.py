@@ -6,7 +6,7 @@ import numpy as np
 
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import MAX_LISTED_BITS, TableTask
-from population_trainer.errors import one_of, whole_number
+from population_trainer.core.errors import one_of, whole_number
 
 CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sine": lambda x: np.sin(2 * np.pi * x),

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from gatelab.formats.formula import read_formula
+from gatelab.tasks.formats.formula import read_formula
 from gatelab.tasks.gates import GATES
 from gatelab.tasks.task import Task
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from gatelab.formats.columns import numbered
+from gatelab.tasks.formats.columns import numbered
 from gatelab.tasks.task import MAX_BITS, Task
-from population_trainer.errors import refuse, whole_number
+from population_trainer.core.errors import refuse, whole_number
 
 MAX_ADDRESS_BITS = 9  # the most whose data inputs fit in MAX_BITS
 MAX_NUMBERED_BITS = 5  # the most whose function numbers fit in an int64

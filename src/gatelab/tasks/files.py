@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gatelab.formats import workbook
-from gatelab.formats.columns import Choices, Columns
-from gatelab.formats.contents import read_bytes, text_of
-from gatelab.formats.delimited import read_delimited
-from gatelab.formats.lines import lines_of
-from gatelab.formats.pla import read_pla
-from gatelab.formats.weka import is_arff, read_arff
+from gatelab.tasks.formats import workbook
+from gatelab.tasks.formats.columns import Choices, Columns
+from gatelab.tasks.formats.contents import read_bytes, text_of
+from gatelab.tasks.formats.delimited import read_delimited
+from gatelab.tasks.formats.lines import lines_of
+from gatelab.tasks.formats.pla import read_pla
+from gatelab.tasks.formats.weka import is_arff, read_arff
 from gatelab.tasks.table import Table
 from gatelab.tasks.task import TableTask
-from population_trainer.errors import flag, one_of, refuse
+from population_trainer.core.errors import flag, one_of, refuse
 
 
 def read_table(

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from gatelab.tasks.task import Task
-from population_trainer.errors import one_of
+from population_trainer.core.errors import one_of
 
 GATES = {
     "and": lambda a, b: a & b,

@@ -4,7 +4,7 @@ import numpy as np
 
 from gatelab.tasks.table import Table, input_names_of, one_hot
 from gatelab.tasks.task import TableTask
-from population_trainer.errors import one_of, whole_number
+from population_trainer.core.errors import one_of, whole_number
 
 MAX_MODULUS = 256
 OPERATIONS = {"add": ("+", np.add), "subtract": ("-", np.subtract), "multiply": ("*", np.multiply)}

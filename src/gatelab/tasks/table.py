@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from population_trainer.errors import InputError
+from population_trainer.core.errors import InputError
 
 MISSING_CATEGORY = "(missing)"
 

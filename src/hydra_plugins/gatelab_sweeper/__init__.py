@@ -20,7 +20,7 @@ class FoldingSweeper(Sweeper):
 
         import_lightning()
         from gatelab.api.analysed_project import ANALYSED_PROJECT
-        from population_trainer.sweeps import sweep
+        from population_trainer.experiment.sweeps import sweep
 
         assert self.hydra_context is not None and self.config is not None
         arguments = [*(f"{key}={values}" for key, values in self.params.items()), *arguments]

@@ -13,7 +13,7 @@ from gatelab.analysis.claims.findings import (
     is_solved_more,
     solves,
 )
-from population_trainer.runs.results import steps_to_solve
+from population_trainer.core.statistics.results import steps_to_solve
 
 LOSS = itemgetter("loss")
 PINNED, WIDE, EARLY = "model.pinned=true", "experiment=xor_wide", "trainer.max_steps=2000"

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from population_trainer.runs.results import is_solved
-from population_trainer.runs.significance import LEVEL, chance_of_lead
-from population_trainer.runs.tables import are_identical, describe_rate
-from population_trainer.runs.worst_case import counted
+from population_trainer.core.statistics.results import is_solved
+from population_trainer.core.statistics.significance import LEVEL, chance_of_lead
+from population_trainer.core.statistics.tables import are_identical, describe_rate
+from population_trainer.core.statistics.worst_case import counted
 
 HOLDS, SOMETIMES, FAILS = "holds", "holds for some seeds", "does not hold"
 NEARLY_ALL = 0.95  # a claim holds if it is true for this share of the seeds, and fails if false for it

@@ -9,8 +9,8 @@ from gatelab.analysis.diagnosis.trials import Trial, obstacle_to_trials
 from gatelab.analysis.network import Network
 from gatelab.baselines import Baseline
 from gatelab.project.gatelab_project import PROJECT
-from population_trainer.runs.results import THRESHOLD_SCORES
-from population_trainer.runs.tables import score_text_of
+from population_trainer.core.statistics.results import THRESHOLD_SCORES
+from population_trainer.core.statistics.tables import score_text_of
 
 TOO_COSTLY = "a trial would take too long"
 

@@ -12,12 +12,12 @@ from gatelab.analysis.diagnosis.decisions import Decision, Largest, decision_beh
 from gatelab.analysis.diagnosis.forms import INPUTS, Cells, NoProof, form_of, summed
 from gatelab.analysis.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, Bounds, separability
 from gatelab.sampling import Batch, TaskSampler
-from population_trainer.population import Population
-from population_trainer.state.snapshot import Snapshot
-from population_trainer.tensors import weights_of
-from population_trainer.tracing import graphs
-from population_trainer.tracing.muting import mute
-from population_trainer.tracing.numbers import ScalarsAsTensors
+from population_trainer.capture import graphs
+from population_trainer.capture.detached import detach_from_trainer
+from population_trainer.capture.numbers import ScalarsAsTensors
+from population_trainer.core.population import Population
+from population_trainer.core.state.snapshot import Snapshot
+from population_trainer.core.tensors import weights_of
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def capacity_of(population: Population, replica: int, table: Batch) -> Capacity 
     module = population.module(replica).eval()
     # A user's code can fail in any way while it is recorded, and then it proves nothing.
     with suppress(Exception):
-        mute(module, {})
+        detach_from_trainer(module, {})
         solved, (x, y, w) = _recorded(lambda *batch: module.judge(Batch(*batch))["solved"], module, *table)
         decision, values = decision_behind(solved, y, w)
         cells, row_axis = form_of(values, x, [y, w])
@@ -124,7 +124,7 @@ def _recorded(
 
 def _is_one_fixed_function(population: Population, replica: int, x: Tensor) -> bool:
     """Python state could make the model compute something else later in training, or with another seed."""
-    untrained = population.blueprint.build(population.settings_of(replica))
+    untrained = population.factory.build(population.settings_of(replica))
     with torch.random.fork_rng([]), _changing_nothing(untrained.train()):
         untrained.head(x[:2])
     built = Snapshot(untrained.eval())

@@ -9,11 +9,11 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from gatelab.analysis.network import Network
-from population_trainer.configs import keys, run_length, targets
-from population_trainer.configs.job import Config, Job, Project
-from population_trainer.limits import updates_allowed
-from population_trainer.runs.folders import key_of
-from population_trainer.runs.results import cell_of
+from population_trainer.core.loop.limits import updates_allowed
+from population_trainer.core.statistics.results import cell_of
+from population_trainer.experiment.configs import keys, run_length, targets
+from population_trainer.experiment.runs.folders import key_of
+from population_trainer.experiment.runs.job import Config, Job, Project
 
 Changes = dict[str, Any]  # by dotted key. For "objective" and "optimizer", the value names an option.
 GROUPS = "objective", "optimizer"
@@ -33,7 +33,7 @@ class Command:
         self.values |= {
             f"callbacks.{name}": spec for name, spec in (job.config.get("callbacks") or {}).items()
         }
-        self.batches_per_epoch = population.blueprint.feed.batches_per_epoch
+        self.batches_per_epoch = population.factory.data_source.batches_per_epoch
 
     def possible(self, changes: Changes) -> Changes:
         """Those that would change something, and that Hydra would accept at the end of the command."""

@@ -13,8 +13,8 @@ from gatelab.analysis.network import Network
 from gatelab.heads import Polynomial
 from gatelab.objectives import Objective
 from gatelab.sampling import Batch
-from population_trainer.population import Population
-from population_trainer.tensors import Tensors, picked
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors, picked
 
 TIED_WITHIN = 0.05
 #: The inputs at which an activation's slope has fallen to about a twentieth of its usual size, or less.

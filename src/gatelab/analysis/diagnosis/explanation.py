@@ -10,10 +10,10 @@ from gatelab.analysis.diagnosis.rules import has_saturated_layer
 from gatelab.analysis.diagnosis.stack import Stack
 from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule
-from population_trainer.limits import limit_of, updates_allowed
-from population_trainer.runs.results import NEVER
-from population_trainer.runs.tables import score_text_of
-from population_trainer.tensors import Tensors, picked
+from population_trainer.core.loop.limits import limit_of, updates_allowed
+from population_trainer.core.statistics.results import NEVER
+from population_trainer.core.statistics.tables import score_text_of
+from population_trainer.core.tensors import Tensors, picked
 
 SHOWN_INPUTS = 12
 
@@ -41,7 +41,7 @@ def epoch_limit_of(network: Network) -> list[str]:
     """A line if the epoch limit ended the run, which is easy to overlook beside `trainer.max_steps`."""
     trainer = network.config["trainer"]
     epochs, steps = limit_of(trainer, "max_epochs"), limit_of(trainer, "max_steps")
-    allowed = updates_allowed(trainer, network.population.blueprint.feed.batches_per_epoch)
+    allowed = updates_allowed(trainer, network.population.factory.data_source.batches_per_epoch)
     if epochs is None or network.last_step != allowed or allowed == steps:
         return []
     unused = "" if steps is None else f", whatever trainer.max_steps={steps} says"

@@ -10,9 +10,9 @@ from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.analysis.diagnosis.evidence import ends_in_squashing
 from gatelab.analysis.network import MOST_ROWS
 from gatelab.heads import MLP, Polynomial
-from population_trainer.configs.run_length import EPOCHS, STEPS
-from population_trainer.fit import USUAL_UPDATES
-from population_trainer.limits import limit_of, updates_allowed
+from population_trainer.core.fit import USUAL_UPDATES
+from population_trainer.core.loop.limits import limit_of, updates_allowed
+from population_trainer.experiment.configs.run_length import EPOCHS, STEPS
 
 RATE, SCALE, PENALTY = "optimizer.lr", "model.init_scale", "data.weight_penalty"
 RATES = 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0

@@ -14,8 +14,8 @@ from gatelab.analysis.network import Network
 from gatelab.objectives import PerceptronRule, SigmoidMSE
 from gatelab.sampling import Batch
 from gatelab.schedules import Schedule
-from population_trainer.population import Population
-from population_trainer.tensors import Tensors
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors
 
 STALLED = 0.03  # the loss moved by less than this share
 NO_BETTER = 0.05  # the loss is within this share of a constant output's

@@ -9,7 +9,7 @@ from torch import Tensor
 from gatelab.analysis.hidden_layers import Inside, look_inside
 from gatelab.analysis.network import Network
 from gatelab.sampling import Batch
-from population_trainer.tensors import Tensors
+from population_trainer.core.tensors import Tensors
 
 CHUNK_VALUES = 4_000_000
 

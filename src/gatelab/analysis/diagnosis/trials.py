@@ -11,14 +11,14 @@ import torch
 from gatelab.analysis import side_runs
 from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.sampling import TaskSampler
-from population_trainer.configs import keys, targets
-from population_trainer.configs.job import Job, Setup
-from population_trainer.limits import updates_allowed
-from population_trainer.population import Population
-from population_trainer.randomness import MAX_SEED
-from population_trainer.swept import ReadOutsideNetwork
-from population_trainer.tensors import Tensors, picked
-from population_trainer.tracing.trace import Trace
+from population_trainer.capture.trace import Trace
+from population_trainer.core.grid.swept import ReadOutsideNetwork
+from population_trainer.core.loop.limits import updates_allowed
+from population_trainer.core.population import Population
+from population_trainer.core.randomness import MAX_SEED
+from population_trainer.core.tensors import Tensors, picked
+from population_trainer.experiment.configs import keys, targets
+from population_trainer.experiment.runs.job import Job, Setup
 
 BUDGET = 9e10  # about a second and a half on two cores
 PROGRAM = 1.1e10  # what tracing and compiling 2-4-1 with SGD cost, in the same unit
@@ -106,7 +106,7 @@ class Trials:
         }
         columns |= {name: columns[key] for key in columns for name in self.command.followers_of(key)}
         job = self.command.job_with(changes, {key: values[:1] for key, values in columns.items()})
-        setup = self._rehearsed(job)
+        setup = self._after_dry_run(job)
         size = sum(parameter.numel() for parameter in setup.first_module().parameters())
         each = _work_of(size, _sampler_of(setup), setup.fit.max_steps)
         try:
@@ -128,7 +128,7 @@ class Trials:
             key: torch.tensor(values[:tunings], dtype=torch.float64).repeat_interleave(seeds)
             for key, values in columns.items()
         }
-        start = Population.untrained(setup.blueprint, {key: settings[key] for key in setup.settings}, {})
+        start = Population.untrained(setup.factory, {key: settings[key] for key in setup.settings}, {})
         pay = partial(self._pay_for, each, setup.fit.max_steps)
         scores = side_runs.train(start, setup.fit, "compiled", pay).scores
         solved = scores["solved"].view(tunings, seeds).sum(1).tolist()
@@ -141,7 +141,7 @@ class Trials:
             Trial({}, count, seeds, tuple(own)) for count, own in zip(solved, judged.tolist(), strict=True)
         ]
 
-    def _rehearsed(self, job: Job) -> Setup:
+    def _after_dry_run(self, job: Job) -> Setup:
         # On a fast engine the other callbacks only watch, and a checkpoint's were never vetted.
         callbacks = {
             name: spec
@@ -152,7 +152,7 @@ class Trials:
         job.config = keys.with_values(
             job.config, aside | {"trainer.accelerator": "cpu", "trainer.devices": 1}
         )
-        setup = side_runs.rehearsed(job)
+        setup = side_runs.after_dry_run(job)
         if idle := job.project.check(setup.of(slice(1))):
             raise ValueError(f"the command would be refused for {idle}")
         sampler = _sampler_of(setup)
@@ -185,7 +185,7 @@ class Trials:
 
 
 def _sampler_of(setup: Setup) -> TaskSampler:
-    return cast(TaskSampler, setup.blueprint.feed.sampler)
+    return cast(TaskSampler, setup.factory.data_source.sampler)
 
 
 def _shared_out(networks: int, tunings: int) -> tuple[int, int]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from population_trainer.runs import provenance
-from population_trainer.runs.folders import Manifest, key_of, pinned
+from population_trainer.experiment.runs import provenance
+from population_trainer.experiment.runs.folders import Manifest, key_of, pinned
 
 SEEDING = "seed", "replicas", "replica"
 

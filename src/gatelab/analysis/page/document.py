@@ -19,11 +19,11 @@ from gatelab.analysis.page.sections import Section, section_of
 from gatelab.analysis.plots import catalogue, style
 from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.project.loading import load_population
-from population_trainer import terminal
-from population_trainer.runs import provenance
-from population_trainer.runs.folders import RUN, SWEEP, Collection, Manifest
-from population_trainer.runs.ledger import Ledger
-from population_trainer.tensors import picked
+from population_trainer.core.system import terminal
+from population_trainer.core.system.ledger import Ledger
+from population_trainer.core.tensors import picked
+from population_trainer.experiment.runs import provenance
+from population_trainer.experiment.runs.folders import RUN, SWEEP, Collection, Manifest
 
 
 def page(
@@ -108,7 +108,7 @@ def _portraits(collection: Collection, listed: pd.DataFrame, sections: list[Sect
             population = opened.get(str(folder)) or load_population(
                 collection.root / str(folder), collection.classes
             )
-            for members in population.blueprint.feed.groups_in(picked(population.settings, replicas)):
+            for members in population.factory.data_source.groups_in(picked(population.settings, replicas)):
                 own = members.numpy()
                 add(rows[own], portraits.portraits_of(population, replicas[own], detail))
         if problems:

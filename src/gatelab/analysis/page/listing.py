@@ -9,7 +9,7 @@ from gatelab.analysis import causes
 from gatelab.analysis.page import commands
 from gatelab.analysis.plots.selection import manifests_of, ranks_of
 from gatelab.analysis.plots.swept import is_share, setting_name
-from population_trainer.runs.folders import Collection
+from population_trainer.experiment.runs.folders import Collection
 
 MOST_ROWS = 20_000
 LEADING = "rank", "seed", "status", "diagnosis"  # a phone shows only the first few columns

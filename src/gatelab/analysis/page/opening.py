@@ -16,11 +16,11 @@ from gatelab.analysis.plots.swept import is_share, ranked_score, setting_name
 from gatelab.analysis.remarks import Remarks, remarks_on
 from gatelab.analysis.verdict import verdict_lines
 from gatelab.project.introduction import lines_about
-from population_trainer.runs import tables
-from population_trainer.runs.folders import SWEEP, Collection
-from population_trainer.runs.ranking import comparison_lines, divergence_lines, score_text
-from population_trainer.runs.results import scores_in
-from population_trainer.sweeps.conclusion import RETEST
+from population_trainer.core.statistics import tables
+from population_trainer.core.statistics.results import scores_in
+from population_trainer.experiment.runs.folders import SWEEP, Collection
+from population_trainer.experiment.runs.ranking import comparison_lines, divergence_lines, score_text
+from population_trainer.experiment.sweeps.conclusion import RETEST
 
 
 @dataclass

@@ -18,8 +18,8 @@ from gatelab.analysis.plots.style import BLUE
 from gatelab.analysis.plots.surface import Plane
 from gatelab.analysis.plots.swept import is_share
 from gatelab.project.checks import is_of_gates
-from population_trainer.population import Population
-from population_trainer.tensors import Tensors
+from population_trainer.core.population import Population
+from population_trainer.core.tensors import Tensors
 
 TOP, BLANK = 254, 255
 PAGE_VALUES = 2_000_000  # for all networks together; the more there are, the coarser each is drawn
@@ -36,7 +36,7 @@ def detail_for(networks: int) -> int:
 def portraits_of(population: Population, replicas: np.ndarray, detail: int) -> dict[str, Any]:
     """The `replicas` must share a data module. Every array has them along its first axis."""
     picture, steps = None, population.curve_steps
-    if is_of_gates(population.module(0), population.blueprint.feed.data):
+    if is_of_gates(population.module(0), population.factory.data_source.data):
         network = Network(population, int(replicas[0]))
         draw = _plane if network.has_surface else _fit if fits.has_fit(network) else _table
         picture = draw(network, replicas, detail)

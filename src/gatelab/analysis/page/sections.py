@@ -15,7 +15,8 @@ from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.replay import recover_training
 from gatelab.project.checks import is_of_gates
-from population_trainer import checkpoint, terminal
+from population_trainer.core import checkpoint
+from population_trainer.core.system import terminal
 
 MOST_FRAMES = 24
 
@@ -42,7 +43,7 @@ def section_of(setting: ChosenSetting, folder: Path) -> Section:
         section.command = commands.with_seeds(alone, seeds, setting.results["folder"])
     with drawing(section.notes):
         population, replicas = setting.load()
-        if is_of_gates(population.module(0), population.blueprint.feed.data):
+        if is_of_gates(population.module(0), population.factory.data_source.data):
             section.network = Network(population, setting.shown_among(replicas))
             _add_network(section, section.network, replicas, folder)
         else:

@@ -10,7 +10,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots.style import BLUE, GREY, INK, ORANGE, OUTPUT_COLOURS, Picture, encoded
 from gatelab.analysis.plots.surface import LABELLED_ROWS, Plane
-from population_trainer.logs.board import write_events
+from population_trainer.engines.logs.board import write_events
 
 GRID, PIXELS = 48, 240
 SHADES = 200  # of a frame's palette; the entry after them is for outputs that are not finite

@@ -29,9 +29,9 @@ from gatelab.analysis.plots.swept import (
 )
 from gatelab.analysis.plots.truth_table import truth_table
 from gatelab.project.loading import load_population
-from population_trainer.population import Population
-from population_trainer.runs.folders import Collection
-from population_trainer.runs.tables import threshold_score
+from population_trainer.core.population import Population
+from population_trainer.core.statistics.tables import threshold_score
+from population_trainer.experiment.runs.folders import Collection
 
 Drawing = Callable[[], Picture]
 MOST_FITS = 9

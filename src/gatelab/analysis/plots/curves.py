@@ -24,10 +24,10 @@ from gatelab.analysis.plots.style import (
     shortened,
     spans_decades,
 )
-from population_trainer.logs.curves import Curves, counted_at, in_chunks, quantiles
-from population_trainer.population import Population
-from population_trainer.runs import objective
-from population_trainer.runs.results import loss_among
+from population_trainer.core.population import Population
+from population_trainer.core.statistics import objective
+from population_trainer.core.statistics.results import loss_among
+from population_trainer.engines.logs.curves import Curves, counted_at, in_chunks, quantiles
 
 #: The prefix of a score -> its label, colour and dashes.
 PARTS = {

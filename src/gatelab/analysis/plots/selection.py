@@ -8,11 +8,11 @@ import pandas as pd
 
 from gatelab.analysis.plots.swept import setting_name
 from gatelab.project.gatelab_project import PROJECT
-from population_trainer import checkpoint
-from population_trainer.errors import InputError, whole_number
-from population_trainer.population import Population
-from population_trainer.runs.folders import RUN, Collection, Manifest
-from population_trainer.runs.opening import open_checkpoint
+from population_trainer.core import checkpoint
+from population_trainer.core.errors import InputError, whole_number
+from population_trainer.core.population import Population
+from population_trainer.experiment.runs.folders import RUN, Collection, Manifest
+from population_trainer.experiment.runs.opening import open_checkpoint
 
 FEW_SETTINGS = 3
 

@@ -27,7 +27,7 @@ from gatelab.analysis.plots.swept import (
     label_of,
     networks_in_each,
 )
-from population_trainer.runs.comparison import per_network
+from population_trainer.core.statistics.comparison import per_network
 
 MOST_RANKED = 30
 PANEL = 4.6, 2.6

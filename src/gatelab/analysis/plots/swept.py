@@ -9,9 +9,9 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from gatelab.analysis.plots.style import DOTS_PER_INCH, keep_apart, short_number, shortened, spans_decades
-from population_trainer.runs import objective
-from population_trainer.runs.folders import Collection
-from population_trainer.runs.results import THRESHOLD, scores_in
+from population_trainer.core.statistics import objective
+from population_trainer.core.statistics.results import THRESHOLD, scores_in
+from population_trainer.experiment.runs.folders import Collection
 
 MOST_TICKS = 12
 SHARES = "rate", "rate_low", "rate_high", "accuracy_deviation", THRESHOLD

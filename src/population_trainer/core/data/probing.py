@@ -1,0 +1,65 @@
+"""Runs a user's data code without a trace left behind, and notes why another run of it might differ."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from lightning import LightningDataModule
+from torch import nn
+
+from population_trainer.core.data.variants import under_data_seed
+from population_trainer.core.state.snapshot import OUTSIDE_WORLD, Snapshot, global_generators
+
+#: Functions through which the system's randomness, a generator's state or a worker's number comes in.
+UNREPEATABLE = {"urandom", "getpid", "seed", "initial_seed", "get_state", "getstate", "get_worker_info"}
+
+
+def snapshot_of(data: Any) -> Snapshot:
+    # A snapshot does not look into a library's own class, such as the data module that holds given loaders.
+    return Snapshot(
+        nn.Module(), data=data, parts=vars(data) if isinstance(data, LightningDataModule) else None
+    )
+
+
+@contextmanager
+def undone(data: Any) -> Iterator[Snapshot]:
+    """Gives the state that the data and the generators are put back to."""
+    with under_data_seed():
+        before = snapshot_of(data)
+        try:
+            yield before
+        finally:
+            before.restore()
+
+
+@contextmanager
+def noting_causes(data: LightningDataModule) -> Iterator[list[str]]:
+    """Lists what the block does that makes its result depend on the network or on the moment."""
+    causes: list[str] = []
+
+    def trainer_of(reader: LightningDataModule) -> Any:
+        causes.append("reads the Trainer")
+        return vars(reader).get("trainer")
+
+    def note_call(frame: FrameType, event: str, called: Any) -> None:
+        name = called.__name__ if event == "c_call" else frame.f_code.co_name
+        if name in UNREPEATABLE or (event == "c_call" and called.__module__ in OUTSIDE_WORLD):
+            causes.append(f"calls {name}()")
+
+    def generators() -> Any:
+        return global_generators(), torch.get_rng_state().tolist()
+
+    before, profiler = generators(), sys.getprofile()
+    trainer = property(trainer_of, lambda owner, value: vars(owner).update(trainer=value))
+    with patch.object(type(data), "trainer", trainer, create=True):
+        sys.setprofile(note_call)
+        try:
+            yield causes
+        finally:
+            sys.setprofile(profiler)
+    if generators() != before:
+        causes.append("draws random numbers")

@@ -1,0 +1,41 @@
+"""How many updates Lightning's `max_steps` and `max_epochs` allow."""
+
+from typing import Any
+
+from population_trainer.core.errors import number, whole_number
+from population_trainer.core.history import LAST_STEP
+from population_trainer.core.loop.cadence import Cadence
+
+NO_LIMIT = -1  # as Lightning writes it
+
+
+def limit_of(options: dict[str, Any], name: str) -> int | None:
+    value = options.get(name)
+    if value is None or whole_number(f"trainer.{name}", value, NO_LIMIT, LAST_STEP) == NO_LIMIT:
+        return None
+    return value
+
+
+def updates_allowed(options: dict[str, Any], batches_per_epoch: int) -> int:
+    """By whichever limit comes first. With neither it is `LAST_STEP`."""
+    steps, epochs = limit_of(options, "max_steps"), limit_of(options, "max_epochs")
+    limits = [LAST_STEP if steps is None else steps]
+    if epochs is not None:
+        limits.append(epochs * _updates_per_epoch(options, batches_per_epoch))
+    return min(limits)
+
+
+def batches_allowed(options: dict[str, Any], batches: int) -> int:
+    """In an epoch, of a loader that has so many."""
+    name = "overfit_batches" if options.get("overfit_batches") else "limit_train_batches"
+    if (limit := options.get(name)) is None:
+        return batches
+    is_share = number(f"trainer.{name}", limit) <= 1 and isinstance(limit, float)
+    return int(batches * limit) if is_share else min(batches, int(limit))
+
+
+def _updates_per_epoch(options: dict[str, Any], batches: int) -> int:
+    accumulated = whole_number(
+        "trainer.accumulate_grad_batches", options.get("accumulate_grad_batches", 1), 1
+    )
+    return Cadence(batches_allowed(options, batches), accumulated).updates

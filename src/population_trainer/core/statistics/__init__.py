@@ -1,0 +1,1 @@
+"""The table with a row for each network, and the statistics over it. None of it imports torch."""

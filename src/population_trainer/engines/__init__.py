@@ -1,0 +1,1 @@
+"""`PopulationTrainer`, and the engines that it chooses between."""

@@ -1,0 +1,1 @@
+"""Hydra configs, the folders of runs, sweeps, and loggers."""

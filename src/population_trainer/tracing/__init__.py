@@ -1,1 +1,0 @@
-"""Records what a module does in a step as a graph, and refuses what a graph would not hold."""
