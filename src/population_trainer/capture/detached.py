@@ -149,7 +149,7 @@ def detach_from_trainer(module: LightningModule, known: dict[str, Any]) -> Logs:
 
 
 def validated(module: LightningModule, logs: Logs, batches: list[Any], limit: float | None) -> Tensors:
-    """What Lightning would log for a validation epoch of a muted module, with this `limit_val_batches`."""
+    """What Lightning would log for a validation epoch of a detached module, with this `limit_val_batches`."""
     batches = batches[: int(limit * len(batches)) if isinstance(limit, float) else limit]
     if not (batches and is_overridden("validation_step", module)):
         return {}

@@ -1,4 +1,4 @@
-"""Each thing that training does to one network, run once on a muted module and recorded."""
+"""Each thing that training does to one network, run once on a detached module and recorded."""
 
 import io
 from collections.abc import Callable, Iterator

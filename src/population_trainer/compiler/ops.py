@@ -1,8 +1,8 @@
 """The elementwise ops that compile, by exact overload. Each function has the arguments of its op.
 
 Tensor arguments arrive as `Vec`s of the result's type, except for the ops in `TESTS` and `where`'s condition.
-Any other op compiles only if it decomposes into these. tracing/decompositions.py is the easier place to add
-one. tests/engine/test_compiler.py finds each entry here by itself, and tests it on edge values.
+Any other op compiles only if it decomposes into these. decompositions/ is the easier place to add
+one. tests/compiler/test_compiler.py finds each entry here by itself, and tests it on edge values.
 """
 
 import math

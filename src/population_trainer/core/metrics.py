@@ -8,7 +8,7 @@ from population_trainer.core.tensors import Tensors
 
 
 def metrics_of(module: nn.Module) -> dict[str, Metric]:
-    # For each new class, such as a muted module's, `isinstance` would ask every one of Metric's subclasses.
+    # For each new class, such as a detached module's, `isinstance` would ask all of Metric's subclasses.
     return {name: part for name, part in module.named_modules() if Metric in type(part).__mro__}
 
 

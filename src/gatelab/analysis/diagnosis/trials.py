@@ -23,7 +23,7 @@ from population_trainer.experiment.runs.job import Job, Setup
 BUDGET = 9e10  # about a second and a half on two cores
 PROGRAM = 1.1e10  # what tracing and compiling 2-4-1 with SGD cost, in the same unit
 ALLOWANCE = 7e9  # for the networks of one trial
-REHEARSAL = 1e9  # building the data and one network
+DRY_RUN = 1e9  # building the data and one network
 SCHEDULER_STEP = 1e6  # one of torch's schedulers is stepped in Python
 RECORDED_STEPS = 100  # about how often a run is judged for its curves
 MOST_SEEDS, FEWEST_SEEDS = 128, 8
@@ -85,9 +85,9 @@ class Trials:
         """
         steps = changes.get("trainer.max_steps", self.network.last_step)
         self._afford(
-            REHEARSAL + self.program + FEWEST_SEEDS * _work_of(self.network.size, self.network.data, steps)
+            DRY_RUN + self.program + FEWEST_SEEDS * _work_of(self.network.size, self.network.data, steps)
         )
-        self.left -= REHEARSAL
+        self.left -= DRY_RUN
         try:
             with side_runs.unnoticed():
                 return self._measure(changes, tunings if self.can_fold else [{}], wanted)

@@ -1,4 +1,4 @@
-"""The folding sweeper: plan.py makes the jobs, rehearsal.py checks them, earlier.py checks the folder, and
+"""The folding sweeper: plan.py makes the jobs, dry_runs.py checks them, earlier.py checks the folder, and
 division.py cuts them into parts. launch.py has Hydra's launcher run worker.py on each, with slurm.py
 on a cluster. watching.py follows them, charts.py logs their curves, and conclusion.py writes the tables.
 search.py draws a search's settings."""
