@@ -14,8 +14,8 @@ from torch import nn
 
 import gatelab
 from gatelab.analysis import figures, replay
+from gatelab.analysis.each_network import measured_in_chunks
 from gatelab.analysis.hidden_layers import look_inside
-from gatelab.analysis.many_networks import measured
 from gatelab.analysis.network import Network
 from gatelab.analysis.page import portraits
 from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, style, sweep_curves, swept
@@ -278,7 +278,9 @@ def test_other_replicas_answer_as_themselves():
     for _ in network.as_each(np.array([1])):
         assert torch.equal(network.raw(network.rows.x), population.module(1).head(network.rows.x))
     x = network.rows.x
-    (found,) = measured(network, np.arange(2), lambda stack, member: {"z": stack.run(member, x).result}, 4)
+    (found,) = measured_in_chunks(
+        network, np.arange(2), lambda stack, member: {"z": stack.run(member, x).result}, 4
+    )
     torch.testing.assert_close(found["z"], torch.stack([population.module(k).head(x) for k in (0, 1)]))
 
 

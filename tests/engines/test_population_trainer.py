@@ -10,7 +10,7 @@ import torch
 from fitting import QUIET, VAL, fit, stock
 from lightning.pytorch.loggers import CSVLogger
 from plain_modules import Binary, Classifier, Clouds, Records, WithMetrics, clouds
-from torch.utils.data import DataLoader, WeightedRandomSampler
+from torch.utils.data import DataLoader, WeightedRandomSampler, default_collate
 from torchmetrics import AUROC
 
 from gatelab import GateDataModule, GateModule, PopulationTrainer
@@ -18,6 +18,7 @@ from gatelab.callbacks import LayerNorms
 from gatelab.heads import MLP
 from population_trainer.compiler import Compiled
 from population_trainer.core.errors import InputError
+from population_trainer.core.torch_internals import tree_map
 
 
 @pytest.mark.parametrize("engine", ["compiled", "vmap", "eager"])
@@ -88,6 +89,40 @@ def test_a_network_in_a_grid_is_the_single_run_bit_for_bit(monkeypatch):
         x = VAL.dataset.tensors[0]
         torch.testing.assert_close(population.predict(x)[row["replica"]], got(x))
         assert row["val_loss"] == alone.results()["val_loss"][0]
+
+
+def gradient_size(module):
+    module(VAL.dataset.tensors[0]).sum().backward()
+    return module.net[0].weight.grad.norm()
+
+
+def halved(module):
+    module.net[0].weight.detach().mul_(0.5)
+    return module.net[0].weight.sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda module: {"size": module.net[0].weight.norm() * module.hparams.lr, "bias": module.net[2].bias},
+        lambda module: module.net[0].weight.norm().item(),
+        lambda module: module.best.compute(),
+        gradient_size,
+        halved,
+    ],
+    ids=["tensors", "number", "metric", "gradient", "write"],
+)
+def test_map_gives_what_a_loop_over_the_modules_does(function):
+    population = fit(WithMetrics, grid={"lr": [0.05, 0.2]}, replicas=2, max_epochs=2, engine="eager")
+    expected = default_collate([tree_map(torch.as_tensor, function(population.module(k))) for k in range(4)])
+    for _ in range(2):  # a function that writes must leave the population as it was
+        torch.testing.assert_close(population.map(function), expected)
+
+
+def test_map_calls_a_function_of_tensor_ops_once():
+    calls = []
+    fit(Classifier, replicas=5, max_steps=1).map(lambda module: calls.append(1) or module.net[0].bias)
+    assert len(calls) == 1
 
 
 def test_a_number_that_python_takes_out_is_not_frozen():

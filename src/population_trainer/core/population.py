@@ -2,9 +2,10 @@
 
 import copy
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,22 @@ from torch import Tensor
 from population_trainer.core import metrics, scoring
 from population_trainer.core.building import sameness
 from population_trainer.core.building.factory import NetworkFactory
-from population_trainer.core.errors import Unsupported, refuse, whole_number
+from population_trainer.core.errors import refuse, whole_number
 from population_trainer.core.grid.settings import groups_of, settings_of, values_of
 from population_trainer.core.history import History, is_logarithmic
+from population_trainer.core.mapping import on_stacked_weights
 from population_trainer.core.state import saving
 from population_trainer.core.state.copying import copy_of
 from population_trainer.core.statistics import divergence, fingerprints, results
 from population_trainer.core.tensors import Tensors, picked, set_weights
+from population_trainer.core.torch_internals import tree_map
 
 STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
-NETWORKS_AT_ONCE = 256  # in `predict`
+OWN_STATE = {
+    "attributes",
+    "extra_state",
+    "whole_module",
+}  # the extras that make a network more than its weights
 
 
 @dataclass
@@ -121,18 +128,23 @@ class Population:
         """Each network's output for the same rows, as [networks, rows, ...]."""
         x = torch.as_tensor(x)
         x = x.to(self.factory.data_source.dtype) if x.is_floating_point() else x
-        groups = groups_of(self.factory.group_settings_of(self.settings).which)
-        outputs = torch.cat([self.part(members)._outputs(x) for members in groups])
-        return outputs[torch.cat(groups).argsort()]
+        return self.map(lambda module: module(x))
 
-    def _outputs(self, x: Tensor) -> Tensor:
-        """All at once, unless the networks differ in more than their weights, or vmap fails on them."""
-        if not any(extras.keys() & {"attributes", "whole_module"} for extras in self.extras.values()):
-            with suppress(Unsupported, RuntimeError):
+    def map(self, function: Callable[[Any], Any]) -> Any:
+        """Stacks what `function` gives for each network's module: numbers or tensors, in any containers."""
+        groups = groups_of(self.factory.group_settings_of(self.settings).which)
+        pieces = [piece for members in groups for piece in self.part(members)._mapped(function)]
+        order = torch.cat(groups).argsort()
+        return tree_map(lambda *values: torch.cat(values)[order], *pieces)
+
+    def _mapped(self, function: Callable[[Any], Any]) -> list[Any]:
+        """All at once, unless the networks differ in more than their weights, or vmap cannot run it."""
+        if not any(extras.keys() & OWN_STATE for extras in self.extras.values()):
+            with suppress(Exception):  # a fault of the function's own shows again below
                 sameness.check_networks(self.factory, self.settings["seed"], self.settings_of(0))
-                forward = partial(torch.func.functional_call, self.module(0), args=(x,))
-                return torch.vmap(forward, chunk_size=NETWORKS_AT_ONCE)(self.weights)
-        return torch.stack([self.module(replica)(x) for replica in range(len(self))])
+                return [on_stacked_weights(function, self.module(0), self.weights)]
+        found = (function(self.module(replica)) for replica in range(len(self)))
+        return [tree_map(lambda value: torch.as_tensor(value).detach()[None], values) for values in found]
 
     def results(self) -> pd.DataFrame:
         """A row for each network: its settings, its status and its scores."""

@@ -12,7 +12,7 @@ from gatelab.analysis import side_runs
 from gatelab.analysis.diagnosis.command import Changes, Command
 from gatelab.sampling import TaskSampler
 from population_trainer.capture.trace import Trace
-from population_trainer.core.grid.swept import ReadOutsideNetwork
+from population_trainer.core.grid.swept import CannotFold
 from population_trainer.core.loop.limits import updates_allowed
 from population_trainer.core.population import Population
 from population_trainer.core.randomness import MAX_SEED
@@ -91,7 +91,7 @@ class Trials:
         try:
             with side_runs.unnoticed():
                 return self._measure(changes, tunings if self.can_fold else [{}], wanted)
-        except ReadOutsideNetwork:  # training.py needs one value for all networks
+        except CannotFold:  # training.py needs one value for all networks
             self.can_fold = False
             return self.measure(changes, [{}], wanted) if any(tunings) else []
         except TooCostly:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gatelab.analysis.diagnosis.stack import Stack
-from gatelab.analysis.many_networks import measured
+from gatelab.analysis.each_network import measured_in_chunks
 from gatelab.analysis.network import Network
 from gatelab.analysis.plots import curves, fits
 from gatelab.analysis.plots.style import BLUE
@@ -96,7 +96,7 @@ def _answers(
     """Some of each network's own rows, in order, with its answers there and at the `points`."""
     inputs = network.rows.x[:1] if points is None else torch.as_tensor(points).to(network.data.dtype)
     measure = partial(_rows_and_values, most_rows, inputs)
-    pieces = list(measured(network, replicas, measure, len(inputs) + _row_count(network)))
+    pieces = list(measured_in_chunks(network, replicas, measure, len(inputs) + _row_count(network)))
     found = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
     for name, z in (("", found.pop("z")), ("point_", found.pop("point_z"))):
         outputs, margins = network.answers_from(z.flatten(0, 1))

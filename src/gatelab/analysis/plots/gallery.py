@@ -9,7 +9,7 @@ import torch
 
 from gatelab.analysis import causes
 from gatelab.analysis.diagnosed_results import diagnosed_results
-from gatelab.analysis.many_networks import measured
+from gatelab.analysis.each_network import measured_in_chunks
 from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
 from gatelab.analysis.plots.surface import Plane
@@ -29,7 +29,9 @@ def outcomes_of(network: Network, replicas: np.ndarray) -> pd.DataFrame:
     results = diagnosed_results(network.population.part(torch.tensor(replicas))).assign(replica=replicas)
     x, is_specified = network.rows.x, network.rows.w.numpy() > 0
     x, (low, high) = torch.cat([x, x.mean(0, keepdim=True)]), network.output_range
-    chunks = measured(network, replicas, lambda stack, member: {"z": stack.run(member, x).result}, len(x))
+    chunks = measured_in_chunks(
+        network, replicas, lambda stack, member: {"z": stack.run(member, x).result}, len(x)
+    )
     answers = (network.answers_from(z) for chunk in chunks for z in chunk["z"])
     marks = []
     for (outputs, margins), status in zip(answers, results["status"], strict=True):

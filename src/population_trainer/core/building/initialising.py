@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from population_trainer.core.building import seeded
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.grid.settings import GroupSettings
-from population_trainer.core.grid.swept import ReadOutsideNetwork, SweptOption
+from population_trainer.core.grid.swept import CannotFold, SweptOption
 from population_trainer.core.state.snapshot import global_generators
 from population_trainer.core.tensors import ESCAPES, Tensors, for_each_network, weights_of
 from population_trainer.core.torch_internals import (
@@ -72,7 +72,7 @@ class Recipe(TorchDispatchMode):
             with _without_seeds(), seeded.deferring(recipe._defer), conversions, recipe:
                 recipe.module = build(SEED)
                 draws_in_python = global_generators() != before
-        except (Exception, ReadOutsideNetwork):
+        except (Exception, CannotFold):
             return None
         is_own = _memories(list(recipe.module.parameters())) <= recipe.made.keys()
         has_all_parts = {filling.part for filling in recipe.fillings} <= set(recipe.module.modules())

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from omegaconf import DictConfig
 
 from population_trainer.core.grid import varying
-from population_trainer.core.grid.swept import BUILDING, ReadOutsideNetwork, building
+from population_trainer.core.grid.swept import BUILDING, CannotFold, building
 from population_trainer.core.seeding import seed_all
 
 PLAIN = bool, int, float, str, type(None)
@@ -37,7 +37,7 @@ def for_each_swept_value(
     def build_one_or_all(cfg: DictConfig) -> Any:
         try:
             return build(cfg)
-        except ReadOutsideNetwork as read:
+        except CannotFold as read:
             if not is_of_data(str(read)):
                 raise
             return Variants(partial(build, cfg), str(read))
@@ -77,7 +77,7 @@ class Variants:
         raise varying.Split([tuple(values.values()) for values in each])
 
     def _unfold(self, *_: Any) -> NoReturn:
-        raise ReadOutsideNetwork(self._key)
+        raise CannotFold(self._key)
 
     __setattr__ = _unfold
     __class__ = property(_unfold)  # which `isinstance` reads

@@ -20,11 +20,15 @@ def building(settings: dict[str, Any]) -> Iterator[None]:
         BUILDING.reset(token)
 
 
-class ReadOutsideNetwork(BaseException):
-    """A key that differs between networks was read where one value has to serve them all.
+class CannotFold(BaseException):
+    """These keys differ between the networks, and something needs one value of them for all.
 
-    It is no `Exception`, which OmegaConf would wrap.
+    A sweep then gives each value a job of its own. It is no `Exception`, which OmegaConf would wrap.
     """
+
+    def __init__(self, *keys: str) -> None:
+        super().__init__(*keys)
+        self.keys = keys
 
 
 class SweptOption:
@@ -34,7 +38,7 @@ class SweptOption:
         self.key = key
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise ReadOutsideNetwork(self.key)
+        raise CannotFold(self.key)
 
     __bool__ = __float__ = __int__ = __str__ = __format__ = __neg__ = __abs__ = __round__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse

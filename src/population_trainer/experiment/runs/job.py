@@ -18,7 +18,7 @@ from population_trainer.core.data.variants import under_data_seed
 from population_trainer.core.errors import refuse
 from population_trainer.core.fit import Fit
 from population_trainer.core.grid.settings import settings_of
-from population_trainer.core.grid.swept import BUILDING, OWN_OPTIONS, ReadOutsideNetwork, SweptOption
+from population_trainer.core.grid.swept import BUILDING, OWN_OPTIONS, CannotFold, SweptOption
 from population_trainer.core.history import LAST_STEP
 from population_trainer.core.loop.limits import limit_of, updates_allowed
 from population_trainer.core.population import Population
@@ -38,7 +38,7 @@ def _per_network(key: str, *otherwise: Any) -> Any:
     if key in OWN_OPTIONS:
         return SweptOption(key)
     if not otherwise:
-        raise ReadOutsideNetwork(key)
+        raise CannotFold(key)
     return otherwise[0]
 
 

@@ -16,7 +16,7 @@ from population_trainer.core.building.factory import NetworkFactory
 from population_trainer.core.data.variants import under_data_seed
 from population_trainer.core.errors import InputError
 from population_trainer.core.fit import Fit
-from population_trainer.core.grid.swept import ReadOutsideNetwork
+from population_trainer.core.grid.swept import CannotFold
 from population_trainer.core.population import Population
 from population_trainer.core.statistics import tables
 from population_trainer.core.system import pool
@@ -100,7 +100,7 @@ def train(
     context = RunContext(job.output, followed=list(followed), observer=Observer(**hooks))
     try:
         population = _call_train(job, on_setup, is_logged, context)
-    except ReadOutsideNetwork as read:
+    except CannotFold as read:
         fix = "read it before the call of fit, or take it from population.results()."
         raise InputError(
             f"training.py reads {read} after fit, but it differs between the networks; {fix}"

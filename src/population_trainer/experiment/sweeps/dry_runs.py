@@ -11,18 +11,13 @@ from population_trainer.core.building.factory import DifferentShapes
 from population_trainer.core.errors import InputError, Unsupported, message_of
 from population_trainer.core.fit import USUAL_UPDATES
 from population_trainer.core.grid.settings import Choices, GroupSettings
-from population_trainer.core.grid.swept import ReadOutsideNetwork
+from population_trainer.core.grid.swept import CannotFold
 from population_trainer.core.system import terminal
 from population_trainer.core.tensors import Tensors, picked
 from population_trainer.experiment.runs import checks, memory, run
 from population_trainer.experiment.runs.job import Job, Setup
 
 MOST_STACKED_CELLS = 50_000_000
-
-
-class CannotFold(Exception):
-    def __init__(self, *keys: str) -> None:
-        self.keys = keys
 
 
 @dataclass
@@ -59,10 +54,6 @@ def dry_run(jobs: list[Job]) -> list[Size]:
             setup = run.dry_run(job)
             fitting, idle_keys = _checked(setup)
             _check_folded_keys(setup, fitting)
-        except ReadOutsideNetwork as read:
-            raise CannotFold(str(read)) from None
-        except CannotFold:
-            raise
         except Exception as error:
             # These reach the user's code as lists, which it may not take.
             listed = [key for key in job.project.listable if key in job.folded]
@@ -85,7 +76,7 @@ def _is_sound_without(job: Job, unfolded: list[str]) -> bool:
     folded = {key: values for key, values in job.folded.items() if key not in unfolded}
     try:
         checks.check_one(run.dry_run(replace(job, folded=folded)), at_once=1)
-    except (Exception, ReadOutsideNetwork):
+    except (Exception, CannotFold):
         return False
     return True
 

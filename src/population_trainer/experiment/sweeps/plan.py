@@ -17,7 +17,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from population_trainer.core.errors import InputError, refuse, whole_number
-from population_trainer.core.grid.swept import OWN_OPTIONS
+from population_trainer.core.grid.swept import OWN_OPTIONS, CannotFold
 from population_trainer.core.tensors import MAX_NETWORKS
 from population_trainer.experiment.configs import keys
 from population_trainer.experiment.configs.keys import readers_of
@@ -27,7 +27,7 @@ from population_trainer.experiment.runs.folders import key_of
 from population_trainer.experiment.runs.job import Job, Project
 from population_trainer.experiment.sweeps import search
 from population_trainer.experiment.sweeps.composing import Composer
-from population_trainer.experiment.sweeps.dry_runs import CannotFold, Size, dry_run, needs_eager
+from population_trainer.experiment.sweeps.dry_runs import Size, dry_run, needs_eager
 
 MAX_JOBS = 20_000
 COSMETIC = "trainer.enable_progress_bar", "figures"
