@@ -15,7 +15,7 @@ from torch import nn
 
 from population_trainer.core.grid.lookout import splitting_if_seen_through
 from population_trainer.core.grid.varying import Split, Varying
-from population_trainer.engines import choice
+from population_trainer.engines.fast import replays
 
 VALUES = 0.0, 0.3
 
@@ -141,9 +141,9 @@ def test_each_setting_trains_as_it_would_alone(make):
 @pytest.fixture
 def traced(monkeypatch):
     """The number of networks in each trace that was trained."""
-    sizes, train = [], choice.fast.fit
+    sizes, train = [], replays.fit
     monkeypatch.setattr(
-        choice.fast, "fit", lambda group, *rest: sizes.append(len(group.members)) or train(group, *rest)
+        replays, "fit", lambda group, *rest: sizes.append(len(group.members)) or train(group, *rest)
     )
     return sizes
 

@@ -207,7 +207,7 @@ def test_a_generator_is_not_shared_between_networks():
         fit(Classifier, (batch for batch in VAL), replicas=2, max_epochs=1)
 
 
-def test_a_module_brings_its_own_loaders():
+def test_a_module_brings_its_own_loaders(caplog):
     class Complete(Classifier):
         def train_dataloader(self):
             return DataLoader(clouds(22), 8)
@@ -220,6 +220,7 @@ def test_a_module_brings_its_own_loaders():
         fit(Classifier, max_epochs=2),
     )
     torch.testing.assert_close((population.weights, population.scores), (expected.weights, expected.scores))
+    assert "for each 10,000 updates" in caplog.text  # since the length of an epoch is not known beforehand
 
 
 def test_judging_leaves_no_trace_in_the_fit():

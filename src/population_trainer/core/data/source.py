@@ -23,12 +23,11 @@ from population_trainer.core.data.sampler import (
 from population_trainer.core.data.variants import Variants, is_of_data, under_data_seed
 from population_trainer.core.errors import InputError, Unsupported, message_of, stepping_down_on_errors
 from population_trainer.core.grid.settings import GroupSettings, groups_of
-from population_trainer.core.loop.limits import NO_LIMIT
+from population_trainer.core.loop.limits import NO_LIMIT, UNKNOWN_LENGTH
 from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
 from population_trainer.core.tensors import Tensors
 from population_trainer.core.torch_internals import tree_map_only
 
-UNKNOWN_LENGTH = 2**40  # of an epoch, where the loader cannot say
 LENGTHS = "max_steps", "max_epochs", "accumulate_grad_batches", "limit_train_batches", "overfit_batches"
 
 

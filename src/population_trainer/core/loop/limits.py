@@ -7,6 +7,7 @@ from population_trainer.core.history import LAST_STEP
 from population_trainer.core.loop.cadence import Cadence
 
 NO_LIMIT = -1  # as Lightning writes it
+UNKNOWN_LENGTH = 2**40  # of an epoch, where the loader cannot say
 
 
 def limit_of(options: dict[str, Any], name: str) -> int | None:
@@ -17,10 +18,10 @@ def limit_of(options: dict[str, Any], name: str) -> int | None:
 
 
 def updates_allowed(options: dict[str, Any], batches_per_epoch: int) -> int:
-    """By whichever limit comes first. With neither it is `LAST_STEP`."""
+    """By whichever limit comes first. It is `LAST_STEP` with neither, and for epochs of unknown length."""
     steps, epochs = limit_of(options, "max_steps"), limit_of(options, "max_epochs")
     limits = [LAST_STEP if steps is None else steps]
-    if epochs is not None:
+    if epochs == 0 or (epochs and batches_allowed(options, batches_per_epoch) != UNKNOWN_LENGTH):
         limits.append(epochs * _updates_per_epoch(options, batches_per_epoch))
     return min(limits)
 
@@ -31,7 +32,9 @@ def batches_allowed(options: dict[str, Any], batches: int) -> int:
     if (limit := options.get(name)) is None:
         return batches
     is_share = number(f"trainer.{name}", limit) <= 1 and isinstance(limit, float)
-    return int(batches * limit) if is_share else min(batches, int(limit))
+    if is_share:
+        return batches if batches == UNKNOWN_LENGTH else int(batches * limit)
+    return min(batches, int(limit))
 
 
 def _updates_per_epoch(options: dict[str, Any], batches: int) -> int:

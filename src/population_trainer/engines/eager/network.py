@@ -76,7 +76,9 @@ class OneNetwork(Callback):
         loop, strategy = self.trainer.fit_loop, self.trainer.strategy
         self._call_around(loop, "on_run_start", after=self._after_train_start)
         self._call_around(loop.epoch_loop, "on_run_start", self._before_epoch_start, self._after_epoch_start)
-        self._call_around(loop.epoch_loop, "on_advance_end", after=self._after_batch)
+        self._call_around(
+            loop.epoch_loop, "on_advance_end", self.saver.try_saving_first_batch, self._after_batch
+        )
         self._call_around(loop, "on_advance_end", after=self._after_epoch)
         self._call_around(strategy, "save_checkpoint", before=self.saver.add_population)
         vars(strategy).update(process_dataloader=self._loader_for_lightning)

@@ -156,10 +156,9 @@ class Resumption:
             module.get_parameter(name).grad = gradient.to(module.device, copy=True)
         if not point.checkpoint["optimizer_states"]:
             handover.set_slots(module, trainer.optimizers[0], self.slots)
-            for group, rate in zip(
-                trainer.optimizers[0].param_groups, self.extras.get("rates", ()), strict=False
-            ):
-                group["lr"] = rate  # a fast engine has stood in for ReduceLROnPlateau
+            # A fast engine has these if it stood in for ReduceLROnPlateau.
+            for place, rate in enumerate(self.extras.get("rates", ())):
+                trainer.optimizers[0].param_groups[place]["lr"] = rate
         lightning_internals.monitored(trainer).update(point.logged)
         if self.fit.data_source.sampled:
             self.fit.data_source.sampled.step = point.batches

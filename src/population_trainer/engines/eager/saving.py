@@ -46,9 +46,10 @@ class Saver(Callback):
         is_saved = self.group.fit.folder or self.trainer.checkpoint_callbacks
         return bool(is_saved) and self.trainer.num_training_batches > 1
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self.group.fit.folder and self.replica == 0 and trainer.fit_loop.total_batch_idx == 0:
-            self._resume_point().check_loadable()  # so that no work is lost to what cannot be saved
+    def try_saving_first_batch(self, *_: Any) -> None:
+        """So that no work is lost to what cannot be saved."""
+        if self.trainer.fit_loop.total_batch_idx == 0 and self.replica == 0 and self.group.fit.folder:
+            self._resume_point().check_loadable()
 
     def save_if_due(self, steps: range) -> None:
         """After these updates. After a signal it saves and raises."""
@@ -62,9 +63,10 @@ class Saver(Callback):
             self._store_midway()
             self._save_numbered()
         is_signalled = trainer.strategy.reduce_boolean_decision(bool(group.fit.interruption.signal), False)
-        if trainer.is_global_zero and (is_signalled or group.is_save_due):
-            # What cannot be saved now, as in the middle of pruning, leaves the last checkpoint standing.
-            with group.whole.autosave.timed(), suppress(InputError):
+        is_due = trainer.is_global_zero and (is_signalled or group.is_save_due)
+        # In the middle of pruning a network has other weights, and the last checkpoint stays.
+        if is_due and not self._other_than_built(weights_of(self.module)):
+            with group.whole.autosave.timed():
                 self._store_midway()
                 group.save()
         if is_signalled:
@@ -131,9 +133,12 @@ class Saver(Callback):
         self._check_same_weights({name: t for name, t in weights_of(self.module).items() if name in saved})
         return point
 
-    def _check_same_weights(self, weights: Tensors) -> None:
+    def _other_than_built(self, weights: Tensors) -> list[str]:
         """A checkpoint's networks are built again, and then get their weights."""
-        for name in sorted({*weights, *self.population.weights} - self.scores.stacked_weights().keys()):
+        return sorted({*weights, *self.population.weights} - self.scores.stacked_weights().keys())
+
+    def _check_same_weights(self, weights: Tensors) -> None:
+        for name in self._other_than_built(weights):
             raise InputError(
                 f"Training adds, removes or resizes {name}, which a checkpoint cannot hold; make it at its "
                 "full size in __init__ or in setup, or set trainer.enable_checkpointing=false."

@@ -21,11 +21,12 @@ from population_trainer.capture.data_arrays import flattened
 from population_trainer.capture.rewrites import plain_attention
 from population_trainer.capture.trace import Trace, first_inputs
 from population_trainer.core import lightning_internals, metrics
-from population_trainer.core.data.source import UNKNOWN_LENGTH, DataSource
+from population_trainer.core.data.source import DataSource
 from population_trainer.core.draws import SeededRandomOps
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.fit import LOGGED_POINTS
 from population_trainer.core.loop import handover, scheduling
+from population_trainer.core.loop.limits import UNKNOWN_LENGTH
 from population_trainer.core.system.threads import using_threads
 from population_trainer.core.tensors import Tensors, add_prefix, picked, set_weights, strip_prefix, weights_of
 from population_trainer.engines.fast.runner import Backend, Runner
