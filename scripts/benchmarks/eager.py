@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ from gatelab.heads.mlp import MLP
 from population_trainer.core.loop.trainers import SILENT, quiet_lightning
 from population_trainer.core.system.threads import using_threads
 
-NETWORKS, ROUNDS = 4, 3
+NETWORKS, ROUNDS = 2, 9
 
 
 class Classifier(LightningModule):
@@ -77,7 +78,7 @@ def measure(only: str) -> pd.DataFrame:
                 start = time.process_time()
                 fit(make_module, data(), options)
                 times[fit].append((time.process_time() - start) / NETWORKS)
-        stock, eager = map(min, times.values())
+        stock, eager = map(fmean, times.values())
         rows.append(
             {"work": work, "stock": f"{stock:.3f}", "eager": f"{eager:.3f}", "ratio": f"{eager / stock:.2f}"}
         )

@@ -29,25 +29,22 @@ STEPS_OF_THE_BAR = 10  # updates between two moves of the progress bar
 
 
 class OneNetwork(Callback):
+    """It calls its helpers itself, since each further callback adds about 3% to a small network's update."""
+
     def __init__(self, group: Group, replica: int, data: Snapshot) -> None:
         self.group, self.population, self.replica = group, group.population, replica
         settings, fit = self.population.settings_of(replica), group.fit
         is_first, options = group.has_first and replica == 0, fit.own_options(settings)
         if replica in group.firsts and not (is_first and fit.logger):
             options["logger"] = _KeepingLogger(self.population.logs.setdefault(replica, {}))
-        self.trainer = fit.trainer([self], is_first, **options)
+        self.draws, self.undoing = SeededDraws(settings["seed"]), ExitStack()
+        self.trainer = fit.trainer([self.draws, self], is_first, **options)
         seed_all(settings["seed"])
         self.module = self.population.factory.build_unseeded(settings, is_set_up=False)
         self.generators = Generators(data, self.trainer.strategy.root_device)
         self.scores = Scores(group, replica, self.trainer, self.module, self.generators)
         self.saver = Saver(self.scores, Snapshot(self.module))
-        self.draws, self.undoing = SeededDraws(settings["seed"]), ExitStack()
-        self.callbacks[1:1] = [
-            self.draws,
-            self.scores,
-            self.saver,
-            PacedPlateaus(self.scores.validation_names),
-        ]
+        self.plateaus = PacedPlateaus(self.trainer, self.scores.validation_names)
         is_resumed = self.scores.step > 0 or "resume" in self.saver.saved
         self.resumption = Resumption(self.scores) if is_resumed else None
         self.paused_step, self.has_started, self.has_begun_an_epoch = self.scores.step, False, False
@@ -120,6 +117,17 @@ class OneNetwork(Callback):
         self.has_started = True
         if not self.resumption:
             self._set_given_weights()  # again, for the layers that `setup` has made
+        self.saver.note_set_up()
+
+    def on_train_start(self, *_: Any) -> None:
+        self.plateaus.take_over()
+
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.scores.epoch = trainer.current_epoch
+
+    def on_validation_end(self, *_: Any) -> None:
+        self.scores.note_lightnings_validation()
+        self.plateaus.step()
 
     def _set_given_weights(self) -> None:
         weights, given = weights_of(self.module), picked(self.population.given_weights, self.replica)

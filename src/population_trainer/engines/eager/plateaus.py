@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Collection
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 
 from population_trainer.core.history import LAST_STEP
 
 
-class PacedPlateaus(Callback):
-    def __init__(self, validation_names: Callable[[], Collection[str]]) -> None:
-        self.validation_names = validation_names
+class PacedPlateaus:
+    def __init__(self, trainer: Trainer, validation_names: Callable[[], Collection[str]]) -> None:
+        self.trainer, self.validation_names = trainer, validation_names
         self.paced: list[LRSchedulerConfig] = []
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for config in trainer.lr_scheduler_configs if pl_module.automatic_optimization else ():
+    def take_over(self) -> None:
+        trainer = self.trainer
+        for config in trainer.lr_scheduler_configs if trainer.lightning_module.automatic_optimization else ():
             would_fail = config.reduce_on_plateau and config.strict and _is_early(config, trainer)
             if would_fail and config.monitor in self.validation_names():
                 config.frequency = LAST_STEP
                 self.paced.append(config)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def step(self) -> None:
         for config in self.paced:
-            pl_module.lr_scheduler_step(config.scheduler, trainer.callback_metrics[str(config.monitor)])
+            score = self.trainer.callback_metrics[str(config.monitor)]
+            self.trainer.lightning_module.lr_scheduler_step(config.scheduler, score)
 
 
 def _is_early(config: LRSchedulerConfig, trainer: Trainer) -> bool:

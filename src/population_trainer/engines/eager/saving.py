@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Trainer
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
@@ -22,22 +22,18 @@ from population_trainer.engines.eager.resuming import ResumePoint, copied
 from population_trainer.engines.eager.scores import Scores
 
 
-class Saver(Callback):
+class Saver:
     def __init__(self, scores: Scores, as_built: Snapshot) -> None:
-        self.scores, self.as_built, self.trainer, self.module = (
-            scores,
-            as_built,
-            scores.trainer,
-            scores.module,
-        )
+        self.scores, self.as_built = scores, as_built
+        self.trainer, self.module = scores.trainer, scores.module
         self.group, self.population, self.replica = scores.group, scores.population, scores.replica
         self.saved = self.population.extras.get(self.replica, {})  # by an earlier fit
         self.last_point: ResumePoint | None = None
         self.is_numbered = False  # whether the latest pause is due a checkpoint of its own
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        set_up = Snapshot(pl_module) if has_setup(pl_module) else self.as_built
-        self.attributes = Attributes(pl_module, set_up, self.saved.get("attributes", {}))
+    def note_set_up(self) -> None:
+        set_up = Snapshot(self.module) if has_setup(self.module) else self.as_built
+        self.attributes = Attributes(self.module, set_up, self.saved.get("attributes", {}))
         if self.group.fit.folder:
             self.attributes.refuse_iterators()
 

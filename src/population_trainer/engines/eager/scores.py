@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from population_trainer.core import lightning_internals, scoring, torch_internals
@@ -19,7 +19,7 @@ from population_trainer.engines.eager.randomness import Generators
 from population_trainer.engines.group import Group
 
 
-class Scores(Callback):
+class Scores:
     """Between two of Lightning's validations, a curve keeps the scores of the earlier."""
 
     def __init__(
@@ -37,12 +37,9 @@ class Scores(Callback):
     def is_stopped(self) -> bool:
         return bool(self.population.progress["stopped"][self.replica])
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        self.epoch = trainer.current_epoch
-
-    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
-        self.validated = lightning_internals.logged_values(trainer, is_validation=True, on_step=False)
-        if not trainer.sanity_checking:
+    def note_lightnings_validation(self) -> None:
+        self.validated = lightning_internals.logged_values(self.trainer, is_validation=True, on_step=False)
+        if not self.trainer.sanity_checking:
             self._note_validation(self.validated)
 
     def note_epoch(self) -> None:
@@ -57,8 +54,8 @@ class Scores(Callback):
         if is_due or marks:
             self.score(is_due, with_parts=bool(marks))
         self.population.progress["steps"][self.replica] = self.step
-        self._record(marks, picked(self.population.scores, self.replica))
         for mark in marks:
+            self._record([mark], picked(self.population.scores, self.replica))
             history.note_time(mark)
         for mark in filter(is_logarithmic, marks if self.replica < history.snapshot_networks else ()):
             history.snapshot(mark, _as_row(self.stacked_weights()), self.replica)
