@@ -4,9 +4,10 @@ import math
 
 import pytest
 import torch
-from fitting import assert_as_stock, fit
-from plain_modules import Classifier, WithMetrics
+from fitting import VAL, assert_as_stock, fit, stock
+from plain_modules import Classifier, WithMetrics, clouds
 from torch.nn import functional as F
+from torch.utils.data import DataLoader
 
 from population_trainer.core.errors import InputError
 
@@ -39,13 +40,16 @@ def test_branches_run_on_vmap_too():
     assert_as_stock(annealed(FACTORS["if"]), "vmap", max_epochs=4)
 
 
-def test_validation_may_read_the_step():
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_validation_may_read_the_step(engine):
     class Weighted(Classifier):
         def validation_step(self, batch, batch_idx):
             self.log("val_loss", self(batch[0]).mean() * min(self.global_step, 7) + self.current_epoch)
 
-    fast, eager = (fit(Weighted, max_epochs=4, engine=engine) for engine in ("compiled", "eager"))
-    torch.testing.assert_close(fast.curve("val_loss"), eager.curve("val_loss"))
+    train, curve = DataLoader(clouds(22), 8), fit(Weighted, max_epochs=4, engine=engine).curve("val_loss")
+    for epochs in range(1, 5):
+        _, expected = stock(Weighted, 0, train, VAL, max_epochs=epochs)
+        torch.testing.assert_close(curve[epochs * len(train), 0], expected["val_loss"])
 
 
 class Thawing(Classifier):
