@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import sys
 
-SUPPORTED = "3.13", "3.12", "3.11"
+NEEDED = "3.15"
 VENV_PYTHON = ".venv/bin/python"
 HOW_TO_GET = (
-    "gatelab needs Python 3.11, 3.12 or 3.13. Install one from python.org, with your package manager, "
-    "or with `uv python install 3.13`. If make does not find it, name it: make PYTHON=/path/to/python3.13"
+    f"gatelab needs Python {NEEDED}. Install it from python.org, with your package manager, or with "
+    f"`uv python install {NEEDED}`. If make does not find it, name it: make PYTHON=/path/to/python{NEEDED}"
 )
 
 
@@ -24,16 +24,12 @@ def version_of(python: str) -> str:
 def main(named: str = "") -> None:
     if sys.platform == "darwin" and (platform.machine() != "arm64" or platform.mac_ver()[0] < "14"):
         sys.exit("On a Mac, PyTorch needs Apple silicon and macOS 14 or later. Use Linux instead.")
-    if named and version_of(named) not in SUPPORTED:
+    if named and version_of(named) != NEEDED:
         sys.exit(f"PYTHON={named} is {version_of(named) or 'not a Python'}. {HOW_TO_GET}")
-    if (present := version_of(VENV_PYTHON)) in SUPPORTED:
-        if named and version_of(named) != present:
-            sys.exit(f"PYTHON={named}: .venv already has Python {present}. Remove .venv to change it.")
+    if version_of(VENV_PYTHON) == NEEDED:
         return
-    candidates = [named] if named else ["python3", *(f"python{version}" for version in SUPPORTED)]
-    python = next((name for name in candidates if version_of(name) in SUPPORTED), None) or sys.exit(
-        HOW_TO_GET
-    )
+    candidates = [named] if named else ["python3", f"python{NEEDED}"]
+    python = next((name for name in candidates if version_of(name) == NEEDED), None) or sys.exit(HOW_TO_GET)
     print(f"Making .venv with {python} ({version_of(python)}).", flush=True)
     if subprocess.run([python, "-m", "venv", "--clear", ".venv"]).returncode:
         shutil.rmtree(".venv", ignore_errors=True)  # or the next attempt would take it for a finished one

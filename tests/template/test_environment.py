@@ -27,16 +27,15 @@ def make(tmp_path):
 
 
 def test_nothing_is_built_without_a_supported_python(make, tmp_path):
-    assert "needs Python 3.11, 3.12 or 3.13" in make({"bin/python3": "3.14"})
-    assert "PYTHON=python3 is 3.14" in make({"bin/python3.12": "3.12"}, "python3")
+    assert "needs Python 3.15" in make({"bin/python3": "3.14"})
+    assert "PYTHON=python3 is 3.14" in make({"bin/python3.15": "3.15"}, "python3")
     assert not (tmp_path / "made").exists()
 
 
 def test_another_python_is_found_and_replaces_a_bad_environment(make):
-    pythons = {"bin/python3": "3.10", "bin/python3.12": "3.12", ".venv/bin/python": "3.10"}
-    assert make(pythons) == "3.12 -m venv --clear .venv\n"
+    pythons = {"bin/python3": "3.10", "bin/python3.15": "3.15", ".venv/bin/python": "3.13"}
+    assert make(pythons) == "3.15 -m venv --clear .venv\n"
 
 
 def test_a_good_environment_is_kept(make):
-    assert make({"bin/python3": "3.13", ".venv/bin/python": "3.11"}) == ""
-    assert "Remove .venv" in make({}, "python3")
+    assert make({"bin/python3": "3.15", ".venv/bin/python": "3.15"}) == ""

@@ -1,5 +1,6 @@
 """Starts a Hydra application with gatelab's configs, and turns bad input into a plain message."""
 
+import atexit
 import gc
 import os
 import sys
@@ -53,6 +54,7 @@ def _is_in_results() -> bool:
 def import_lightning() -> None:
     """The import makes a million long-lived objects. Keeping the collector off them saves about a second."""
     if "lightning" not in sys.modules:
+        atexit.register(_hide_reports_of_leaks)
         gc.disable()
         with _without_scipy_signal():
             import lightning  # noqa: F401
@@ -60,6 +62,11 @@ def import_lightning() -> None:
         gc.freeze()
         gc.set_threshold(20_000)  # tracing and composing make many more, with little garbage
         gc.enable()
+
+
+def _hide_reports_of_leaks() -> None:
+    """Frozen objects are never freed, and Triton, which PyTorch imports, would list its own as it unloads."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Code that branches on the step is recorded once for each path that some step takes through it."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ MOST_PATHS = 8  # each is compiled
 SEARCHED_STEPS = 2**22  # a path that is first taken later is found when it is reached
 NO_PATH = 255
 CONVERSIONS = {"__bool__": torch.bool, "__int__": torch.int64, "__index__": torch.int64}
-Result = TypeVar("Result")
 
 
 class Branch(NamedTuple):
@@ -55,7 +54,7 @@ def _is_taken(branches: list[Branch], step: Tensor) -> Tensor:
     return is_taken
 
 
-class Paths(Generic[Result]):
+class Paths[Result]:
     """`record` runs the code at a step, and gives its result with the branches that it took."""
 
     def __init__(self, record: Callable[[int], tuple[Result, list[Branch]]], last: int) -> None:

@@ -1,7 +1,7 @@
 """Copies of a user's module or callbacks, which may hold what `deepcopy` refuses."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.loggers import Logger
@@ -10,10 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 from population_trainer.core.state.snapshot import Snapshot
 
-Thing = TypeVar("Thing")
 
-
-def copy_of(thing: Thing, shared: tuple[Any, ...] = ()) -> Thing:
+def copy_of[Thing](thing: Thing, shared: tuple[Any, ...] = ()) -> Thing:
     """The copy holds the very objects in `shared`, and any that cannot be copied, such as an open file."""
     parts = Snapshot(thing) if isinstance(thing, nn.Module) else Snapshot(nn.Module(), parts=vars(thing))
     kept = {id(part): part for part in shared}
