@@ -180,11 +180,5 @@ def test_lightning_and_pytorch_take_a_runs_checkpoint(command, model):
         (outputs,) = trainer.predict(gatelab.load(path, replica=1), data, ckpt_path=path)
     assert scores["test/loss"] == pytest.approx(pd.read_csv("run/results.csv")["loss"][0], rel=1e-5)
     exported = torch.export.export(module, (x,)).module()
-    for twin in (
-        module,
-        exported,
-        module.to_torchscript(),
-        module.to_torchscript(method="trace", example_inputs=x),
-    ):
+    for twin in (module, exported):
         torch.testing.assert_close(twin(x), outputs)
-    torch.testing.assert_close(torch.jit.script(module.head)(x), module.head(x))

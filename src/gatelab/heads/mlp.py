@@ -52,7 +52,7 @@ class MLP(SeededHead):
         self.reset_parameters(seed)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer, activation in zip(self.layers, self.activations):  # noqa: B905, as TorchScript lacks strict
+        for layer, activation in zip(self.layers, self.activations, strict=False):  # the last has none
             x = self.dropout(activation(layer(x)))
         return self.layers[-1](x)  # [rows, outputs]
 

@@ -90,4 +90,4 @@ def _seeded(seed: int) -> Iterator[None]:
 
 def _generator_states() -> tuple:
     _, words, *position = np.random.get_state()
-    return random.getstate(), bytes(words), position, torch.get_rng_state().numpy().tobytes()  # type: ignore[arg-type]
+    return random.getstate(), bytes(words), position, torch.get_rng_state().numpy().tobytes()

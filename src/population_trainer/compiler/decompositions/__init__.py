@@ -16,6 +16,7 @@ from torch import Tensor
 
 from population_trainer.compiler.decompositions import indexing, sorting, windows
 from population_trainer.core.torch_internals import decomposition_table
+from population_trainer.core.value_checks import check
 
 aten = torch.ops.aten
 Axes = list[int] | None
@@ -135,6 +136,7 @@ FOR_VMAP: dict[Any, Callable[..., Any]] = {
 FOR_COMPILER: dict[Any, Callable[..., Any]] = FOR_VMAP | {
     **{op: _in_float32(op) for op in (aten.mm.default, aten.div.Tensor, aten.clamp.default)},
     aten.addmm.default: _in_float32(_addmm),
+    aten._assert_async.msg: lambda is_valid, _message: check(is_valid),
     aten.mv.default: lambda a, v: (a @ v.unsqueeze(1)).squeeze(1),
     aten.dot.default: lambda a, b: (a * b).sum(),
     aten.mean.default: _mean,

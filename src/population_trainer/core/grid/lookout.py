@@ -104,7 +104,7 @@ def _loads_type(instruction: dis.Instruction) -> bool:
 
 def _argument_at(line: list[dis.Instruction], place: int) -> str | None:
     match [(instruction.opname, instruction.argval) for instruction in line[place + 1 : place + 3]]:
-        case [("LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_DEREF", name), ("PRECALL" | "CALL", 1)]:
+        case [("LOAD_FAST" | "LOAD_FAST_BORROW" | "LOAD_FAST_CHECK" | "LOAD_DEREF", name), ("CALL", 1)]:
             # The variable is looked at before its line runs, so that line must not set it.
             is_set = any(i.opname.startswith("STORE") and name in i.argrepr.split(", ") for i in line)
             is_called = line[place].argrepr != "type"  # which then names the NULL that a call needs

@@ -182,7 +182,7 @@ def is_inspectable(kind: type, is_from_library: bool) -> bool:
 
 def is_class_machinery(name: str, value: Any) -> bool:
     if name.startswith("__") and name.endswith("__"):
-        return name == "__init__" or not isinstance(value, types.FunctionType)
+        return name in ("__init__", "__annotate_func__") or not isinstance(value, types.FunctionType)
     return name == "_abc_impl" or type(value).__name__ in ("member_descriptor", "_tuplegetter")
 
 
