@@ -29,6 +29,7 @@ data:
   online: ${for_tasks:false} # new rows for every update
   val_size: ${for_tasks:0} # a fraction of the table, or a number of rows
   test_size: ${for_tasks:0}
+  folds: ${for_tasks:null} # cross-validates: each seed trains a network for every fold
   seed: ${for_tasks:null} # fixes the sample and the split for all replicas
 
 module:

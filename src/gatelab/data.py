@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from gatelab.baselines import baseline_for
 from gatelab.heads import scaling
-from gatelab.sampling import TaskSampler
+from gatelab.sampling import Batch, TaskSampler
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
 from population_trainer.core.data.sampler import EpochLoader, SampledDataModule, SingleBatchLoader
 from population_trainer.core.errors import number
+from population_trainer.core.grid.swept import BUILDING
+from population_trainer.core.statistics.folds import FOLD
 
 GATE_SAMPLES = 100
 
@@ -35,6 +37,7 @@ class GateDataModule(SampledDataModule):
         label_noise: float = 0.0,  # the chance that a training row gets a wrong class
         solved_accuracy: float | None = None,  # in place of the task's own
         weight_penalty: float = 0.0,  # on measured data; it is multiplied by inputs per training row
+        folds: int | None = None,  # cross-validates: each seed trains a network for every fold
     ) -> None:
         self.task = task = Gate(task) if isinstance(task, str) else task
         self.inputs, self.outputs, self.classes = len(task.input_names), len(task.output_names), task.classes
@@ -46,7 +49,7 @@ class GateDataModule(SampledDataModule):
             self.solved_accuracy = number("solved_accuracy", solved_accuracy, 0, 1)
         self.is_measured = bool(task.table and task.table.is_measured)
         self.baseline = baseline_for(task.classes, self.solved_accuracy) if self.is_measured else None
-        sampling = samples, noise, signed, batch_size, online, val_size, test_size, seed, label_noise
+        sampling = samples, noise, signed, batch_size, online, val_size, test_size, seed, label_noise, folds
         super().__init__(
             TaskSampler(task, *sampling, has_threshold=self.is_measured or self.solved_accuracy is not None)
         )
@@ -71,7 +74,11 @@ class GateDataModule(SampledDataModule):
             torch.from_numpy(self.task.table.real_inputs),
             self.outputs * (not self.classes),
         )
-        scaling.standardise(head, self.sampler.training_rows, seed, is_real, real_targets)
+        scaling.standardise(head, self._training_rows, seed, is_real, real_targets)
+
+    def _training_rows(self, seed: Tensor) -> Batch:
+        """Those of the network that is being built."""
+        return self.sampler.training_rows({"seed": seed, FOLD: (BUILDING.get() or {}).get(FOLD, 0)})
 
     def encode(self, rows: Any) -> Tensor:
         """New rows, with their categories by name, as the inputs of a network."""

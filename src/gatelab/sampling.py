@@ -13,6 +13,7 @@ from gatelab.tasks.task import Task
 from population_trainer.core import randomness
 from population_trainer.core.data.sampler import NetworkData, Sampler
 from population_trainer.core.errors import flag, number, refuse, whole_number
+from population_trainer.core.statistics.folds import FOLD
 from population_trainer.core.tensors import Tensors
 
 MAX_CELLS = 100_000_000  # rows times columns of a sample or a batch
@@ -39,6 +40,7 @@ class TaskSampler(Sampler):
         test_size: float,
         seed: int | None,
         label_noise: float,
+        folds: int | None,
         has_threshold: bool,
     ) -> None:
         self.task = task
@@ -53,7 +55,7 @@ class TaskSampler(Sampler):
         table = self.task.table
         self.listed = table is not None
         self.rows = len(table.inputs) if table else 2 ** min(len(self.task.input_names), NUMBERED_BITS)
-        self.split = Split(table, self.rows, val_size, test_size, most)
+        self.split = Split(table, self.rows, val_size, test_size, most, folds)
         self.train_rows, self.val_rows, self.test_rows = self.split.places
         self.is_split = self.split.held_out > 0
         self._check_combination()
@@ -89,7 +91,8 @@ class TaskSampler(Sampler):
     @property
     def grid(self) -> dict[str, list[Any]]:
         numbers = getattr(self.task, "numbers", None)  # of a family of functions
-        return {} if numbers is None else {"data.number": numbers}
+        folds = {FOLD: [*range(self.split.folds)]} if self.split.folds else {}
+        return folds | ({} if numbers is None else {"data.number": numbers})
 
     @property
     def used_in_batch(self) -> Task | None:
@@ -124,7 +127,8 @@ class TaskSampler(Sampler):
             rows["train"] = self.train_rows
         is_sampled = self.is_split or self.samples or self.is_noisy
         is_shared = {"table": self.judges_whole_table, "train": not is_sampled}
-        own = sum(count for part, count in rows.items() if self.seed is None and not is_shared.get(part))
+        has_own_rows = self.seed is None or self.split.folds
+        own = sum(count for part, count in rows.items() if has_own_rows and not is_shared.get(part))
         labelled = sum(rows.values()) if has_own_function else own
         return own * len(self.task.input_names) + labelled * 2 * outputs  # each target has a weight
 
@@ -150,16 +154,16 @@ class TaskSampler(Sampler):
     def whole_table(self, keys: Tensors) -> Batch:
         return self._rows(keys, torch.arange(self.rows))
 
-    def training_rows(self, seed: Tensor) -> Batch:
+    def training_rows(self, settings: Tensors) -> Batch:
         """What a network is trained on, without any noise. Padding has no weight."""
-        keys = self._keys(settings := {"seed": seed})
+        keys = self._keys(settings)
         return self._take(keys, self._places(keys, self._data_key(settings, "sample"), self.samples))
 
     def _data_key(self, settings: Tensors, purpose: str) -> Tensor:
         return randomness.stream(settings["seed"] if self.seed is None else torch.tensor(self.seed), purpose)
 
     def _keys(self, settings: Tensors) -> Tensors:
-        keys = self.split.order(self._data_key(settings, "split"))
+        keys = self.split.order(self._data_key(settings, "split"), settings.get(FOLD, 0))
         keys["order"] = randomness.stream(settings["seed"], "order")
         if "data.number" in settings:
             keys["function"] = settings["data.number"]

@@ -29,6 +29,8 @@ def build_module(cfg: DictConfig, data: Any) -> LightningModule:
     """Called for each network, under its seed and with its own values in `cfg`."""
     if not builds(cfg.module, GateModule):  # a module of your own takes its arguments from `module`
         return instantiate(cfg.module)
+    if builds(cfg.model, LightningModule, having="training_step"):  # or from `model`, as in other templates
+        return instantiate(cfg.model)
     objective = instantiate(cfg.objective, classes=data.classes, scale=getattr(data, "target_scale", 1.0))
     head = instantiate(cfg.model, data.inputs, data.outputs * objective.units, seed=cfg.seed)
     if not isinstance(cfg.weights, str | None):

@@ -109,8 +109,11 @@ def halved(module):
         lambda module: module.best.compute(),
         gradient_size,
         halved,
+        lambda module: sum(
+            (p.square().sum() for p in module.parameters() if p.requires_grad), torch.zeros(())
+        ),
     ],
-    ids=["tensors", "number", "metric", "gradient", "write"],
+    ids=["tensors", "number", "metric", "gradient", "write", "trainable"],
 )
 def test_map_gives_what_a_loop_over_the_modules_does(function):
     population = fit(WithMetrics, grid={"lr": [0.05, 0.2]}, replicas=2, max_epochs=2, engine="eager")
@@ -119,10 +122,10 @@ def test_map_gives_what_a_loop_over_the_modules_does(function):
         torch.testing.assert_close(population.map(function), expected)
 
 
-def test_map_calls_a_function_of_tensor_ops_once():
+def test_map_calls_a_function_of_tensor_ops_once_for_all_and_once_to_check():
     calls = []
     fit(Classifier, replicas=5, max_steps=1).map(lambda module: calls.append(1) or module.net[0].bias)
-    assert len(calls) == 1
+    assert len(calls) == 2
 
 
 def test_a_number_that_python_takes_out_is_not_frozen():
@@ -207,7 +210,7 @@ SHARED = Classifier()
     [
         (SHARED, {}, "pass the module's class"),
         (lambda: SHARED, {}, "the same net.0.weight"),
-        (Classifier, {"grid": {"width": [2, 3]}}, "different shapes"),
+        (Classifier, {"grid": {"depth": [2, 3]}}, "grid.depth=.*nothing takes this argument"),
         (Classifier, {"grid": {"lr": 0.1}}, "grid.lr=0.1: give a list"),
         (Classifier, {"weights": {"net.0.bias": torch.zeros(5)}}, "net.0.bias=.*each of the 2 networks"),
         (Classifier, {"stop": {"when_solved": True}}, "no `solved` score"),

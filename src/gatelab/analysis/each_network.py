@@ -15,7 +15,7 @@ from population_trainer.core.population import Population
 from population_trainer.core.tensors import Tensors, picked
 
 #: Networks that differ only in these settings can share one module and one data module.
-SHARED = "seed", "data.number", "model.init_scale", "optimizer.", "schedule.", "trainer."
+SHARED = "seed", "data.number", "data.fold", "model.init_scale", "optimizer.", "schedule.", "trainer."
 Measurement = Callable[[Stack, Tensors], Tensors]
 
 

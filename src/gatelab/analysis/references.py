@@ -10,6 +10,7 @@ from torch import Tensor
 from gatelab.analysis.network import Network
 from gatelab.objectives import Objective, Regression, SoftmaxCrossEntropy, for_classes
 from gatelab.sampling import Batch
+from population_trainer.core.statistics.folds import FOLD
 
 LINEAR, NEIGHBOURS = "a linear model", "a nearest-neighbour model"
 MOST_SPLITS, MOST_CELLS = 128, 4_000_000  # the cells are those of all splits together
@@ -26,13 +27,14 @@ class References(NamedTuple):
     judged_rows: float  # of a split, on average
 
 
-def references_on(network: Network, seeds: Tensor) -> References:
+def references_on(network: Network, seeds: Tensor, folds: Tensor | None = None) -> References:
     """On the splits of as many of the first `seeds` as the size of the table allows."""
     data, baseline = network.data, network.baseline
     assert baseline is not None
     cells = sum(data.part_rows().values()) * (len(data.task.input_names) + (data.task.classes or 1))
     seeds = seeds[: max(1, min(MOST_SPLITS, MOST_CELLS // cells))]
-    parts = torch.vmap(lambda seed: data.draw({"seed": seed}).parts)(seeds)
+    settings = {"seed": seeds} | ({} if folds is None else {FOLD: folds[: len(seeds)]})
+    parts = torch.vmap(lambda own: data.draw(own).parts)(settings)
     trained, judged = _standardised(
         _first(parts["train"], MOST_FITTED_ROWS), parts["table"], data.task.classes
     )

@@ -11,6 +11,7 @@ from gatelab.analysis.network import Network
 from gatelab.analysis.references import LINEAR, references_on
 from gatelab.baselines import STANDARD_ERRORS
 from population_trainer.core.population import Population
+from population_trainer.core.statistics.folds import FOLD, independent_networks
 from population_trainer.core.statistics.tables import score_text_of
 from population_trainer.core.statistics.worst_case import counted
 from population_trainer.core.tensors import Tensors
@@ -21,12 +22,15 @@ class Standing:
         """`results` are those of the setting of `network`, which must have a baseline."""
         assert network.baseline is not None
         self.baseline, self.networks = network.baseline, len(results)
-        self.references = references_on(network, torch.tensor(results["seed"].to_numpy()))
+        folds = torch.tensor(results[FOLD].to_numpy(int)) if network.data.split.folds else None
+        self.references = references_on(network, torch.tensor(results["seed"].to_numpy()), folds)
         self.splits = len(self.references.models)
         self.score = counted(results, self.baseline.score_name).iloc[: self.splits].mean()
         self.means = self.references.models.mean()
         self.is_held_out = network.data.judges_held_out
         self.independent_splits = self.splits if network.data.seed is None else 1
+        if folds is not None:
+            self.independent_splits = independent_networks(self.splits, network.data.split.folds)
 
     @property
     def is_behind(self) -> bool:

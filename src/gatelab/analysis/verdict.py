@@ -36,7 +36,7 @@ def _outcome(network: Network, results: pd.DataFrame) -> list[str]:
     score = tables.threshold_score(results)
     if len(results) > 1:
         counts = results["status"].value_counts()
-        rate = tables.describe_rate(int(counts.get("solved", 0)), len(results), tables.are_identical(results))
+        rate = tables.describe_rate_of(results)
         rate += f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
         return (
             [f"{name}: {tables.describe_score(results, score)}.", f"{rate}."]

@@ -10,8 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from gatelab.analysis import causes
-from gatelab.project.checks import is_of_gates
+from gatelab.project.checks import can_be_diagnosed
 from gatelab.project.gatelab_project import GatelabProject
+from gatelab.project.testing import with_test_scores
 from population_trainer import Population
 from population_trainer.core.statistics.tables import threshold_score
 from population_trainer.experiment.runs import ranking
@@ -21,11 +22,11 @@ from population_trainer.experiment.runs.job import Job
 
 class AnalysedProject(GatelabProject):
     def results_of(self, population: Population) -> pd.DataFrame:
-        if not is_of_gates(population.module(0), population.factory.data_source.data):
-            return population.results()
+        if not can_be_diagnosed(population):
+            return super().results_of(population)
         from gatelab.analysis.diagnosed_results import diagnosed_results
 
-        return diagnosed_results(population)
+        return with_test_scores(population, diagnosed_results(population))
 
     def drawings_of_run(
         self, job: Job, population: Population, results: pd.DataFrame, events: Path | None

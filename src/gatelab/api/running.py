@@ -9,15 +9,15 @@ from omegaconf import open_dict
 from gatelab.api.analysed_project import ANALYSED_PROJECT
 from gatelab.project import CONF
 from gatelab.project.arguments import rewritten
-from population_trainer import Population
 from population_trainer.core.errors import refuse
+from population_trainer.engines.trained import TrainedPopulation
 from population_trainer.experiment.runs import run
 from population_trainer.experiment.runs.job import Job
 from population_trainer.experiment.runs.resume import resumed
 
 
 class Trained(NamedTuple):
-    population: Population
+    population: TrainedPopulation
     results: pd.DataFrame  # as in results.csv
 
 
@@ -35,4 +35,5 @@ def compose(*overrides: str) -> Job:
 
 def train(*overrides: str) -> Trained:
     """Trains as `train.py` would, but prints nothing and writes nothing."""
-    return Trained(*run.train(compose(*overrides), on_progress=lambda _: None))
+    population, results = run.train(compose(*overrides), on_progress=lambda _: None)
+    return Trained(TrainedPopulation.of(population), results)

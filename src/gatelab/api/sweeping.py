@@ -17,10 +17,10 @@ from gatelab.api.analysed_project import ANALYSED_PROJECT
 from gatelab.project import CONF
 from gatelab.project.arguments import rewritten
 from gatelab.project.loading import load_population
-from population_trainer import Population
 from population_trainer.core.errors import InputError, whole_number
 from population_trainer.core.statistics import tables
 from population_trainer.core.system import terminal
+from population_trainer.engines.trained import TrainedPopulation
 from population_trainer.experiment import sweeps
 from population_trainer.experiment.configs.keys import typed
 from population_trainer.experiment.hydra_internals import Callbacks
@@ -46,7 +46,7 @@ class Swept:
     def _repr_html_(self) -> str:
         return self.summary.to_html(max_rows=40, notebook=True)
 
-    def population(self, row: int = 0) -> Population:
+    def population(self, row: int = 0) -> TrainedPopulation:
         """The networks of a row of the summary. By default that is the best setting."""
         rows = self._collection.rows_of(self.summary.iloc[whole_number("row", row, 0, len(self.summary) - 1)])
         if rows["folder"].nunique() > 1:

@@ -19,11 +19,12 @@ def evaluate(cfg: DictConfig) -> None:
         if "ckpt_path" not in cfg:
             raise InputError("ckpt_path is missing; give ckpt_path=outputs/RUN/checkpoints/last.ckpt.")
         import_lightning()
-        from gatelab.project.checks import is_of_gates
+        from gatelab.project.checks import can_be_diagnosed
+        from gatelab.project.testing import with_test_scores
         from population_trainer.experiment.configs import targets
         from population_trainer.experiment.configs.keys import leaves
         from population_trainer.experiment.runs.opening import check_scores
-        from population_trainer.experiment.runs.ranking import show_scores
+        from population_trainer.experiment.runs.ranking import show_scores, show_test_scores
 
         given: Any = OmegaConf.to_container(cfg, resolve=True)
         classes = targets.targets_in(given)
@@ -33,12 +34,13 @@ def evaluate(cfg: DictConfig) -> None:
         if unknown := classes.keys() - targets.targets_in(population.notes["config"]):
             raise InputError(f"{min(unknown)}: the checkpoint has no such class; leave this out.")
         check_scores(cfg.ckpt_path, population, [cfg.replica])
-        if is_of_gates(population.module(cfg.replica), population.factory.data_source.data):
+        results = with_test_scores(population, population.results())
+        if can_be_diagnosed(population):
             from gatelab.analysis.description import show_evaluation
 
             show_evaluation(population, cfg.replica)
+            show_test_scores(results, population.scores)
         else:
-            results = population.results()
             for rows in [results.iloc[[cfg.replica]], results][: len(results)]:
                 show_scores(rows, population.notes["config"])
 
@@ -52,7 +54,7 @@ def _opened(path: str, classes: dict[str, str]) -> "Population":
     from population_trainer.experiment.runs import folders
 
     if not ((folder := Path(str(path)).resolve()) / folders.SWEEP).is_file():
-        return load_population(path, classes)
+        return load_population(path, classes=classes)
     from gatelab.analysis.plots.selection import chosen_settings
 
     collection = folders.collect([folder], folder)

@@ -39,6 +39,7 @@ def _show(job: Job, population: Population, results: pd.DataFrame) -> None:
     from gatelab.analysis import description, kept_remarks  # only here, since they need the stock parts
 
     kept_remarks.keep(description.show_run(population, results, job.config["replica"]), results, job.folder)
+    ranking.show_test_scores(results, population.scores)
 
 
 def _job_in(cfg: DictConfig, hydra: DictConfig, folder: Path) -> Job:

@@ -18,10 +18,12 @@ from gatelab.objectives import Objective
 from gatelab.project import memory
 from gatelab.sampling import TaskSampler
 from gatelab.schedules import Schedule
+from gatelab.splitting import ONE_OR_THE_OTHER
 from gatelab.tasks.building import build_task, check_repeatable
 from gatelab.tasks.files import TableFile
 from gatelab.tasks.gates import Gate
 from gatelab.tasks.task import Task
+from population_trainer import Population
 from population_trainer.core.errors import InputError, refuse
 from population_trainer.core.grid.swept import building
 from population_trainer.core.tensors import check_size, picked
@@ -40,13 +42,26 @@ KINDS: dict[str, Any] = {
     "gradients": (FiniteDifferences,),
     "logger": (Logger,),
 }
-OF_THE_MODULE = "model", "objective", "optimizer", "schedule", "gradients", "weights", "solved_accuracy"
+OF_THE_MODULE = (
+    "module",
+    "model",
+    "objective",
+    "optimizer",
+    "schedule",
+    "gradients",
+    "weights",
+    "solved_accuracy",
+)
 
 
 def is_of_gates(module: LightningModule, data: LightningDataModule) -> bool:
     """Whether a head with an objective is judged on a task, which the diagnosis and the figures rely on."""
     has_parts = all(hasattr(module, part) for part in ("head", "objective", "judge"))
     return has_parts and isinstance(getattr(data, "sampler", None), TaskSampler)
+
+
+def can_be_diagnosed(population: Population) -> bool:
+    return not population.is_ragged and is_of_gates(population.module(0), population.factory.data_source.data)
 
 
 def check_kinds(config: Config) -> None:
@@ -127,6 +142,8 @@ def bytes_kept_in_sweep(setup: Setup) -> float:
 def _unread_overrides(setup: Setup) -> dict[str, str]:
     """A module of the user's own may leave the stock parts unbuilt, and then their keys do nothing."""
     job, unread = setup.job, {}
+    is_model = "model" in job.config and targets.builds(job.config["model"], LightningModule, "model")
+    home = "model" if is_model else "module"
     for key in (key for key in map(key_of, job.overrides) if key.split(".")[0] in OF_THE_MODULE):
         leaf = f"{key}._target_" if key in job.choices else key
         if leaf not in job.flat_config or job.readers_of(leaf):
@@ -138,7 +155,7 @@ def _unread_overrides(setup: Setup) -> dict[str, str]:
                 setup.first_settings
             )
             unread[key] = (
-                f"nothing reads this for your module; set a key under module, or use ${{{key}}} there."
+                f"nothing reads this for your module; set a key under {home}, or use ${{{key}}} there."
             )
         except MissingMandatoryValue:
             pass
@@ -187,6 +204,7 @@ def _idle_overrides(job: Job, module: Any, data: TaskSampler, task: Task) -> dic
             not (task.table and task.table.is_measured),
             "only a dataset from a file is trained with this penalty; use optimizer.weight_decay.",
         ),
+        (("data.val_size",), data.split.folds and flat.get("data.val_size"), ONE_OR_THE_OTHER),
         (
             ("data.seed",),
             not (data.samples or data.is_noisy or data.is_split or task.is_random),

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from gatelab.sampling import TaskSampler
 from population_trainer.core.data import probing
 from population_trainer.core.data.source import DataSource
+from population_trainer.core.statistics.folds import FOLD
 from population_trainer.core.torch_internals import tree_leaves
 
 MOST_STREAMED = 1000  # batches of a stream, which may never end
@@ -28,7 +29,7 @@ class Rows(NamedTuple):
     is_held_out: np.ndarray  # [seeds or 1, rows]
 
 
-def rows_of_table(sampler: TaskSampler, seeds: Tensor) -> Rows:
+def rows_of_table(sampler: TaskSampler, seeds: Tensor, fold: int) -> Rows:
     """As in a split, rows are the same if their inputs are. Any training row may have been sampled."""
     assert sampler.task.table is not None
     is_trained = np.ones((1, sampler.rows), bool)
@@ -37,7 +38,7 @@ def rows_of_table(sampler: TaskSampler, seeds: Tensor) -> Rows:
         places = torch.arange(sampler.train_rows)
 
         def training_rows(seed: Tensor) -> Tensor:
-            return sampler.split.rows_at(sampler._keys({"seed": seed}), places)[0]
+            return sampler.split.rows_at(sampler._keys({"seed": seed, FOLD: torch.tensor(fold)}), places)[0]
 
         trained = torch.vmap(training_rows, chunk_size=max(1, PLACES_AT_ONCE // sampler.rows))(seeds)
         is_trained = torch.zeros(len(seeds), sampler.rows, dtype=torch.bool).scatter(1, trained, True).numpy()

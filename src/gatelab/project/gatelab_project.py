@@ -15,6 +15,7 @@ from torch import nn
 
 from gatelab import training
 from gatelab.project import CONF, PACKAGE, checks, introduction, kept_table
+from gatelab.project.testing import with_test_scores
 from gatelab.tasks.task import Task
 from population_trainer import Population
 from population_trainer.core.errors import InputError, refuse
@@ -85,7 +86,7 @@ class GatelabProject:
         )
 
     def results_of(self, population: Population) -> pd.DataFrame:
-        return population.results()
+        return with_test_scores(population, population.results())
 
     def hparams_of(self, config: Config) -> Config:
         if config.get("model._target_") == "gatelab.heads.MLP" and "model.hidden" in config:

@@ -18,14 +18,16 @@ from population_trainer.experiment.configs import targets
 #: The keys under `data` that say how any task is served. The others are the task's own.
 SAMPLING_KEYS = (
     *("samples", "noise", "label_noise", "signed", "batch_size", "online"),
-    *("val_size", "test_size", "seed", "weight_penalty"),
+    *("val_size", "test_size", "folds", "seed", "weight_penalty"),
 )
 COMPARED_LABELS = 1024
 MOST_REBUILDS = 32
 
 
 def sampling_of(data: DictConfig) -> dict[str, Any]:
-    return {key: data[key] for key in SAMPLING_KEYS if key in data}
+    """Folds take the place of the `val_size` that a task has by default."""
+    replaced = ["val_size"] if data.get("folds") is not None else []
+    return {key: data[key] for key in SAMPLING_KEYS if key in data and key not in replaced}
 
 
 def build_task(data: DictConfig) -> Task:

@@ -35,11 +35,11 @@ def samplers_of(data_source: DataSource, group_settings: GroupSettings) -> Sampl
         samplers.insert(0, (members, data_source.sampler))
     if len(samplers) > 1:
         kinds: dict[Hashable, int] = {}
-        sides = torch.zeros(len(group_settings), dtype=torch.int64)
+        sides = torch.zeros_like(group_settings.which)
         for members, sampler in samplers:
             first, merged = picked(group_settings.settings, int(members[0])), sampler.merged()
             kind = _outline(sampler, first), merged and _outline(merged, first)
-            sides[group_settings.which[members]] = kinds.setdefault(kind, len(kinds))
+            sides[members] = kinds.setdefault(kind, len(kinds))
         if len(kinds) > 1:
             raise varying.Split(sides.tolist())
     return samplers

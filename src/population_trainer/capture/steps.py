@@ -108,6 +108,7 @@ class StepRecorder:
                 add_prefix("weights", weights_of(module))
                 | add_prefix("optimizer", state)
                 | add_prefix("logged", scoring.as_scores(self.logs.on_step, self.judge_names or []))
+                | add_prefix("scores", scoring.training_losses(self.logs.on_step, self.judge_names))
                 | self._end_of_epoch(self.cadence.ends_epoch(self.step))
                 | self._metric_states()
             )

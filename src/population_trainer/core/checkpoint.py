@@ -1,24 +1,28 @@
 """The one checkpoint format: a population in plain containers, and its first network as Lightning has it."""
 
+import itertools
 import math
 import pickle
 import re
 import struct
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import lightning
 import torch
+from lightning.pytorch.utilities import rank_zero_only
 
-from population_trainer.core.errors import refuse
+from population_trainer.core.errors import InputError, refuse
+from population_trainer.core.grid.settings import Choices
 from population_trainer.core.history import History
 from population_trainer.core.old_formats import checkpoints
 from population_trainer.core.population import Population
 from population_trainer.core.system.atomic import overwriting
-from population_trainer.core.tensors import picked, set_weights
+from population_trainer.core.tensors import Ragged, picked, set_weights, stacks_of
 
 FORMAT_VERSION = 3
 LAST = "last.ckpt"
@@ -31,6 +35,7 @@ UNREADABLE = (
 def contents(population: Population) -> dict[str, Any]:
     plain = _fields(population) | {"history": _fields(population.history), "notes": _plain(population.notes)}
     del plain["factory"], plain["logs"]
+    plain |= {name: (part.which, part.stacks) for name, part in plain.items() if isinstance(part, Ragged)}
     return {"format_version": FORMAT_VERSION, "population": plain, "checksum": _checksum(population)}
 
 
@@ -38,15 +43,12 @@ def _for_lightning(population: Population) -> dict[str, Any]:
     """What `Trainer.test(ckpt_path=...)` and `load_from_checkpoint` read."""
     module, step = population.factory.build(population.settings_of(0)), int(population.progress["steps"][0])
     set_weights(module, picked(population.weights, 0))
-    saved = population.extras.get(0, {}).get("resume", {})
     return {
         "pytorch-lightning_version": lightning.__version__,
         "state_dict": module.state_dict() | population.extras.get(0, {}).get("extra_state", {}),
-        "hyper_parameters": {
-            name: value for name, value in module.hparams.items() if repr(_plain(value)) == repr(value)
-        },
+        "hyper_parameters": {name: value for name, value in module.hparams.items() if is_plain(value)},
         "global_step": step,
-        "epoch": saved.get("epoch", step // population.factory.data_source.batches_per_epoch),
+        "epoch": population.epoch_of(0),
     }
 
 
@@ -59,10 +61,29 @@ def _plain(value: Any) -> Any:
     return value if type(value) in (bool, int, float, str, type(None), torch.Tensor) else repr(value)
 
 
+def is_plain(value: Any) -> bool:
+    return repr(_plain(value)) == repr(value)
+
+
+def described(value: Any) -> str:
+    """The same for a value as for what a checkpoint holds of it, in any process."""
+    return re.sub(r" at 0x\w+", "", repr(_plain(value)))
+
+
+def check_same_choices(saved: Population, choices: Choices) -> None:
+    """The settings hold only the places of such values in their lists."""
+    stored = saved.notes.get("grid", {}).get("choices", {})
+    for key in stored | choices:
+        if described(stored.get(key)) != described(choices.get(key)):
+            raise refuse(
+                f"grid.{key}", choices.get(key), f"the checkpoint has {stored.get(key)}; give those."
+            )
+
+
 def _checksum(population: Population) -> int:
     """Of the weights. The archive's own checksums are made anew by a program that edits and saves it."""
     checksum = 0
-    for values in population.weights.values():
+    for values in (values for stack in stacks_of(population.weights) for values in stack.values()):
         flat = values.detach().cpu().contiguous().as_strided([values.numel()], [1])
         checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
     return checksum
@@ -73,11 +94,25 @@ def _fields(instance: Any) -> dict[str, Any]:
 
 
 def save(path: Path, population: Population) -> None:
-    with overwriting(path) as file:
+    if any("whole_module" in extras for extras in population.extras.values()):
+        raise InputError(
+            "Training changed these modules in a way that a checkpoint cannot hold; "
+            "fit with enable_checkpointing=True to be told where, or use torch.save(population.module(k))."
+        )
+    with overwriting(path, check_loadable if population.extras else lambda _: None) as file:
         try:
             torch.save(_for_lightning(population) | contents(population), file)
         except RuntimeError as error:  # torch hides a failed write, such as a full disk, behind its own error
             raise error.__context__ or error from None
+
+
+def check_loadable(file: Path | BinaryIO) -> None:
+    """Checkpoints are opened with `weights_only=True`, so that a stranger's cannot run code."""
+    for name in torch.serialization.get_unsafe_globals_in_checkpoint(file):
+        raise InputError(
+            f"A state_dict or an on_save_checkpoint gives a {name}, which a checkpoint cannot hold; "
+            "use numbers, strings, tensors, lists and dictionaries."
+        )
 
 
 def find(path: str | Path, key: str = "ckpt_path") -> Path:
@@ -87,6 +122,19 @@ def find(path: str | Path, key: str = "ckpt_path") -> Path:
     if file is None or not file.is_file():
         raise refuse(key, path, "there is no checkpoint there; give a run's folder or a .ckpt file.")
     return file
+
+
+def new_version_in(root: str | Path | None) -> Path:
+    """A folder that no other fit has, where Lightning's would be. A fit's other processes join its first."""
+    folders = (Path(root or ".", "lightning_logs", f"version_{k}").absolute() for k in itertools.count())
+    if rank_zero_only.rank:  # type: ignore[attr-defined]
+        return [*itertools.takewhile(Path.exists, folders)][-1]
+    (folder := next(folders)).parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        folder = next(folders)
 
 
 def newest(folder: Path) -> Path | None:
@@ -124,6 +172,7 @@ def read(path: str | Path, key: str = "ckpt_path") -> Population:
         raise refuse(key, path, f"it has format {version}, not {FORMAT_VERSION}; upgrade gatelab.")
     try:
         plain = checkpoints.migrated(saved)["population"]
+        plain |= {name: Ragged(*part) for name, part in plain.items() if isinstance(part, tuple)}
         population = Population(**plain | {"history": History(**plain["history"])})
     except (LookupError, TypeError):
         raise damaged from None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,16 @@ from torch import Tensor
 
 from population_trainer.core import metrics, scoring
 from population_trainer.core.building import sameness
-from population_trainer.core.building.factory import NetworkFactory
-from population_trainer.core.errors import refuse, whole_number
-from population_trainer.core.grid.settings import groups_of, settings_of, values_of
+from population_trainer.core.building.factory import NetworkFactory, has_setup
+from population_trainer.core.errors import InputError, Unsupported, one_of, refuse, whole_number
+from population_trainer.core.grid.settings import groups_of, labels_of, settings_of, values_of
 from population_trainer.core.history import History, is_logarithmic
-from population_trainer.core.mapping import on_stacked_weights
+from population_trainer.core.mapping import on_one_network, on_stacked_weights
 from population_trainer.core.state import saving
 from population_trainer.core.state.copying import copy_of
 from population_trainer.core.statistics import divergence, fingerprints, results
-from population_trainer.core.tensors import Tensors, picked, set_weights
-from population_trainer.core.torch_internals import tree_map
+from population_trainer.core.tensors import Ragged, Tensors, picked, set_weights
+from population_trainer.core.torch_internals import tree_flatten_with_path, tree_map
 
 STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
 OWN_STATE = {
@@ -46,7 +46,10 @@ class WholeModule:
 
 @dataclass(repr=False)
 class Population:
-    """Every tensor has the networks along its first axis."""
+    """Every tensor has the networks along its first axis.
+
+    If they differ in shape, their weights, optimiser and metrics are `Ragged`. An engine gets one shape.
+    """
 
     settings: Tensors  # "seed", and each key of a grid
     weights: Tensors  # the module's parameters and buffers
@@ -65,10 +68,11 @@ class Population:
     factory: NetworkFactory = None  # type: ignore[assignment]
 
     @classmethod
-    def untrained(cls, factory: NetworkFactory, settings: Tensors, given: Tensors) -> "Population":
+    def untrained(cls, factory: NetworkFactory, settings: Tensors, given: Tensors) -> Self:
         progress = scoring.no_progress(len(settings["seed"]))
-        weights = factory.initial_weights(settings)
-        return cls(settings, _overridden(weights, given), progress, given_weights=given, factory=factory)
+        weights = _overridden(factory.initial_weights(settings), given)
+        slots, states = (_empty_like(weights) for _ in range(2))
+        return cls(settings, weights, progress, slots, states, given_weights=given, factory=factory)
 
     def __len__(self) -> int:
         return len(self.settings["seed"])
@@ -89,6 +93,19 @@ class Population:
     def _shown(self) -> pd.DataFrame:
         return self.results().drop(columns=["fingerprint", "engine", "checkpoint"]).set_index("replica")
 
+    @property
+    def is_ragged(self) -> bool:
+        return isinstance(self.weights, Ragged)
+
+    @property
+    def shapes(self) -> Tensor:
+        """A number for each network, which it shares with those of its shape."""
+        return (
+            self.weights.which
+            if isinstance(self.weights, Ragged)
+            else torch.zeros_like(self.settings["seed"])
+        )
+
     @cached_property
     def initial_weights(self) -> Tensors:
         """Drawn again from the seeds, so they take no room in a checkpoint."""
@@ -97,6 +114,12 @@ class Population:
     def settings_of(self, replica: int) -> dict[str, Any]:
         whole_number("replica", replica, 0, len(self) - 1)
         return settings_of(self.settings, self.factory.choices, replica)
+
+    def epoch_of(self, replica: int) -> int:
+        if saved := self.extras.get(replica, {}).get("resume"):
+            return saved["epoch"]
+        data_source = self.factory.data_source.of_network(self.settings_of(replica))
+        return int(self.progress["steps"][replica]) // data_source.batches_per_epoch
 
     def module(self, replica: int = 0) -> Any:
         """One network as an ordinary module, in evaluation mode."""
@@ -132,19 +155,56 @@ class Population:
 
     def map(self, function: Callable[[Any], Any]) -> Any:
         """Stacks what `function` gives for each network's module: numbers or tensors, in any containers."""
-        groups = groups_of(self.factory.group_settings_of(self.settings).which)
-        pieces = [piece for members in groups for piece in self.part(members)._mapped(function)]
+        alike = self.factory.group_settings_of(self.settings)
+        keys = [key for key in alike.keys if key not in alike.unread]
+        return self._in_groups(
+            labels_of(self.settings, keys) * len(self) + self.shapes, lambda part: part._mapped(function)
+        )
+
+    def _in_groups(self, labels: Tensor, measure: Callable[[Self], list[Any]]) -> Any:
+        """Joins the pieces that `measure` gives for the networks of each label, in the networks' order."""
+        groups = groups_of(labels)
+        pieces = [piece for members in groups for piece in measure(self.part(members))]
+        if len({str([(path, t.shape[1:]) for path, t in tree_flatten_with_path(p)[0]]) for p in pieces}) > 1:
+            raise InputError(
+                "map: the function gives different shapes for different networks; reduce them to one shape, "
+                "or choose some of the networks, as with population.where(width=8)."
+            )
         order = torch.cat(groups).argsort()
         return tree_map(lambda *values: torch.cat(values)[order], *pieces)
 
     def _mapped(self, function: Callable[[Any], Any]) -> list[Any]:
         """All at once, unless the networks differ in more than their weights, or vmap cannot run it."""
-        if not any(extras.keys() & OWN_STATE for extras in self.extras.values()):
-            with suppress(Exception):  # a fault of the function's own shows again below
-                sameness.check_networks(self.factory, self.settings["seed"], self.settings_of(0))
-                return [on_stacked_weights(function, self.module(0), self.weights)]
-        found = (function(self.module(replica)) for replica in range(len(self)))
-        return [tree_map(lambda value: torch.as_tensor(value).detach()[None], values) for values in found]
+        seeds = self.settings["seed"]
+        each = (on_one_network(function, self.module(k), int(seeds[k])) for k in range(len(self)))
+        first = next(each)
+        if len(self) > 1 and self.differs_only_in_weights:
+            with suppress(Exception):  # such as a use of autograd, or of a tensor's value
+                return [on_stacked_weights(function, self.module(0), self.weights, first)]
+        return [first, *each]
+
+    @property
+    def differs_only_in_weights(self) -> bool:
+        """Whether one module can stand for all these networks, if they have one setting."""
+        if any(extras.keys() & OWN_STATE for extras in self.extras.values()):
+            return False
+        if has_setup(self.module(0)) and len(self.factory.data_source.groups_in(self.settings)) > 1:
+            return False
+        try:
+            sameness.check_networks(self.factory, self.settings["seed"], self.settings_of(0))
+        except Unsupported:
+            return False
+        return True
+
+    def where(self, **values: Any) -> Self:
+        """The networks that have these settings."""
+        is_kept = torch.ones(len(self), dtype=torch.bool)
+        for key, value in values.items():
+            column = self.settings[one_of("where", key, list(self.settings))]
+            is_kept &= torch.tensor([own == value for own in values_of(key, column, self.factory.choices)])
+            if not is_kept.any():
+                raise refuse(key, value, "no network has this; population.results() lists their settings.")
+        return self.part(is_kept.nonzero().flatten())
 
     def results(self) -> pd.DataFrame:
         """A row for each network: its settings, its status and its scores."""
@@ -177,11 +237,14 @@ class Population:
         }
         diverged = divergence.has_diverged(scores, self.progress["steps"].numpy(), measured_from)
         if math.inf in measured_from.values():  # they may have diverged before it was first measured
-            for weights in self.weights.values():
-                diverged |= weights.isnan().reshape(len(self), -1).any(1).numpy()
+            for members in groups_of(self.shapes):
+                for weights in picked(self.weights, members).values():
+                    diverged[members.numpy()] |= weights.isnan().reshape(len(members), -1).any(1).numpy()
         return diverged & ~self.scores["solved"].numpy() if "solved" in self.scores else diverged
 
     def fingerprints(self) -> np.ndarray:
+        if self.is_ragged:
+            return self._in_groups(self.shapes, lambda part: [torch.tensor(part.fingerprints())]).numpy()
         return fingerprints.of(self.weights, self.scores, self.history, self.progress["steps"])
 
     def curves(self) -> pd.DataFrame:
@@ -191,7 +254,7 @@ class Population:
         scores = {name: self.curve(name).T.flatten().numpy() for name in self.history.curves}
         return rows.assign(step=np.tile(steps, len(self)), **scores)
 
-    def part(self, members: Tensor) -> "Population":
+    def part(self, members: Tensor) -> Self:
         """A copy of some networks, which must be listed in order."""
         places = {member: k for k, member in enumerate(members.tolist())} if self.extras or self.logs else {}
         stacked: dict[str, Any] = {
@@ -222,13 +285,16 @@ class Population:
             stacked[name][replica] = value.detach()
 
     def put(self, members: Tensor, part: "Population") -> None:
-        """Takes over the state of the networks in `part`, which are these `members`."""
+        """Takes over the state of the networks in `part`, which are these `members` and have one shape."""
         for name in STACKED:
-            stacked = getattr(self, name)
+            stacked, rows, count = getattr(self, name), members, len(self)
+            if isinstance(stacked, Ragged):
+                rows, count = stacked.rows_of(members), int((self.shapes == self.shapes[members[0]]).sum())
+                stacked = stacked.stacks[int(self.shapes[members[0]])]
             for key, values in getattr(part, name).items():
                 if key not in stacked:
-                    stacked[key] = blank(name, values[0], len(self))
-                stacked[key][members] = values
+                    stacked[key] = blank(name, values[0], count)
+                stacked[key][rows] = values
         self.history.put(members, part.history, len(self))
         for k, member in enumerate(members.tolist() if self.extras or part.extras else ()):
             self.extras.pop(member, None)
@@ -276,7 +342,16 @@ def _numbers(values: Tensor) -> np.ndarray:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 
-def _overridden(weights: Tensors, given: Tensors) -> Tensors:
+def _empty_like(weights: Tensors | Ragged) -> Any:
+    return Ragged(weights.which, [{} for _ in weights.stacks]) if isinstance(weights, Ragged) else {}
+
+
+def _overridden(weights: Tensors | Ragged, given: Tensors) -> Any:
+    if isinstance(weights, Ragged):
+        stacks = enumerate(weights.stacks)
+        return Ragged(
+            weights.which, [_overridden(own, picked(given, weights.which == k)) for k, own in stacks]
+        )
     for name, values in given.items():
         if name not in weights or values.shape != weights[name].shape:
             shapes = ", ".join(f"{name} {list(values.shape)}" for name, values in weights.items())

@@ -71,6 +71,12 @@ def as_scores(logged: Tensors, judge_names: list[str] | None) -> Tensors:
     return others | ({"solved": logged[verdict] == 1} if verdict else {})
 
 
+def training_losses(on_step: Tensors, judge_names: list[str] | None) -> Tensors:
+    """The losses that a training step logs, as scores whose names keep them apart from validation's."""
+    losses = {name: t for name, t in as_scores(on_step, judge_names or []).items() if name.endswith("loss")}
+    return {name if name.startswith("train") else f"train/{name}": t for name, t in losses.items()}
+
+
 def no_progress(networks: int) -> Tensors:
     return {
         "steps": torch.zeros(networks, dtype=torch.int64),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -11,18 +12,20 @@ from torch import Tensor
 from population_trainer.core import checkpoint, lineage
 from population_trainer.core.building.factory import NetworkFactory
 from population_trainer.core.errors import InputError, refuse
+from population_trainer.core.fit import Fit
+from population_trainer.core.grid.settings import Choices, groups_of
 from population_trainer.core.population import Population
 from population_trainer.core.tensors import Tensors, picked
 
 Source = Mapping[str, Tensor] | Population | str | Path | None
 
 
-def weights_for(source: Source, settings: Tensors, span: slice) -> Tensors:
+def weights_for(source: Source, settings: Tensors, choices: Choices, span: slice) -> Tensors:
     """`settings` are of all the fit's networks, and the result is for those in `span`."""
     if isinstance(source, str | Path):
-        return _by_seed(checkpoint.read(source, key="weights"), picked(settings, span), source)
+        return _by_seed(checkpoint.read(source, key="weights"), picked(settings, span), choices, source)
     if isinstance(source, Population):
-        return _by_seed(source, picked(settings, span), "Population")
+        return _by_seed(source, picked(settings, span), choices, "Population")
     given = {name: torch.as_tensor(values).detach().cpu() for name, values in (source or {}).items()}
     for name, values in given.items():
         if values.shape[:1] != settings["seed"].shape:
@@ -52,7 +55,29 @@ def check_resumable(saved: Population, settings: Tensors) -> None:
         raise InputError("ckpt_path: it holds other seeds or settings than this run trains; start a new run.")
 
 
-def _by_seed(source: Population, settings: Tensors, name: str | Path) -> Tensors:
+def check_not_past_the_end(start: Population, fit: Fit) -> None:
+    reached = int(start.progress["steps"].max())
+    name = "max_steps" if fit.max_steps == fit.options.get("max_steps") else "max_epochs"
+    # On eager an epoch may have any number of updates, and there Lightning compares the epochs itself.
+    is_counted = name == "max_steps" or not any(extras.get("needs_eager") for extras in start.extras.values())
+    if is_counted and reached > fit.max_steps:
+        fix = f"the checkpoint is already at step {reached:,}; ask for more."
+        raise refuse(f"trainer.{name}", fit.options[name], fix)
+
+
+def check_continues(saved: Population, fit: Fit) -> None:
+    """For a checkpoint that was given to `fit`. A run compares its config with the saved one instead."""
+    checkpoint.check_same_choices(saved, saved.factory.choices)
+    check_not_past_the_end(saved, fit)
+    before = saved.notes.get("trainer", {}).get("precision")
+    if "trainer" in saved.notes and str(before).startswith("64") != (fit.data_source.dtype == torch.float64):
+        fix = f"the checkpoint was trained with {before or '32-true'}; go on with that."
+        raise refuse("precision", fit.options.get("precision", "32-true"), fix)
+    for members in groups_of(saved.shapes):
+        saved.module(int(members[0]))  # which refuses weights that do not fit
+
+
+def _by_seed(source: Population, settings: Tensors, choices: Choices, name: str | Path) -> Tensors:
     """Where the source has several networks of one seed, its other keys must be the fit's too."""
     keys = ["seed"]
     if len(source.settings["seed"].unique()) < len(source):
@@ -60,8 +85,8 @@ def _by_seed(source: Population, settings: Tensors, name: str | Path) -> Tensors
     if unknown := [key for key in keys if key not in settings]:
         fix = f"it has several values of {unknown[0]}; sweep over those too, or give a single run."
         raise refuse("weights", name, fix)
-    known = pd.MultiIndex.from_arrays([source.settings[key].numpy() for key in keys])
-    wanted = pd.MultiIndex.from_arrays([settings[key].numpy() for key in keys])
+    known = _index_of(source.settings, source.notes.get("grid", {}).get("choices", {}), keys)
+    wanted = _index_of(settings, choices, keys)
     places = known.get_indexer(wanted)
     if (places < 0).any():
         seeds, missing = source.settings["seed"], zip(keys, wanted[int(places.argmin())], strict=True)
@@ -71,3 +96,9 @@ def _by_seed(source: Population, settings: Tensors, name: str | Path) -> Tensors
         )
         raise refuse("weights", name, fix)
     return picked(source.weights, torch.from_numpy(places))
+
+
+def _index_of(settings: Tensors, choices: Choices, keys: list[str]) -> pd.MultiIndex:
+    names = {key: np.array(list(map(checkpoint.described, values))) for key, values in choices.items()}
+    columns = {key: settings[key].numpy() for key in keys}
+    return pd.MultiIndex.from_arrays([names[key][c] if key in names else c for key, c in columns.items()])

@@ -1,7 +1,8 @@
 """Dictionaries of named tensors, which is how networks, their state and their data are passed around."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +26,45 @@ def strip_prefix(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(start): value for name, value in tensors.items() if name.startswith(start)}
 
 
-def picked(tensors: Tensors, networks: Any) -> Tensors:
+@dataclass
+class Ragged:
+    """Stands for the `Tensors` of networks that differ in shape. Those of one shape can be `picked`."""
+
+    which: Tensor  # each network's stack
+    stacks: list[Tensors]
+
+    def rows_of(self, networks: Tensor) -> Tensor:
+        """Their places in the stack that they all lie in."""
+        return ((self.which == self.which[networks].max()).cumsum(0) - 1)[networks]
+
+    def of(self, networks: Tensor) -> Any:
+        kept, which = self.which[networks].unique(return_inverse=True)
+        if len(kept) == 1:
+            return picked(self.stacks[int(kept)], self.rows_of(networks))
+        return Ragged(which, [self.of(networks[which == k]) for k in range(len(kept))])
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise InputError(
+            "These networks have different shapes, so their weights cannot be stacked; "
+            "choose those of one shape, as with population.where(width=8)."
+        )
+
+    __getitem__ = __iter__ = keys = values = items = _refuse
+
+
+def picked(tensors: Tensors | Ragged, networks: Any) -> Tensors:
+    if isinstance(tensors, Ragged):
+        return tensors.of(torch.arange(len(tensors.which))[networks])
     return {name: values[networks] for name, values in tensors.items()}
+
+
+def stacks_of(tensors: Tensors | Ragged) -> list[Tensors]:
+    """One for each shape of network."""
+    return tensors.stacks if isinstance(tensors, Ragged) else [tensors]
+
+
+def shapes_of(stack: Tensors) -> frozenset:
+    return frozenset((name, values.shape[1:], values.dtype) for name, values in stack.items())
 
 
 def weights_of(module: nn.Module) -> Tensors:

@@ -1,7 +1,7 @@
 """Trains a population, a group of networks at a time, each on the fastest engine that can honour it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -30,16 +30,22 @@ EAGER_SECONDS_PER_UPDATE = 3e-3
 log = logging.getLogger(__name__)
 
 
-def train(population: Population, fit: Fit, engine: str, context: RunContext) -> Population:
-    """Trained up to the fit's limit, and saved if that has a folder."""
+def train(
+    population: Population, fit: Fit, engine: str, context: RunContext, fits: Sequence[Fit] = ()
+) -> Population:
+    """Trained up to the fit's limit, and saved if that has a folder.
+
+    If the networks' epochs differ in length, `fits` has each one's own, and `fit` is the longest.
+    """
     steps, is_stopped = population.progress["steps"], population.progress["stopped"]
-    population.history.prepare(int(steps.max()), fit.max_steps, fit.recording_interval, population.weights)
+    pictured = {} if population.is_ragged else population.weights
+    population.history.prepare(int(steps.max()), fit.max_steps, fit.recording_interval, pictured)
     groups = groups_of(steps.where(~is_stopped, steps.max()))  # a checkpoint's may be at different steps
     own_bar = context.observer.on_progress is None and fit.options.get("enable_progress_bar", True)
     own_bar = own_bar and rank_zero_only.rank == 0  # type: ignore[attr-defined]
     with fit.interruption, quiet_lightning(), terminal.progress_bar("Training", own_bar) as bar:
         whole = PopulationFit(population, fit, context, context.observer.on_progress or bar)
-        work = partial(_train_group, whole, engine, set())
+        work = partial(_train_group, whole, fits, engine, set())
         for members, _ in population.factory.in_groups(population.settings, groups, work):
             whole.finished += len(members)
         whole.save()
@@ -51,8 +57,14 @@ def train(population: Population, fit: Fit, engine: str, context: RunContext) ->
 
 
 def _train_group(
-    whole: PopulationFit, engine: str, said: set[str], members: Tensor, group_settings: GroupSettings
+    whole: PopulationFit,
+    fits: Sequence[Fit],
+    engine: str,
+    said: set[str],
+    members: Tensor,
+    group_settings: GroupSettings,
 ) -> None:
+    whole.turn_to(members, fits)
     start = whole.population if len(members) == len(whole.population) else whole.population.part(members)
     fit, refusal = whole.fit, ""
 

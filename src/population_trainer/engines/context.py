@@ -52,6 +52,10 @@ def current_context() -> RunContext:
     return _CURRENT.get() or RunContext()
 
 
+def is_in_run() -> bool:
+    return _CURRENT.get() is not None
+
+
 @contextmanager
 def running_in(context: RunContext) -> Iterator[None]:
     token = _CURRENT.set(context)

@@ -1,6 +1,6 @@
 """The networks that an engine is training, and how their state gets back into the whole population."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -9,8 +9,10 @@ from torch import Tensor
 
 from population_trainer.core import checkpoint
 from population_trainer.core.fit import Fit
+from population_trainer.core.grid.varying import Split
 from population_trainer.core.population import Population
 from population_trainer.core.system.autosave import Autosave
+from population_trainer.core.tensors import picked
 from population_trainer.engines.context import RunContext
 from population_trainer.engines.logs import publisher
 from population_trainer.engines.logs.bookmark import Bookmark
@@ -35,6 +37,17 @@ class PopulationFit:
             self.publisher = publisher.for_logger(
                 population, fit.max_steps, fit.logger, Bookmark(context.folder)
             )
+
+    def turn_to(self, members: Tensor, fits: Sequence[Fit]) -> None:
+        """Splits a group unless its networks have one shape, and one of the `fits`."""
+        own = [fits[member] for member in members.tolist()] if len(fits) > 1 else [self.fit]
+        if len(set(own)) > 1:
+            raise Split(own)
+        if len((shapes := self.population.shapes[members]).unique()) > 1:
+            raise Split(shapes.tolist())
+        own[0].interruption = self.fit.interruption  # the one that is listening
+        self.fit = own[0]
+        self.fit.data_source.choose(picked(self.population.settings, int(members[0])))
 
     def save(self) -> None:
         if self.fit.folder:

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from lightning import Callback, LightningDataModule, LightningModule
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
-from population_trainer.core import starting
-from population_trainer.core.building.factory import NetworkFactory
-from population_trainer.core.data.source import DataSource, Loaders
-from population_trainer.core.data.variants import Variants
+from population_trainer.core import checkpoint, starting
+from population_trainer.core.building.factory import NetworkFactory, keywords_for
+from population_trainer.core.data.source import DataSource, data_among
 from population_trainer.core.errors import (
-    InputError,
     check_lightning_import,
     flag,
     number,
@@ -26,8 +26,11 @@ from population_trainer.core.grid import settings
 from population_trainer.core.history import LAST_STEP
 from population_trainer.core.population import Population
 from population_trainer.core.scoring import JudgingRules
+from population_trainer.core.tensors import Tensors, picked
 from population_trainer.engines import choice
-from population_trainer.engines.context import current_context
+from population_trainer.engines.context import RunContext, current_context, is_in_run
+from population_trainer.engines.evaluation import SHARED_OPTIONS
+from population_trainer.engines.trained import TrainedPopulation
 
 
 class PopulationTrainer:
@@ -63,57 +66,99 @@ class PopulationTrainer:
         for callback in self.callbacks:
             check_lightning_import("callbacks", callback)
         self.options = options
+        self.checkpoint_path: Path | None = None  # that the latest fit keeps up to date
 
     def fit(
         self,
         make_module: Callable[..., LightningModule],
         train_dataloaders: Any = None,
         val_dataloaders: Any = None,
-        datamodule: LightningDataModule | None = None,
+        datamodule: LightningDataModule | Callable[..., LightningDataModule] | None = None,
         grid: Mapping[str, Sequence[Any]] | None = None,
         weights: starting.Source = None,
-    ) -> Population:
+        ckpt_path: str | Path | None = None,
+    ) -> TrainedPopulation:
         """The network with seed s starts as `seed_everything(s); make_module()` would.
 
         `grid` passes each combination of its values to `make_module` as keyword arguments, for every seed.
+        A class or a function as `datamodule` gets those of the keys, and `seed`, that it names.
         `weights` has starting values by parameter name, with the networks along the first axis. It may also
         be a population, or the folder of a run, and then each network starts from the one with its seed.
         """
-        if isinstance(make_module, torch.nn.Module) or not callable(make_module):
-            raise InputError("fit needs a way to build each network; pass the module's class, or a function.")
         context, grid = current_context(), dict(grid or {})
         fit_number = next(context.fit_numbers)
-        saved = context.saved_by(fit_number)
-        data = _as_datamodule(train_dataloaders, val_dataloaders, datamodule)
-        data_source = DataSource(data, self.options, context.grid)
-        everyone, choices = settings.combined(
-            self.seeds, context.grid | grid | data_source.grid, context.drawn
-        )
+        everyone, choices = settings.combined(self.seeds, context.grid | grid, context.drawn)
+        data = data_among(train_dataloaders, val_dataloaders, datamodule)
+        data_source = DataSource(data, self.options, settings.settings_of(everyone, choices, 0), choices)
+        if data_source.grid:
+            everyone, _ = settings.combined(self.seeds, context.grid | grid | data_source.grid, context.drawn)
         own = {key: column[context.span].clone() for key, column in everyone.items()}
-        factory = NetworkFactory(make_module, data_source, list(grid), choices)
+        keywords = keywords_for(make_module, grid, data_source.varied)
+        factory = NetworkFactory(make_module, data_source, keywords, choices)
+        saved = context.saved_by(fit_number)
+        if is_given := saved is None and ckpt_path is not None:
+            saved = checkpoint.read(str(ckpt_path))
         # A resumed run does not need the one that it started from, which may be gone.
-        given = starting.weights_for(weights, everyone, context.span) if saved is None else {}
+        given = starting.weights_for(weights, everyone, choices, context.span) if saved is None else {}
         lineage = starting.lineage_for(weights, factory, own, saved)
-        fit = Fit(
-            data_source,
-            self.options,
-            self.judging,
-            self.callbacks,
-            self.logger,
-            self.checkpoint_every,
-            run_folder=context.folder,
-            grid=context.grid,
-            networks=len(everyone["seed"]),
-            is_followed=bool(context.followed),
+        if saved is not None:
+            starting.check_resumable(saved, own)
+        fits = self._fits(
+            data_source, own if saved is None else saved.settings, len(everyone["seed"]), context
         )
+        fit = max(fits, key=lambda each: each.max_steps)
+        self.checkpoint_path = fit.folder and fit.folder / checkpoint.LAST
         notes = {"fit": fit_number} | context.observer.on_fit(fit, factory, own)
         if saved is None:
             start = Population.untrained(factory, own, given)
         else:
-            starting.check_resumable(saved, own)
             start = replace(saved, factory=factory)
-        start.notes = notes | lineage | {"grid": {"keywords": factory.keywords, "choices": choices}}
-        return choice.train(start, fit, self.engine, context)
+            if is_given:
+                starting.check_continues(start, fit)
+        start.notes = notes | lineage | self._notes_for_loading(factory)
+        return TrainedPopulation.of(choice.train(start, fit, self.engine, context, fits))
+
+    def _fits(self, data_source: DataSource, own: Tensors, networks: int, context: RunContext) -> list[Fit]:
+        """One for all, or each network's. A fit counts in epochs, so it serves data of one length."""
+        options, folder = self.options, context.folder
+        if not is_in_run() and self._is_asked_to_save:
+            folder = checkpoint.new_version_in(options.get("default_root_dir"))
+            options = {"default_root_dir": None} | options
+        by_length: dict[tuple[int, int], Fit] = {}
+        fits = np.empty(len(own["seed"]), object)
+        for members in reversed(data_source.groups_in(own)):  # so that the first is left chosen
+            data_source.choose(picked(own, int(members[0])))
+            if (lengths := (data_source.batches_per_epoch, data_source.judged_batches)) not in by_length:
+                by_length[lengths] = Fit(
+                    data_source,
+                    options,
+                    self.judging,
+                    self.callbacks,
+                    self.logger,
+                    self.checkpoint_every,
+                    run_folder=folder,
+                    grid=context.grid,
+                    networks=networks,
+                    is_followed=bool(context.followed),
+                )
+            fits[members.numpy()] = by_length[lengths]
+        return fits.tolist() if len(by_length) > 1 else [fits[0]]
+
+    @property
+    def _is_asked_to_save(self) -> bool:
+        """As in Lightning, a `ModelCheckpoint` takes the place of the usual checkpoint."""
+        has_own = any(isinstance(callback, Checkpoint) for callback in self.callbacks)
+        is_enabled = self.options.get("enable_checkpointing")
+        return is_enabled is not False if self.checkpoint_every else is_enabled is True and not has_own
+
+    def _notes_for_loading(self, factory: NetworkFactory) -> dict[str, Any]:
+        objects = [key for key, values in factory.choices.items() if not checkpoint.is_plain(values)]
+        return {
+            "grid": {"keywords": factory.keywords, "choices": factory.choices, "objects": objects},
+            "trainer": {
+                name: self.options[name] for name in ("accelerator", *SHARED_OPTIONS) if name in self.options
+            },
+        }
 
 
 def _judging_rules_of(stop: dict[str, Any], every: int | None) -> JudgingRules:
@@ -124,19 +169,3 @@ def _judging_rules_of(stop: dict[str, Any], every: int | None) -> JudgingRules:
         stop_when_solved=flag("stop.when_solved", stop.get("when_solved", False)),
         stop_loss=None if stop.get("loss") is None else number("stop.loss", stop["loss"]),
     )
-
-
-def _is_datamodule(data: Any) -> bool:
-    return issubclass(type(data), LightningDataModule | Variants)
-
-
-def _as_datamodule(train: Any, val: Any, datamodule: Any) -> Any:
-    if _is_datamodule(train) and datamodule is None:  # as Lightning allows
-        train, datamodule = None, train
-    for data in (train, datamodule):
-        check_lightning_import("datamodule", data)
-    if datamodule is None:
-        return Loaders(train, val)
-    if not _is_datamodule(datamodule) or train is not None or val is not None:
-        raise InputError("fit takes either loaders or a LightningDataModule, and not both.")
-    return datamodule

@@ -62,7 +62,7 @@ def _obstacles(stack: Stack, replicas: Tensor) -> Tensor:
     table = stack.table(stack.member(replica))
     if not (capacity := capacity_of(stack.population, replica, table)):
         return torch.full((len(replicas),), NO_OBSTACLE)
-    shares_inputs = data.seed is not None or data.judges_whole_table
+    shares_inputs = (data.seed is not None and not data.split.folds) or data.judges_whole_table
     first = Batch(*(part[None] for part in table))
     if shares_inputs and "data.number" not in stack.population.settings:
         return capacity.obstacles(first).expand(len(replicas))

@@ -106,7 +106,7 @@ def _portraits(collection: Collection, listed: pd.DataFrame, sections: list[Sect
             continue
         with drawing(problems):
             population = opened.get(str(folder)) or load_population(
-                collection.root / str(folder), collection.classes
+                collection.root / str(folder), classes=collection.classes
             )
             for members in population.factory.data_source.groups_in(picked(population.settings, replicas)):
                 own = members.numpy()

@@ -124,7 +124,9 @@ def _outcome(record: dict[Any, Any], has_interval: bool = True) -> str:
     if "solved" not in record:
         outcome = f"{_counted(networks, 'network')} trained"
     elif has_interval and networks > 1:
-        outcome = tables.describe_rate(record["solved"], networks, record["identical"])
+        outcome = tables.describe_rate(
+            record["solved"], networks, record["identical"], record.get(tables.FOLD_COUNT, 0)
+        )
     else:
         outcome = f"{int(record['solved']):,} of {networks:,} solved"
     return outcome + f"; {diverged:,} diverged" * bool(diverged)

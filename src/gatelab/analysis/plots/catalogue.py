@@ -140,7 +140,7 @@ def _measures(collection: Collection, summary: pd.DataFrame, is_regression: bool
 def _typical_fits(collection: Collection, axes: list[SweptAxis]) -> Picture:
     results, keys = collection.results.sort_values("loss"), [axis.key for axis in axes]
     settings = [rows for _, rows in results.groupby([axis.places(results) for axis in axes])]
-    read = cache(lambda path: load_population(collection.root / path, collection.classes))
+    read = cache(lambda path: load_population(collection.root / path, classes=collection.classes))
     networks = {}
     for place in np.linspace(0, len(settings) - 1, min(len(settings), MOST_FITS)).round().astype(int):
         row = settings[place].iloc[len(settings[place]) // 2]

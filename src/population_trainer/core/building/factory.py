@@ -1,6 +1,7 @@
 """How to build each network of a population, and its initial weights."""
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,19 +16,17 @@ from population_trainer.core import lightning_internals
 from population_trainer.core.building.initialising import Recipe
 from population_trainer.core.building.seeded import Seeded
 from population_trainer.core.data.source import DataSource
-from population_trainer.core.errors import InputError, check_lightning_import
+from population_trainer.core.data.variants import is_of_data, names_taken_by
+from population_trainer.core.errors import InputError, check_lightning_import, refuse
 from population_trainer.core.grid import varying
 from population_trainer.core.grid.lookout import splitting_if_seen_through
-from population_trainer.core.grid.settings import Choices, GroupSettings
+from population_trainer.core.grid.settings import Choices, GroupSettings, labels_of, settings_of
 from population_trainer.core.grid.swept import building
 from population_trainer.core.seeding import seed_all
-from population_trainer.core.tensors import Tensors, check_size, picked, weights_of
+from population_trainer.core.statistics.folds import FOLD
+from population_trainer.core.tensors import Ragged, Tensors, check_size, picked, shapes_of, weights_of
 
 Result = TypeVar("Result")
-
-
-class DifferentShapes(InputError):
-    """The networks of one population are stacked, so they must have the same parameters."""
 
 
 @dataclass
@@ -36,6 +35,10 @@ class NetworkFactory:
     data_source: DataSource
     keywords: list[str] = field(default_factory=list)  # the settings that `make_module` takes as arguments
     choices: Choices = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.make_module, nn.Module) or not callable(self.make_module):
+            raise InputError("make_module must build each network; pass the module's class, or a function.")
 
     def build(self, settings: dict[str, Any], is_set_up: bool = True) -> Any:
         """The untrained network for a seed and a value of each key."""
@@ -54,14 +57,14 @@ class NetworkFactory:
         if not isinstance(module, LightningModule):
             raise InputError(f"make_module gives a {type(module).__name__}; it must give a LightningModule.")
         if is_set_up and has_setup(module):
-            self._set_up(module)
+            self._set_up(module, settings)
         if any(map(nn.parameter.is_lazy, module.parameters())) and (is_set_up or not has_setup(module)):
             raise InputError("model: it has a lazy layer; give each layer its size.")
         return module
 
-    def _set_up(self, module: LightningModule) -> None:
+    def _set_up(self, module: LightningModule, settings: dict[str, Any]) -> None:
         """As Lightning does before it makes the optimisers, since these hooks may add layers."""
-        with self.data_source.lent() as data:
+        with self.data_source.of_network(settings).lent() as data:
             lightning_internals.attach(self.data_source.idle_trainer, module, data)
             module.prepare_data()
             module.setup("fit")
@@ -70,7 +73,9 @@ class NetworkFactory:
 
     def group_settings_of(self, settings: Tensors) -> GroupSettings:
         keys = [key for key in settings if key != "seed" and key not in self.data_source.grid]
-        return GroupSettings(settings, self.choices, keys)
+        # A key of a config reaches the module through that config, and not as a keyword.
+        unread = [key for key in self.data_source.varied if not (key in self.keywords or is_of_data(key))]
+        return GroupSettings(settings, self.choices, keys, unread)
 
     def in_groups(
         self, settings: Tensors, groups: list[Tensor], work: Callable[[Tensor, GroupSettings], Result]
@@ -85,31 +90,35 @@ class NetworkFactory:
             except varying.Split as split:
                 waiting[:0] = [members[side] for side in group_settings.sides_of(split)]
 
-    def initial_weights(self, settings: Tensors) -> Tensors:
-        count = len(settings["seed"])
-        weights: Tensors = {}
+    def initial_weights(self, settings: Tensors) -> Any:
+        """They are `Ragged` if the networks differ in shape."""
+        count, values = len(settings["seed"]), 0
+        by_shape: dict[frozenset, list[tuple[Tensor, Tensors]]] = {}
         for members, part in self.in_groups(
             settings, [torch.arange(count)], lambda _, s: self._weights_of(s)
         ):
             if len(members) == count:
                 return part
-            check_size(count, sum(values[0].numel() for values in part.values()), "parameters")
-            weights = weights or {name: t.new_empty(count, *t.shape[1:]) for name, t in part.items()}
-            if {name: t.shape[1:] for name, t in part.items()} != {
-                n: t.shape[1:] for n, t in weights.items()
-            }:
-                raise DifferentShapes(
-                    "grid: its values give networks of different shapes; call fit once for each shape."
-                )
-            for name, values in part.items():
-                weights[name][members] = values
-        return weights
+            values += sum(map(torch.numel, part.values()))
+            check_size(count, values // count, "parameters")
+            by_shape.setdefault(shapes_of(part), []).append((members, part))
+        weights = Ragged(torch.zeros(count, dtype=torch.int64), [])
+        for pieces in by_shape.values():
+            members, order = torch.cat([members for members, _ in pieces]).sort()
+            weights.which[members] = len(weights.stacks)
+            weights.stacks.append(
+                {name: torch.cat([p[name] for _, p in pieces])[order] for name in pieces[0][1]}
+            )
+        return weights if len(by_shape) > 1 else weights.stacks[0]
 
     def _weights_of(self, group_settings: GroupSettings) -> Tensors:
         """A `Varying` that met a tensor would have split, so only seeds and `Seeded` scales count."""
         with splitting_on_errors(group_settings):
             module = self.build(values := group_settings.values())
-        first, seeds = _detached(module), group_settings.settings["seed"]
+        first, settings = _detached(module), group_settings.settings
+        seeds = settings["seed"]
+        if has_setup(module) and (of_data := labels_of(settings, list(self.data_source.varied))).any():
+            raise varying.Split(of_data.tolist())  # `setup` may read the data module
         check_size(len(seeds), sum(map(torch.numel, first.values())), "parameters")
         recipe = Recipe.of(lambda seed: self._made(values | {"seed": seed})) if len(seeds) > 1 else None
         if recipe:
@@ -123,18 +132,35 @@ class NetworkFactory:
             [part.init_scale for part in module.modules() if isinstance(part, Seeded)]
         ):
             scale.split()
-        distinct, places = seeds.unique(return_inverse=True)
-        networks = [
-            first if seed == values["seed"] else _detached(self.build(values | {"seed": seed}))
-            for seed in distinct.tolist()
-        ]
-        if len(networks) > 1 and (
-            name := _shared_parameter(module, networks[-1] if networks[0] is first else networks[0])
-        ):
+        # A fold reaches the weights where a head is scaled by its training rows.
+        own = {key: settings[key] for key in ("seed", FOLD) if key in settings}
+        distinct = GroupSettings(own, {}, list(own))
+        others = (values | settings_of(own, {}, network) for network in distinct.firsts[1:].tolist())
+        networks = [first, *(_detached(self.build(other)) for other in others)]
+        if len(networks) > 1 and (name := _shared_parameter(module, networks[-1])):
             raise InputError(
                 f"make_module gives every network the same {name}; build its layers inside the call."
             )
-        return {name: torch.stack([network[name] for network in networks])[places] for name in first}
+        if len(set(shapes := [str([(n, t.shape) for n, t in each.items()]) for each in networks])) > 1:
+            raise varying.Split([shapes[place] for place in distinct.which.tolist()])
+        return {name: torch.stack([each[name] for each in networks])[distinct.which] for name in first}
+
+
+def keywords_for(
+    make_module: Callable[..., Any], grid: Mapping[str, Any], of_data: Collection[str]
+) -> list[str]:
+    """The keys of `grid` that it gets: all but those that only the data names."""
+    if not (grid and callable(make_module)):
+        return []
+    named = names_taken_by(make_module)
+    keywords = [key for key in grid if key in named or key not in of_data]
+    for key in keywords:
+        try:
+            inspect.signature(make_module).bind_partial(**{key: None})
+        except TypeError:
+            fix = "nothing takes this argument; name it in make_module, or in a function given as datamodule."
+            raise refuse(f"grid.{key}", grid[key], fix) from None
+    return keywords
 
 
 def has_setup(module: LightningModule) -> bool:
@@ -161,5 +187,10 @@ def _detached(module: nn.Module) -> Tensors:
 
 def _shared_parameter(module: nn.Module, other: Tensors) -> str | None:
     return next(
-        (name for name, p in module.named_parameters() if p.numel() and p.is_set_to(other[name])), None
+        (
+            name
+            for name, p in module.named_parameters()
+            if p.numel() and name in other and p.is_set_to(other[name])
+        ),
+        None,
     )

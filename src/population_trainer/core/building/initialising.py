@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from population_trainer.core.building import seeded
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.grid.settings import GroupSettings
-from population_trainer.core.grid.swept import CannotFold, SweptOption
+from population_trainer.core.grid.swept import CannotFold, SweptOption, building
 from population_trainer.core.state.snapshot import global_generators
 from population_trainer.core.tensors import ESCAPES, Tensors, for_each_network, weights_of
 from population_trainer.core.torch_internals import (
@@ -126,17 +126,18 @@ class Recipe(TorchDispatchMode):
         keys = self._for_each(
             seeds, {str(k): f.key for k, f in enumerate(self.fillings) if f.key is not SEED}
         )
-        rows = {"seed": seeds}
+        rows = dict(group_settings.settings)
         for place, filling in enumerate(self.fillings):
             rows[f"key/{place}"] = keys.get(str(place), seeds)
             rows[f"scale/{place}"] = group_settings.for_each_network(filling.scale)
 
         def drawn(row: Tensors) -> Tensors:
-            return {
-                f"{prefixes[part]}.{name}".lstrip("."): values
-                for place, (part, draw, *_) in enumerate(self.fillings)
-                for name, values in draw(row[f"key/{place}"], row[f"scale/{place}"]).items()
-            }
+            with building(row):  # a head's scaling reads its fold there
+                return {
+                    f"{prefixes[part]}.{name}".lstrip("."): values
+                    for place, (part, draw, *_) in enumerate(self.fillings)
+                    for name, values in draw(row[f"key/{place}"], row[f"scale/{place}"]).items()
+                }
 
         built = weights_of(self.module)
         found = for_each_network(drawn, rows, "parameters") if self.fillings else {}

@@ -1,6 +1,7 @@
 """The data of one fit, whether it came as a data module or as loaders."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,9 +21,16 @@ from population_trainer.core.data.sampler import (
     Sampler,
     SingleBatchLoader,
 )
-from population_trainer.core.data.variants import Variants, is_of_data, under_data_seed
-from population_trainer.core.errors import InputError, Unsupported, message_of, stepping_down_on_errors
-from population_trainer.core.grid.settings import GroupSettings, groups_of
+from population_trainer.core.data.variants import Variants, factory_of, under_data_seed
+from population_trainer.core.errors import (
+    InputError,
+    Unsupported,
+    check_lightning_import,
+    message_of,
+    stepping_down_on_errors,
+)
+from population_trainer.core.grid import varying
+from population_trainer.core.grid.settings import Choices, groups_of, labels_of, settings_of
 from population_trainer.core.loop.limits import NO_LIMIT, UNKNOWN_LENGTH
 from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
 from population_trainer.core.tensors import Tensors
@@ -45,6 +53,24 @@ class Loaders(LightningDataModule):
         return self.val
 
 
+def data_among(train: Any, val: Any, datamodule: Any) -> Any:
+    """The data module, or the factory of such, that the arguments of `fit` stand for."""
+    if datamodule is None and _is_or_makes_datamodule(train):  # as Lightning allows
+        train, datamodule = None, train
+    for data in (train, datamodule):
+        check_lightning_import("datamodule", data)
+    if datamodule is None:
+        return Loaders(train, val)
+    if not _is_or_makes_datamodule(datamodule) or train is not None or val is not None:
+        raise InputError("datamodule: give either loaders or a LightningDataModule, and not both.")
+    return datamodule
+
+
+def _is_or_makes_datamodule(data: Any) -> bool:
+    is_factory = callable(data) and not hasattr(type(data), "__iter__")
+    return is_factory or issubclass(type(data), LightningDataModule | Variants)
+
+
 class Probed(NamedTuple):
     """The loaders as far as they are known before training."""
 
@@ -56,33 +82,41 @@ class Probed(NamedTuple):
 class DataSource:
     """`data` is the data module of the network that is served.
 
-    `options` are the Trainer's, and `swept` has the values of a job's keys.
+    `options` are the Trainer's, and `first` has the first network's settings. It is set up for `stage`.
     """
 
     def __init__(
-        self, data: Any, options: Mapping[str, Any], swept: Mapping[str, Sequence[Any]] | None = None
+        self,
+        data: Any,
+        options: Mapping[str, Any],
+        first: Mapping[str, Any] | None = None,
+        choices: Choices | None = None,
+        stage: str = "fit",
     ) -> None:
-        self.options, self.variants = options, data if type(data) is Variants else None
+        self.options, self.factory, self.choices, self.stage = options, factory_of(data), choices or {}, stage
         self.dtype = torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
         #: The first value of each key that the data differs by.
-        self.varied = {k: v[0] for k, v in (swept or {}).items() if self.variants and is_of_data(k)}
-        self._prepared: list[LightningDataModule] = []
-        self._use(self.variants.built_for(self.varied) if self.variants else data)
-        self.grid = self.sampled.sampler.grid if self.sampled else {}
+        self.varied = self.factory.read_of(first or {}) if self.factory else {}
+        self._prepared: set[tuple[int, str]] = set()
+        self._use(self.factory.built_for(self.varied) if self.factory else data)
+        self.grid = self._grid_of_data()
+
+    def _grid_of_data(self) -> dict[str, list[Any]]:
+        return self.sampled.sampler.grid if self.sampled else {}
 
     def _use(self, data: LightningDataModule) -> None:
         self.data, self.sampled = data, data if isinstance(data, SampledDataModule) else None
         self._judged: NetworkData | None = None
         for cached in ("probed", "sampler"):
             vars(self).pop(cached, None)
-        if data not in self._prepared:
-            self._prepared.append(data)
+        if (id(data), self.stage) not in self._prepared:
+            self._prepared.add((id(data), self.stage))
             if self.sampled:
                 self.sampled.sampler.dtype = self.dtype
             if is_overridden("prepare_data", data) or is_overridden("setup", data):
                 with patch.object(data, "trainer", self.idle_trainer), under_data_seed():
                     data.prepare_data()
-                    data.setup("fit")
+                    data.setup(self.stage)
 
     @cached_property
     def idle_trainer(self) -> Trainer:
@@ -95,7 +129,7 @@ class DataSource:
         """The networks of each data module."""
         if not self.varied:
             return [torch.arange(len(settings["seed"]))]
-        return groups_of(GroupSettings(settings, {}, list(self.varied)).which)
+        return groups_of(labels_of(settings, list(self.varied)))
 
     @contextmanager
     def lent(self) -> Iterator[dict[str, Any]]:
@@ -168,10 +202,27 @@ class DataSource:
 
     def choose(self, settings: Tensors) -> None:
         """Makes `data` the data module of one network, but draws none of its rows."""
-        if self.variants:
-            data = self.variants.built_for({key: float(settings[key]) for key in self.varied})
-            if data is not self.data:
-                self._use(data)
+        self._choose(settings_of({key: settings[key][None] for key in self.varied}, self.choices, 0))
+
+    def _choose(self, values: Mapping[str, Any]) -> None:
+        if self.factory and (data := self.factory.built_for(values)) is not self.data:
+            self._use(data)
+            if (grid := self._grid_of_data()) != self.grid:
+                keys = " and ".join(grid | self.grid)
+                raise InputError(f"grid: its data modules differ in their values of {keys}; fit each alone.")
+
+    def of_network(self, settings: Mapping[str, Any]) -> "DataSource":
+        """A copy with that network's data module. These `settings` are plain values."""
+        source = copy.copy(self)
+        source._choose({key: varying.first_of(settings[key]) for key in self.varied})
+        return source
+
+    def for_stage(self, stage: str) -> "DataSource":
+        """A copy whose data modules are set up for "test" or "validate"."""
+        source = copy.copy(self)
+        source.stage = stage
+        source._use(self.data)
+        return source
 
     def serve(self, settings: Tensors) -> None:
         self.choose(settings)

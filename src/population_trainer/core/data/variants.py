@@ -1,5 +1,6 @@
-"""How data is built: under a fixed seed, and once for each value if a float under `data` is swept."""
+"""How data is built: under a fixed seed, and once for each value of the settings that it depends on."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, wraps
@@ -9,6 +10,7 @@ from lightning import LightningDataModule
 from lightning.pytorch.utilities.seed import isolate_rng
 from omegaconf import DictConfig
 
+from population_trainer.core.errors import InputError, check_lightning_import
 from population_trainer.core.grid import varying
 from population_trainer.core.grid.swept import BUILDING, CannotFold, building
 from population_trainer.core.seeding import seed_all
@@ -26,6 +28,64 @@ def under_data_seed() -> Iterator[None]:
 
 def is_of_data(key: str) -> bool:
     return key.startswith("data.")
+
+
+def names_taken_by(function: Callable[..., Any]) -> set[str]:
+    """The arguments that can be passed to it by name. A `**kwargs` names none."""
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+class DataFactory:
+    """A class or a function that makes a data module from those of a network's settings that it names."""
+
+    def __init__(self, make: Callable[..., LightningDataModule]) -> None:
+        self.make, self.names = make, names_taken_by(make)
+        if isinstance(make, partial) and "seed" in make.keywords:  # the user has chosen one for all
+            self.names.remove("seed")
+        self._built: dict[str, LightningDataModule] = {}
+
+    def read_of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in settings.items() if key in self.names}
+
+    def built_for(self, settings: Mapping[str, Any]) -> LightningDataModule:
+        values = self.read_of(settings)
+        if (name := repr(sorted(values.items()))) not in self._built:
+            with under_data_seed():
+                self._built[name] = self._made(values)
+        return self._built[name]
+
+    def _made(self, values: dict[str, Any]) -> LightningDataModule:
+        try:
+            inspect.signature(self.make).bind(**values)
+        except TypeError as error:
+            raise InputError(f"datamodule: it is {error}; list its values in grid.") from None
+        check_lightning_import("datamodule", data := self.make(**values))
+        if not isinstance(data, LightningDataModule):
+            raise InputError(f"datamodule gives a {type(data).__name__}; it must give a LightningDataModule.")
+        if any(data is other for other in self._built.values()):
+            raise InputError(
+                "datamodule gives the same object for other settings; make a new one in each call."
+            )
+        return data
+
+
+class _ConfiguredData(DataFactory):
+    """Its function takes no arguments, and finds the swept floats in the config."""
+
+    def read_of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in settings.items() if is_of_data(key) and isinstance(value, float)}
+
+    def _made(self, values: dict[str, Any]) -> LightningDataModule:
+        with building(values):
+            return self.make()
+
+
+def factory_of(data: Any) -> DataFactory | None:
+    """None if it is one data module for all networks."""
+    if type(data) is Variants:
+        return data._factory
+    return None if isinstance(data, LightningDataModule) else DataFactory(data)
 
 
 def for_each_swept_value(
@@ -49,21 +109,14 @@ class Variants:
     """While a network is built, it has the attributes of that network's data. Any other use unfolds a key."""
 
     def __init__(self, build: Callable[[], LightningDataModule], key: str) -> None:
-        vars(self).update(_build=build, _key=key, _built={})
-
-    def built_for(self, settings: Mapping[str, Any]) -> LightningDataModule:
-        values = tuple(sorted(_floats_of_data(settings).items()))
-        if values not in self._built:
-            with building(dict(values)), under_data_seed():
-                self._built[values] = self._build()
-        return self._built[values]
+        vars(self).update(_factory=_ConfiguredData(build), _key=key)
 
     def __getattr__(self, name: str) -> Any:
         if (settings := BUILDING.get()) is None:
             self._unfold()
-        floats = _floats_of_data(settings)
+        floats = self._factory.read_of(settings)
         if not (swept := varying.among(floats)):
-            return getattr(self.built_for(floats), name)
+            return getattr(self._factory.built_for(floats), name)
         each = [
             {
                 key: value.values[place] if varying.is_varying(value) else value
@@ -71,7 +124,7 @@ class Variants:
             }
             for place in range(len(swept[0].values))
         ]
-        found = [getattr(self.built_for(values), name) for values in each]
+        found = [getattr(self._factory.built_for(values), name) for values in each]
         if all(type(value) in PLAIN for value in found):
             return varying.of(found)
         raise varying.Split([tuple(values.values()) for values in each])
@@ -81,7 +134,3 @@ class Variants:
 
     __setattr__ = _unfold
     __class__ = property(_unfold)  # which `isinstance` reads
-
-
-def _floats_of_data(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if is_of_data(key) and isinstance(value, float)}

@@ -66,10 +66,15 @@ def settings_of(settings: Tensors, choices: Choices, network: int) -> dict[str, 
 
 
 class GroupSettings:
-    """The settings of a group of networks as one value for each key, which is `Varying` where they differ."""
+    """The settings of a group of networks as one value for each key, which is `Varying` where they differ.
 
-    def __init__(self, settings: Tensors, choices: Choices, keys: Sequence[str]) -> None:
-        self.settings, self.choices, self.keys = settings, choices, keys
+    The keys that are `unread` by the module need not agree, so they keep the first network's value.
+    """
+
+    def __init__(
+        self, settings: Tensors, choices: Choices, keys: Sequence[str], unread: Collection[str] = ()
+    ) -> None:
+        self.settings, self.choices, self.keys, self.unread = settings, choices, keys, unread
         self.which = torch.zeros_like(settings["seed"])  # each network's place in a `Varying`
         for key in keys:
             distinct, places = settings[key].unique(return_inverse=True)
@@ -83,8 +88,11 @@ class GroupSettings:
         return len(self.firsts)
 
     def values(self) -> dict[str, Any]:
-        columns = {key: values_of(key, self.settings[key][self.firsts], self.choices) for key in self.keys}
-        return {"seed": int(self.settings["seed"][0])} | {key: varying.of(c) for key, c in columns.items()}
+        return settings_of(self.settings, self.choices, 0) | {
+            key: varying.of(values_of(key, self.settings[key][self.firsts], self.choices))
+            for key in self.keys
+            if key not in self.unread
+        }
 
     def for_each_network(self, value: Any) -> Tensor:
         values = varying.as_tensor(value, len(self))
@@ -93,7 +101,8 @@ class GroupSettings:
     def sides_of(self, split: varying.Split) -> list[Tensor]:
         """The places of the networks that may stay together."""
         numbers = {side: number for number, side in enumerate(dict.fromkeys(split.sides))}
-        return groups_of(torch.tensor([numbers[side] for side in split.sides])[self.which])
+        sides = torch.tensor([numbers[side] for side in split.sides])
+        return groups_of(sides if len(sides) == len(self.which) else sides[self.which])
 
     def by_one_key(self) -> varying.Split:
         """For code that fails on a `Varying`, without saying which."""
@@ -101,6 +110,11 @@ class GroupSettings:
         return varying.Split(
             min((c for c in columns if len(c.unique()) > 1), key=lambda c: len(c.unique())).tolist()
         )
+
+
+def labels_of(settings: Tensors, keys: Sequence[str]) -> Tensor:
+    """A number for each network, which it shares with those that have the same values of `keys`."""
+    return GroupSettings(settings, {}, keys).which
 
 
 def groups_of(labels: Tensor) -> list[Tensor]:

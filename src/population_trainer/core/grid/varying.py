@@ -19,7 +19,8 @@ class Split(BaseException):
     """Not an `Exception`, which the code that it passes through might catch."""
 
     def __init__(self, sides: Sequence[Any]) -> None:
-        self.sides = sides  # for each setting, something that is equal for those that may stay together
+        #: For each setting, or for each network, something that is equal for those that may stay together.
+        self.sides = sides
 
 
 class Varying:

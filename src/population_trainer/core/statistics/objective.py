@@ -68,9 +68,9 @@ def check_measured(config: dict[str, Any], column: str, columns: Collection[str]
 
 
 def check(config: dict[str, Any], scores: list[str] | None) -> None:
-    """What training logs for an epoch is not known yet, so any name under train/ passes."""
+    """What training logs is not known yet, so any name that starts with "train" passes."""
     column = column_of(config, scores or [])
-    if scores is not None and column and not column.removeprefix("median_").startswith("train/"):
+    if scores is not None and column and not column.removeprefix("median_").startswith("train"):
         medians = [f"median_{name}" for name in scores if name != "solved"]
         means = [f"mean_{name}" for name in THRESHOLD_SCORES if name in scores]
         of_verdicts = [*OF_VERDICTS, *means] if "solved" in scores else []

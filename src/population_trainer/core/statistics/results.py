@@ -22,7 +22,15 @@ def loss_among(names: Collection[str]) -> str | None:
     """The score that stands for the loss: `loss`, or else a validation's, or else any."""
     losses = [name for name in names if name.endswith("loss")]
     return min(
-        losses, key=lambda name: (name != "loss", not name.startswith("val"), len(name), name), default=None
+        losses,
+        key=lambda name: (
+            name != "loss",
+            not name.startswith("val"),
+            name.startswith("train"),
+            len(name),
+            name,
+        ),
+        default=None,
     )
 
 
@@ -43,16 +51,21 @@ def table_of(
         if is_so is not None
     }
     statuses = np.array(["trained" if solved is None else "unsolved", "solved", "diverged"], object)
-    taken = {*BOOKKEEPING, *settings, "status"}
     columns: dict[str, Any] = {
         **settings,
         "status": statuses[is_solved + 2 * diverged],
         **{name: scores.pop(name) for name in ("loss", *THRESHOLD_SCORES) if name in scores},
         **steps,
         "steps": progress["steps"],
-        **{f"score/{name}" if name in taken else name: scores[name] for name in sorted(scores)},
+        **named_apart(scores, settings),
     }
     return pd.DataFrame(columns).astype(dict.fromkeys(steps, "Int64"))
+
+
+def named_apart(scores: dict[str, np.ndarray], settings: Collection[str]) -> dict[str, np.ndarray]:
+    """In order, and with a prefix where another column has the name."""
+    taken = {*BOOKKEEPING, *settings, "status"}
+    return {f"score/{name}" if name in taken else name: scores[name] for name in sorted(scores)}
 
 
 def scores_in(results: pd.DataFrame) -> list[str]:

@@ -48,6 +48,13 @@ def chance_of_gap(ranks: pd.Series, settings: np.ndarray, reference: int) -> np.
     return np.where(fewer >= FEWEST_SEEDS, chance, 1)
 
 
+def partners_of(values: np.ndarray, settings: np.ndarray, pairs: np.ndarray, reference: int) -> np.ndarray:
+    """For each network, the value of the `reference`'s network with its seed, or NaN."""
+    partners = np.full(pairs.max() + 1, np.nan)
+    partners[pairs[settings == reference]] = values[settings == reference]
+    return partners[pairs]
+
+
 def chance_of_excess(
     values: np.ndarray, settings: np.ndarray, pairs: np.ndarray, reference: int
 ) -> np.ndarray:
@@ -55,11 +62,10 @@ def chance_of_excess(
 
     `settings` and `pairs` number each network's setting and seed from 0. A value of NaN is left out.
     """
-    partners = np.full(pairs.max() + 1, np.nan)
-    partners[pairs[settings == reference]] = values[settings == reference]
+    partners = partners_of(values, settings, pairs, reference)
     higher, lower = (
         np.bincount(settings[side], minlength=settings.max() + 1)
-        for side in (values > partners[pairs], values < partners[pairs])
+        for side in (values > partners, values < partners)
     )
     by_ranks = chance_of_gap(pd.Series(values).rank(), settings, reference)
     return (TESTS * np.minimum(chance_of_lead(higher, lower), by_ranks)).clip(max=1)

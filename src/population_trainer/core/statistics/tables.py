@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from population_trainer.core.statistics import comparison, divergence, objective
+from population_trainer.core.statistics import comparison, divergence, folds, objective
 from population_trainer.core.statistics.results import (
     EVENTS,
     THRESHOLD,
@@ -22,6 +22,7 @@ from population_trainer.core.statistics.worst_case import counted
 from population_trainer.core.system.atomic import replacing
 
 AS_GOOD, VERSUS_BEST = "as_good_as_best", "versus_best"
+FOLD_COUNT = "fold_count"  # a column of the summary of a cross-validation
 #: A spreadsheet would run text that starts so as a formula.
 FORMULA_START = r"^(?=[=@\t\r]|[+-](?![\d.]+(?:e[+-]?\d+)?$))"
 
@@ -34,12 +35,24 @@ def wilson_interval(solved: Any, networks: Any) -> tuple[Any, Any]:
     return low * (solved > 0) + 0.0, 1 - (1 - high) * (solved < networks)
 
 
-def describe_rate(solved: int, networks: int, is_identical: bool = False) -> str:
+def describe_rate(solved: int, networks: int, is_identical: bool = False, fold_count: int = 0) -> str:
     counts = f"{solved:,} of {networks:,} solved"
     if is_identical:
         return f"{counts} (no interval: every seed gives the identical network)"
-    low, high = wilson_interval(solved, networks)
-    return f"{counts} (95% interval {100 * low:.1f}-{100 * high:.1f}%)"
+    low, high = _interval_of_rate(solved, networks, fold_count)
+    allowance = ", allowing for the rows that folds share" if fold_count > 1 else ""
+    return f"{counts} (95% interval {100 * low:.1f}-{100 * high:.1f}%{allowance})"
+
+
+def describe_rate_of(results: pd.DataFrame) -> str:
+    """For the networks of one setting."""
+    solved = int(is_solved(results).sum())
+    return describe_rate(solved, len(results), are_identical(results), folds.count_in(results))
+
+
+def _interval_of_rate(solved: Any, networks: Any, fold_count: Any) -> tuple[Any, Any]:
+    independent = folds.independent_networks(networks, fold_count)
+    return wilson_interval(np.where(fold_count > 1, solved / networks * independent, solved), independent)
 
 
 def are_identical(results: pd.DataFrame) -> bool:
@@ -64,6 +77,8 @@ def metric_of(results: pd.DataFrame, config: dict[str, Any]) -> float:
     if column in objective.MEANS and (name := column.removeprefix("mean_")) in results:
         return float(counted(results, name).mean())
     objective.check_measured(config, column, summary.columns)
+    if not has_verdicts(results) and (mean := column.replace("median_", "mean_", 1)) in summary:
+        return float(summary[mean].iloc[0])  # over its folds, as settings are ranked
     is_exact = column == "rate_low" and summary["identical"].iloc[0]
     value = summary["rate" if is_exact else column].astype(float).iloc[0]
     worst = math.inf if objective.is_lower_better(config, column) else -math.inf
@@ -110,21 +125,33 @@ def score_text_of(name: str, value: float) -> str:
     )
 
 
-def describe_score(results: pd.DataFrame, name: str) -> str:
+def describe_score(results: pd.DataFrame, name: str, config: dict[str, Any] | None = None) -> str:
     """For the networks of one setting."""
-    scores = counted(results, name)
+    scores = counted(results, name, config)
     mean = f"mean {score_label(results, name)} {score_text_of(name, scores.mean())}"
     if are_identical(results):
         return f"{mean} (every seed gives the identical network)"
     if not np.isfinite(scores).all():
         return f"{mean} (since some of the {len(results):,} networks diverged)"
+    if count := folds.count_in(results):
+        reach = folds.reach_of_mean(scores.std(), len(scores), count)
+        low, high = (score_text_of(name, end) for end in _ends_of(name, scores.mean(), reach))
+        seeds = f" and {len(results) // count:,} seeds" if len(results) >= 2 * count else ""
+        return f"{mean} over {count} folds{seeds} (95% interval {low} to {high})"
     return f"{mean} (standard deviation {score_text_of(name, scores.std())} over {len(results):,} networks)"
+
+
+def _ends_of(name: str, mean: Any, reach: Any) -> tuple[Any, Any]:
+    """An interval does not reach past what an accuracy or R² can be, if the mean is on that scale."""
+    is_share = (objective.is_accuracy(name) | (name == "r2")) & (mean <= 1)
+    return mean - reach, np.where(is_share, np.minimum(mean + reach, 1), mean + reach)
 
 
 def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
     """A row for each combination of `keys`, best first by `ranked_column`.
 
     The median steps are blank unless half are solved. A diverged network has the worst of every score.
+    With folds, a score ranks by its mean over all of them, and has a 95% interval.
     """
     scores, config = [name for name in scores_in(results) if name not in keys], config or {}
     by_setting = results.groupby(keys or np.zeros(len(results), np.int8), sort=False, dropna=False)
@@ -138,10 +165,14 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
         rows = rows.assign(solved=is_solved(results), steps=steps_to_solve(results))
     groups = rows.groupby(keys or np.zeros(len(rows), np.int8), sort=False, dropna=False)
     summary = groups.agg(networks=("diverged", "size"))
+    if (fold := folds.folds_in(results, keys)) is not None:
+        summary[FOLD_COUNT] = fold.groupby(settings).nunique().to_numpy()
     if has_verdicts(results):
         summary["solved"] = groups["solved"].sum()
         summary["rate"] = summary["solved"] / summary["networks"]
-        summary["rate_low"], summary["rate_high"] = wilson_interval(summary["solved"], summary["networks"])
+        summary["rate_low"], summary["rate_high"] = _interval_of_rate(
+            summary["solved"], summary["networks"], summary.get(FOLD_COUNT, 0)
+        )
         summary.loc[groups["identical"].all(), ["rate_low", "rate_high"]] = math.nan
     summary["identical"], summary["diverged"] = groups["identical"].all(), groups["diverged"].sum()
     ranking, ranked = {}, ranked_column(results, config)
@@ -150,9 +181,15 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
         summary["median_steps_to_solve"] = steps.where(steps < math.inf).astype("Int64").array
         ranking, config = {"rate": False, "median_steps_to_solve": True}, {}
         if ranked in THRESHOLD_SCORES:
-            score = groups[f"median_{ranked}"]  # each network's own, until it is aggregated
-            summary[f"mean_{ranked}"], summary[f"{ranked}_deviation"] = score.mean(), score.std()
             ranking = {f"mean_{ranked}": False}
+    elif ranked and fold is not None:
+        ranking = {f"mean_{ranked}": objective.is_lower_better(config, f"median_{ranked}")}
+    if ranked and (mean := f"mean_{ranked}") in ranking:
+        score = groups[f"median_{ranked}"]  # each network's own, until it is aggregated
+        summary[mean], summary[f"{ranked}_deviation"] = score.mean(), score.std()
+        if fold is not None:
+            reach = folds.reach_of_mean(score.std(), summary["networks"], summary[FOLD_COUNT])
+            summary[f"{ranked}_low"], summary[f"{ranked}_high"] = _ends_of(ranked, summary[mean], reach)
     for name in scores:
         summary[f"median_{name}"] = groups[f"median_{name}"].median().array
     if ranked and (column := objective.column_of(config, scores)) and column in summary:
@@ -165,7 +202,7 @@ def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | N
         else:
             is_lower_better = next(iter(ranking.values()))
             badness = [rows[f"median_{ranked}"] * (1 if is_lower_better else -1)]
-        verdicts = comparison.versus_best(summary.index[0], settings, results, badness)[summary.index]
+        verdicts = comparison.versus_best(summary.index[0], settings, results, badness, fold)[summary.index]
         summary[VERSUS_BEST] = _exact_where_identical(verdicts, summary, list(ranking))
         summary[AS_GOOD] = summary[VERSUS_BEST].isin([comparison.BEST, comparison.AS_GOOD])
     return summary.reset_index(drop=True)

@@ -17,6 +17,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from population_trainer.core import lightning_internals, metrics, torch_internals
+from population_trainer.core.checkpoint import check_loadable
 from population_trainer.core.errors import InputError
 from population_trainer.core.fit import Fit
 from population_trainer.core.loop import handover, limits
@@ -67,14 +68,9 @@ class ResumePoint:
         )
 
     def check_loadable(self) -> None:
-        """Checkpoints are opened with `weights_only=True`, so that a stranger's cannot run code."""
         torch.save(vars(self), file := io.BytesIO())
         file.seek(0)
-        for name in torch.serialization.get_unsafe_globals_in_checkpoint(file):
-            raise InputError(
-                f"A state_dict or an on_save_checkpoint gives a {name}, which a checkpoint cannot hold; "
-                "use numbers, strings, tensors, lists and dictionaries."
-            )
+        check_loadable(file)
 
     @classmethod
     def of_row(cls, population: Population, replica: int, fit: Fit) -> "ResumePoint":

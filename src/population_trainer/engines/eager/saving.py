@@ -28,6 +28,8 @@ class Saver:
         self.trainer, self.module = scores.trainer, scores.module
         self.group, self.population, self.replica = scores.group, scores.population, scores.replica
         self.saved = self.population.extras.get(self.replica, {})  # by an earlier fit
+        #: Even without a folder, since the user may save the population afterwards.
+        self.is_resumable = self.group.fit.options.get("enable_checkpointing", True)
         self.last_point: ResumePoint | None = None
         self.is_numbered = False  # whether the latest pause is due a checkpoint of its own
 
@@ -39,7 +41,7 @@ class Saver:
 
     @property
     def may_save_within_epoch(self) -> bool:
-        is_saved = self.group.fit.folder or self.trainer.checkpoint_callbacks
+        is_saved = self.is_resumable or self.trainer.checkpoint_callbacks
         return bool(is_saved) and self.trainer.num_training_batches > 1
 
     def try_saving_first_batch(self, *_: Any) -> None:
@@ -53,7 +55,7 @@ class Saver:
         self.is_numbered = any(map(group.is_checkpoint_step, steps))
         if trainer.fit_loop.done:  # the hooks that are still to come may change what a longer run needs
             with suppress(InputError):
-                self.last_point = self._resume_point() if group.fit.folder else None
+                self.last_point = self._resume_point() if self.is_resumable else None
             return
         if self.is_numbered:
             self._store_midway()
@@ -108,8 +110,7 @@ class Saver:
         )
         if not self._gives_its_scores_again:
             extras["unchecked"] = True
-        if self.group.fit.folder or point:
-            extras["needs_eager"] = not (point and slots is not None and self._is_in_step(point))
+        extras["needs_eager"] = not (point and slots is not None and self._is_in_step(point))
         if point:
             extras |= {"resume": vars(point), "callbacks": point.checkpoint["callbacks"]}
         population.put_one(self.replica, "weights", weights)

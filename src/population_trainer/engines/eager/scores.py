@@ -51,6 +51,8 @@ class Scores:
         history, previous, self.step = self.population.history, self.step, self.trainer.global_step
         steps = range(previous + 1, self.step + 1) or [self.step]
         marks, is_due = list(filter(history.is_mark, steps)), any(map(self.fit.judging.is_due_at, steps))
+        if self.step > previous:
+            self._put(scoring.training_losses(self._logged_by_step(), self._judge_names()))
         if is_due or marks:
             self.score(is_due, with_parts=bool(marks))
         self.population.progress["steps"][self.replica] = self.step
@@ -60,8 +62,10 @@ class Scores:
         for mark in filter(is_logarithmic, marks if self.replica < history.snapshot_networks else ()):
             history.snapshot(mark, _as_row(self.stacked_weights()), self.replica)
         if starts := list(filter(history.is_mark, range(previous, self.step))):
-            logged = lightning_internals.logged_values(self.trainer, is_validation=False, on_step=True)
-            self._record(starts, scoring.as_scores(logged, self._judge_names() or []))
+            self._record(starts, scoring.as_scores(self._logged_by_step(), self._judge_names() or []))
+
+    def _logged_by_step(self) -> Tensors:
+        return lightning_internals.logged_values(self.trainer, is_validation=False, on_step=True)
 
     def note_end(self) -> None:
         """The last step is scored even where it falls between the validations and the verdicts."""
@@ -74,7 +78,9 @@ class Scores:
             self._put(scores := self._judged(with_parts))
         elif is_due and self._validation_gives_verdicts():
             self._validate()
-            scores = self.fit.judging.needed_of(picked(self.population.scores, self.replica))
+            scores = picked(self.population.scores, self.replica)
+            stepwise = scoring.training_losses(self._logged_by_step(), None)
+            scores = self.fit.judging.needed_of({n: t for n, t in scores.items() if n not in stepwise})
         else:
             return
         if is_due:
@@ -85,7 +91,7 @@ class Scores:
     def stacked_weights(self) -> Tensors:
         """Those that it was built with and still has. While one is pruned, it is a plain attribute."""
         found = {}
-        for name in self.population.history.snapshots:
+        for name in self.population.weights:
             with suppress(AttributeError):
                 if (values := attrgetter(name)(self.module)).shape == self.population.weights[name].shape[1:]:
                     found[name] = values

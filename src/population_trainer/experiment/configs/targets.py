@@ -96,13 +96,18 @@ def target_of(key: str, spec: Any) -> Any:
     return target
 
 
-def builds(node: Any, kind: type, key: str = "") -> bool:
-    """Whether its target is a subclass of `kind`, or a function that is annotated to return one."""
+def builds(node: Any, kind: type, key: str = "", having: str = "") -> bool:
+    """Whether its target is a subclass of `kind`, or a function that is annotated to return one.
+
+    `having` names a method that the subclass must override.
+    """
     target = target_of(key or full_key_of(node), node)
     made = (
         target if isinstance(target, type) else inspect.get_annotations(target, eval_str=True).get("return")
     )
-    return isinstance(made, type) and issubclass(made, kind)
+    if not (isinstance(made, type) and issubclass(made, kind)):
+        return False
+    return not having or made is kind or getattr(made, having) is not getattr(kind, having)
 
 
 def targets_in(node: Any, prefix: str = "") -> dict[str, Any]:

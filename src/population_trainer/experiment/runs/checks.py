@@ -2,11 +2,9 @@
 
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from population_trainer.core import scoring
+from population_trainer.core import scoring, starting
 from population_trainer.core.errors import flag, refuse, whole_number
-from population_trainer.core.fit import Fit
 from population_trainer.core.loop.trainers import quiet_lightning
-from population_trainer.core.population import Population
 from population_trainer.core.statistics import objective
 from population_trainer.core.tensors import picked
 from population_trainer.engines.eager.aside import validated_aside
@@ -32,7 +30,7 @@ def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
     flag("figures", config["figures"])
     whole_number("replica", config["replica"], 0, len(setup.settings["seed"]) - 1)
     if job.start:
-        _check_not_past_the_end(job.start, fit)
+        starting.check_not_past_the_end(job.start, fit)
     if config["logger"]:
         loggers.check(config["logger"])
     with quiet_lightning():
@@ -44,16 +42,6 @@ def check_one(setup: Setup, at_once: int | None = None) -> dict[str, str]:
     if config["optimized_metric"] != objective.DEFAULT or config.get("optimized_direction"):
         objective.check(config, _score_names(setup))
     return idle
-
-
-def _check_not_past_the_end(start: Population, fit: Fit) -> None:
-    reached = int(start.progress["steps"].max())
-    name = "max_steps" if fit.max_steps == fit.options.get("max_steps") else "max_epochs"
-    # On eager an epoch may have any number of updates, and there Lightning compares the epochs itself.
-    is_counted = name == "max_steps" or not any(extras.get("needs_eager") for extras in start.extras.values())
-    if is_counted and reached > fit.max_steps:
-        fix = f"the checkpoint is already at step {reached:,}; ask for more."
-        raise refuse(f"trainer.{name}", fit.options[name], fix)
 
 
 def _score_names(setup: Setup) -> list[str] | None:

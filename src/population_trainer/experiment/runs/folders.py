@@ -16,6 +16,7 @@ import pandas as pd
 from population_trainer.core.errors import InputError
 from population_trainer.core.old_formats.tables import with_fingerprints
 from population_trainer.core.statistics import tables
+from population_trainer.core.statistics.folds import WITHIN_SETTING
 from population_trainer.core.statistics.results import cell_of
 from population_trainer.core.system.atomic import replacing
 from population_trainer.core.system.ledger import Ledger
@@ -144,7 +145,9 @@ def collect(folders: Sequence[Path], root: Path) -> Collection:
     results = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     if frames:
         # The same network from two runs is one observation; counting it twice would narrow the intervals.
-        results = results.drop_duplicates([*keys, "seed", *results.columns.intersection(["data.number"])])
+        results = results.drop_duplicates(
+            [*keys, "seed", *results.columns.intersection(list(WITHIN_SETTING))]
+        )
         results = results[[*keys, *results.columns.drop(keys)]]
     return Collection(
         results, keys, finished, pd.DataFrame(missing, columns=["folder", "overrides", "reason"]), root

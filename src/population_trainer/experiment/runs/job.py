@@ -193,12 +193,19 @@ class Job:
             OmegaConf.update(cfg, key, value, merge=False, force_add=True)
         return cfg
 
-    def factory(self) -> NetworkFactory:
+    def factory(self, saved: Population | None = None) -> NetworkFactory:
         """From the project's builders alone, so nothing else in the user's `train` is run."""
-        cfg = self.cfg_as_edited()
+        cfg, grid = self.cfg_as_edited(), saved.notes.get("grid", {}) if saved else {}
+        choices, first = (
+            grid.get("choices", {}),
+            {"seed": self.config["seed"]} | {k: v[0] for k, v in self.grid.items()},
+        )
+        first |= settings_of(saved.settings, choices, 0) if saved else {}
         with under_data_seed():
             make_module, data = self.project.builders(cfg)
-        return NetworkFactory(make_module, DataSource(data, cfg.trainer, self.grid))
+        return NetworkFactory(
+            make_module, DataSource(data, cfg.trainer, first, choices), grid.get("keywords", []), choices
+        )
 
     @property
     def folder(self) -> Path:

@@ -1,13 +1,13 @@
 """Opens a checkpoint whose networks are to be rebuilt: it runs no stranger's code, and checks the scores."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from population_trainer.core import checkpoint
 from population_trainer.core.errors import InputError, refuse
 from population_trainer.core.population import Population
+from population_trainer.engines.trained import TrainedPopulation
 from population_trainer.experiment.configs import targets
 from population_trainer.experiment.runs import trust, verification
 from population_trainer.experiment.runs.job import Job, Project
@@ -19,17 +19,23 @@ NOT_BUILT = "logger", "callbacks", "trainer"  # until the run is resumed
 
 def open_checkpoint(
     project: Project, path: str | Path, classes: Classes | None = None, only: int | None = None
-) -> Population:
+) -> TrainedPopulation:
     """The scores are checked on a sample of the networks, or on the `only` one that is wanted."""
     file = checkpoint.find(path)
-    population = checkpoint.read(file)
+    population = TrainedPopulation.of(read_run(file))
     names = _new_names(_built_part(population), classes or {}, file)
     population.notes = targets.renamed(population.notes, names)
     trust.check_config(project, _built_part(population), file, named=names.values())
-    grid = population.notes.get("grid", {})
-    factory = Job.stored_in(project, population).factory()
-    population.factory = replace(factory, keywords=grid.get("keywords", []), choices=grid.get("choices", {}))
+    population.factory = Job.stored_in(project, population).factory(population)
     check_scores(path, population, verification.sample_of(population) if only is None else [only])
+    return population
+
+
+def read_run(file: Path) -> Population:
+    """Only a checkpoint with a config says how its networks are built."""
+    if "config" not in (population := checkpoint.read(file)).notes:
+        fix = "it was saved from Python; open it with gatelab.load_population(path, make_module, datamodule)."
+        raise refuse("ckpt_path", file, fix)
     return population
 
 
@@ -39,7 +45,7 @@ def _built_part(population: Population) -> dict[str, Any]:
 
 
 def check_scores(path: str | Path, population: Population, replicas: Iterable[int]) -> None:
-    rounding = verification.rounding_of(population.notes["config"]["trainer"])
+    rounding = verification.rounding_of(population.factory.data_source.options)
     for replica in replicas:
         if found := verification.discrepancy(population, replica, rounding):
             raise InputError(

@@ -1,22 +1,25 @@
 """Prints the table of settings, best first. This module does not import torch."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from population_trainer.core.statistics import objective
+from population_trainer.core.statistics import folds, objective
 from population_trainer.core.statistics.comparison import TOO_FEW, WORSE
+from population_trainer.core.statistics.divergence import is_of_test_rows
 from population_trainer.core.statistics.results import has_verdicts, scores_in
 from population_trainer.core.statistics.tables import (
     AS_GOOD,
+    FOLD_COUNT,
     VERSUS_BEST,
-    are_identical,
-    describe_rate,
+    describe_rate_of,
+    describe_score,
+    ranked_column,
     score_label,
     score_text_of,
-    threshold_score,
 )
 from population_trainer.core.statistics.worst_case import counted, quantiles_of_sorted, worst_of
 from population_trainer.core.system.terminal import say, show_table
@@ -31,20 +34,32 @@ def show_scores(results: pd.DataFrame, config: dict[str, Any] | None = None) -> 
     counts = results["status"].value_counts()
     outcome = f"{len(results):,} network{'s' * (len(results) > 1)} trained"
     if has_verdicts(results):
-        outcome = describe_rate(int(counts.get("solved", 0)), len(results), are_identical(results))
+        outcome = describe_rate_of(results)
     diverged = f"; {counts['diverged']:,} diverged" if "diverged" in counts else ""
     say(f"{outcome}, for {results['steps'].max():,} updates{diverged}.", "bold")
-    spread = {"median": 0.5, "10%": 0.1, "90%": 0.9} if len(results) > 1 else {"value": 0.5}
-    rows = []
-    for name in scores_in(results):
-        ordered = np.sort(counted(results, name, config))[None]
-        rows.append([name, *map(score_text, quantiles_of_sorted(ordered, list(spread.values()))[:, 0])])
-    if rows:
-        show_table(["score", *spread], rows, left=["score"])
+    if names := scores_in(results):
+        _show_spread(results, names, config)
     elif not has_verdicts(results):
         say("The module has no scores; log some in validation_step.")
+    if folds.count_in(results) and (ranked := ranked_column(results, config)) in scores_in(results):
+        say(f"Cross-validated: {describe_score(results, str(ranked), config)}.")
     for line in divergence_lines(results, config or {}):
         say(line)
+
+
+def show_test_scores(results: pd.DataFrame, shown: Container[str]) -> None:
+    """Those that a verdict has not `shown` already."""
+    if names := [name for name in scores_in(results) if is_of_test_rows(name) and name not in shown]:
+        _show_spread(results, names, None)
+
+
+def _show_spread(results: pd.DataFrame, names: list[str], config: dict[str, Any] | None) -> None:
+    spread = {"median": 0.5, "10%": 0.1, "90%": 0.9} if len(results) > 1 else {"value": 0.5}
+    rows = []
+    for name in names:
+        ordered = np.sort(counted(results, name, config))[None]
+        rows.append([name, *map(score_text, quantiles_of_sorted(ordered, list(spread.values()))[:, 0])])
+    show_table(["score", *spread], rows, left=["score"])
 
 
 def score_text(value: float, form: str = ".4g") -> str:
@@ -81,7 +96,11 @@ def comparison_lines(summary: pd.DataFrame) -> list[str]:
 
 def _mean_cells(row: dict[Any, Any], name: str, label: str) -> dict[str, Any]:
     columns = {label: f"mean_{name}", "deviation": f"{name}_deviation"}
-    return {heading: score_text_of(name, row[column]) for heading, column in columns.items()}
+    cells = {heading: score_text_of(name, row[column]) for heading, column in columns.items()}
+    if FOLD_COUNT in row:
+        ends = (score_text_of(name, row[f"{name}_{end}"]) for end in ("low", "high"))
+        return {label: cells[label], "its 95% interval": " to ".join(ends)}
+    return cells
 
 
 def _verdict_cells(row: dict[Any, Any]) -> dict[str, Any]:
@@ -98,7 +117,8 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
     if len(summary):
         has_rate, scores = "rate" in summary, scores_in(collection.results)
         ranked = objective.column_of({} if has_rate else collection.config, scores)
-        score = threshold_score(collection.results) if has_rate else None
+        score = ranked_column(collection.results, collection.config)
+        score = score if f"mean_{score}" in summary else None
         label = score_label(collection.results, score) if score else ""
         medians = [ranked] if ranked in summary else []
         if not has_rate:
@@ -125,12 +145,18 @@ def show(collection: Collection, summary: pd.DataFrame, remarks: str = "") -> No
             rows.insert(SHOWN_BEST, ["..."] * len(rows[0]))
         show_table([*collection.keys, *cells(records[0])], rows)
         rest = f" All {len(summary):,} settings are in {SUMMARY}." if is_cut else ""
-        if score:
+        if score and FOLD_COUNT in summary:
+            say(f"Settings are ranked by their mean {label} over all folds, which count as correlated.")
+        elif score:
             say(f"Settings are ranked by their mean {label}; the deviation is that between seeds.")
         if has_rate:
             say(f"Steps to solve and loss are medians; - means that fewer than half were solved.{rest}")
-        else:
+        elif score:
+            say(f"The other scores are medians.{rest}")
+        elif ranked:
             say(f"Scores are medians, and the settings are ranked by the first.{rest}")
+        else:
+            say(f"Scores are medians. The settings are not ranked; log a loss in validation_step.{rest}")
         for line in (*divergence_lines(collection.results, collection.config), *comparison_lines(summary)):
             say(line)
         if has_rate and summary["identical"].any():

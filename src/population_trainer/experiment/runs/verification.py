@@ -1,7 +1,8 @@
 """Checks that a checkpoint's networks, as today's code builds them, still get their stored scores."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
@@ -46,7 +47,7 @@ def _is_judged(population: Population) -> Tensor:
     return ((population.progress["steps"] > 0) | (score != 0)) & (score.abs() < HUGE_LOSS)
 
 
-def rounding_of(trainer: dict) -> float:
+def rounding_of(trainer: Mapping[str, Any]) -> float:
     """A generous bound on the relative error of one value, where these Trainer options computed it."""
     if "16" in str(trainer.get("precision")):
         return 2**-7
@@ -60,7 +61,7 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
     logs = detach_from_trainer(module, {})
     if scoring.has_judge(module):
         return module, lambda: scoring.judged(module, data_source.judged(module).parts["table"])
-    limit = population.notes["config"]["trainer"].get("limit_val_batches")
+    limit = data_source.options.get("limit_val_batches")
 
     def validation_loss() -> Tensors:
         for metric in metrics_of(module).values():

@@ -7,13 +7,12 @@ import torch
 
 from population_trainer.capture.data_arrays import flattened
 from population_trainer.core.building import sameness
-from population_trainer.core.building.factory import DifferentShapes
 from population_trainer.core.errors import InputError, Unsupported, message_of
 from population_trainer.core.fit import USUAL_UPDATES
 from population_trainer.core.grid.settings import Choices, GroupSettings
 from population_trainer.core.grid.swept import CannotFold
 from population_trainer.core.system import terminal
-from population_trainer.core.tensors import Tensors, picked
+from population_trainer.core.tensors import Tensors, picked, shapes_of, stacks_of
 from population_trainer.experiment.runs import checks, memory, run
 from population_trainer.experiment.runs.job import Job, Setup
 
@@ -147,13 +146,9 @@ def _check_data(setup: Setup) -> None:
 
 def _can_stack(setup: Setup, networks: torch.Tensor, fitting: int) -> bool:
     """Whether these all have one shape."""
-    shapes = set()
+    shapes: set[frozenset] = set()
     for some in networks.split(fitting):
-        try:
-            weights = setup.factory.initial_weights(setup.of(some).settings)
-        except DifferentShapes:
-            return False
-        shapes.add(frozenset((name, values.shape[1:]) for name, values in weights.items()))
+        shapes.update(map(shapes_of, stacks_of(setup.factory.initial_weights(setup.of(some).settings))))
     return len(shapes) == 1
 
 

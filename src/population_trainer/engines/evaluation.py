@@ -1,0 +1,115 @@
+"""Tests or validates every network of a trained population, as Lightning's `test` and `validate` do."""
+
+from typing import Any, Literal
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.seed import isolate_rng
+
+from population_trainer.core import lightning_internals
+from population_trainer.core.building.factory import has_setup
+from population_trainer.core.data import probing
+from population_trainer.core.data.source import DataSource, Loaders, data_among
+from population_trainer.core.errors import InputError
+from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
+from population_trainer.core.metrics import metrics_of
+from population_trainer.core.population import Population, blank
+from population_trainer.core.seeding import seed_all
+from population_trainer.core.state.snapshot import Snapshot
+from population_trainer.core.tensors import Tensors, picked
+from population_trainer.engines.eager.randomness import SeededDraws
+
+Stage = Literal["test", "validate"]
+STEPS = {"test": "test_step", "validate": "validation_step"}
+LOADERS = {"test": "test_dataloader", "validate": "val_dataloader"}
+#: The options of a fit that its evaluations share. None of them can name code to run.
+SHARED_OPTIONS = (
+    *("precision", "inference_mode", "max_steps", "max_epochs"),
+    *("limit_test_batches", "limit_val_batches"),
+)
+
+
+def can_be_tested(population: Population) -> bool:
+    module, data = population.module(0), population.factory.data_source.data
+    has_loader = any(is_overridden(LOADERS["test"], owner) for owner in (module, data))
+    return has_loader and is_overridden(STEPS["test"], module)
+
+
+def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule: Any) -> Tensors:
+    """What each network logs. Without loaders or a data module, it gets those of its fit."""
+    if not is_overridden(STEPS[stage], module := population.module(0)):
+        raise InputError(f"{stage}: {type(module).__name__} has no {STEPS[stage]}; define one.")
+    own, given = population.factory.data_source, data_among(dataloaders, None, datamodule)
+    with quiet_lightning(), isolate_rng():
+        if isinstance(given, Loaders):
+            dataloaders, source = given.train, own if given.train is not None else own.for_stage(stage)
+        else:
+            first = population.settings_of(0)
+            dataloaders, source = None, DataSource(given, own.options, first, own.choices, stage)
+        return _one_by_one(population, stage, source, dataloaders)
+
+
+def _one_by_one(population: Population, stage: Stage, source: DataSource, dataloaders: Any) -> Tensors:
+    scores: Tensors = {}
+    for replica in range(len(population)):
+        source.serve(picked(population.settings, replica))
+        for name, value in _by_lightning(population, replica, stage, source, dataloaders).items():
+            if name not in scores:
+                scores[name] = blank("scores", value, len(population))
+            scores[name][replica] = value
+    return scores
+
+
+def _by_lightning(
+    population: Population, replica: int, stage: Stage, source: DataSource, dataloaders: Any
+) -> Tensors:
+    module, seed = population.trainable(replica), int(population.settings["seed"][replica])
+    for metric in metrics_of(module).values():  # after a fit in several processes, each has all the rows here
+        metric.distributed_available_fn = lambda: False
+    is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
+    options = {name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None}
+    start = _Start(population, replica)
+    options |= {"accelerator": "cuda" if is_on_gpu else "cpu", "devices": 1, "callbacks": [start]}
+    trainer = new_trainer(SILENT | options | {"logger": DummyLogger()})
+    steps = int(population.progress["steps"][replica])
+    lightning_internals.seek(trainer, steps, steps, population.epoch_of(replica))
+    before = Snapshot(module)
+    try:
+        # Each network must find the data, globals and class attributes as the first did.
+        with probing.undone(source.data), source.lent() as lent, start.drawing:
+            seed_all(seed)
+            data = _data_for(stage, module, lent) if dataloaders is None else {"dataloaders": dataloaders}
+            getattr(trainer, stage)(module, **data, verbose=False)
+    except MisconfigurationException as error:
+        raise InputError(f"{stage}: {error}") from error
+    finally:
+        before.restore()
+    return {name: value.cpu() for name, value in trainer.callback_metrics.items()}
+
+
+def _data_for(stage: Stage, module: LightningModule, lent: dict[str, Any]) -> dict[str, Any]:
+    """From the arguments of `Trainer.fit` to those of this stage."""
+    if stage == "validate" and lent.get("val_dataloaders") is not None:
+        return {"dataloaders": lent["val_dataloaders"]}
+    if not any(is_overridden(LOADERS[stage], owner) for owner in (module, lent.get("datamodule"))):
+        raise InputError(f"{stage}: there is no {LOADERS[stage]}; give it dataloaders or a datamodule.")
+    return {"datamodule": lent.get("datamodule")}
+
+
+class _Start(SeededDraws):
+    """A test draws as a validation does."""
+
+    def __init__(self, population: Population, replica: int) -> None:
+        super().__init__(int(population.settings["seed"][replica]))
+        self.population, self.replica = population, replica
+
+    def on_validation_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        is_rebuilt = "whole_module" not in self.population.extras.get(self.replica, {})
+        if is_rebuilt and has_setup(trainer.lightning_module):  # which may have made its layers anew
+            self.population.load_into(trainer.lightning_module, self.replica)
+        super().on_validation_start(trainer)
+
+    on_test_start = on_validation_start
