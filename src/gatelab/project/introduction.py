@@ -59,6 +59,9 @@ def _targets(table: Table) -> str:
 
 def _rows(table: Table, data: TaskSampler) -> str:
     kind = "dataset" if table.is_sample else "truth table"
+    if folds := data.split.folds:
+        tested = ", apart from the test rows" if data.test_rows else ""
+        return f"It is a {kind} of {data.rows:,} rows, which are dealt to {folds} folds{tested}."
     share = data.split.held_out / data.split.distinct
     return f"It is a {kind} of {data.rows:,} rows, and {f'{share:.0%}' if share else 'none'} are held out."
 

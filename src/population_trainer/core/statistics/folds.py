@@ -45,12 +45,11 @@ def reach_of_mean(deviation: Any, networks: Any, folds: Any) -> Any:
 def chance_of_excess(
     values: np.ndarray, settings: np.ndarray, pairs: np.ndarray, reference: int, folds: pd.Series
 ) -> np.ndarray:
-    """As in significance.py, but by the corrected paired t-test. It is NaN without two folds in common."""
+    """As in significance.py, by the corrected paired t-test on ranks. It is NaN without two common folds."""
     from scipy.special import stdtr
 
-    scores = pd.Series(values, folds.index)
-    scores = scores.rank() if np.isinf(values).any() else scores  # as after a network has diverged
-    gaps = scores - partners_of(scores.to_numpy(), settings, pairs, reference)
+    ranks = pd.Series(values, folds.index).rank()
+    gaps = ranks - partners_of(ranks.to_numpy(), settings, pairs, reference)
     size, mean, deviation = (gaps.groupby(settings).agg(name).to_numpy() for name in ("count", "mean", "std"))
     count = folds.where(gaps.notna()).groupby(settings).nunique().to_numpy()
     with np.errstate(divide="ignore", invalid="ignore"):

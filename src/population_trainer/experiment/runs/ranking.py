@@ -86,10 +86,11 @@ def comparison_lines(summary: pd.DataFrame) -> list[str]:
     if VERSUS_BEST not in summary:
         return []
     counts, rivals = summary[VERSUS_BEST].value_counts(), summary[AS_GOOD].sum() - 1
+    unit = "folds" if FOLD_COUNT in summary else "seeds"
     lines = {
         "Worse than the best by more than chance explains: {}.": counts.get(WORSE, 0),
-        "As good as the best, as far as these seeds show: {}.": rivals,
-        f"Not known, with {TOO_FEW} to tell: {{}}. Train more seeds.": counts.get(TOO_FEW, 0),
+        f"As good as the best, as far as these {unit} show: {{}}.": rivals,
+        f"Not known, with too few {unit} to tell: {{}}. Train more {unit}.": counts.get(TOO_FEW, 0),
     }
     return [line.format(f"{count:,} setting{'s' * int(count > 1)}") for line, count in lines.items() if count]
 
