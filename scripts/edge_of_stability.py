@@ -45,7 +45,7 @@ with TemporaryDirectory() as root:
     trainer = gatelab.PopulationTrainer(8, max_steps=STEPS, checkpoint_every=1000, default_root_dir=root)
     trainer.fit(Curve, DataLoader(TensorDataset(X, Y), len(X)), grid={"lr": RATES})
     saved = [gatelab.load_population(file, Curve) for file in Path(root).rglob("step_*.ckpt")]
-table = pd.concat(each.results().assign(sharpness=each.map(sharpness)) for each in saved)
+table = pd.concat(each.results().assign(sharpness=each.map(sharpness).numpy()) for each in saved)
 print(table[table.steps == STEPS].groupby("lr")["sharpness"].agg(["min", "median", "max"]))
 
 axes = plt.figure(layout="constrained").add_subplot(xlabel="update", ylabel="top eigenvalue of the Hessian")

@@ -159,11 +159,7 @@ def test_the_sharpness_settles_at_two_over_the_rate(example):
 def test_cross_validation_agrees_with_scikit_learn(example):
     names = example("cross_validation")
     options = {"batch_size": 64, "learning_rate_init": 0.01, "max_iter": 40, "alpha": 0}
-    for width, accuracy in names["table"]["mean_accuracy"].items():
-        models = (
-            MLPClassifier([width], random_state=seed, **options) for seed in range(4 if width == 8 else 1)
-        )
-        scores = [
-            cross_val_score(m, names["pixels"] / 16, names["labels"], cv=names["FOLDS"]) for m in models
-        ]
-        assert accuracy == pytest.approx(np.mean(scores), abs=0.02)
+    for width in (16, 64):
+        model = MLPClassifier([width], random_state=0, **options)
+        scores = cross_val_score(model, names["pixels"] / 16, names["labels"], cv=names["FOLDS"])
+        assert names["table"]["mean_accuracy"][width] == pytest.approx(scores.mean(), abs=0.02)

@@ -40,10 +40,10 @@ launch.Pool = lambda *given: answers.setdefault("forked sweeps", []).append(True
 for _ in range(2):
     assert len(gatelab.sweep("model.width=1,2", *quick).results) == 2
 
-def train_and_ask(population, fit, engine, context):
+def train_and_ask(population, fit, engine, context, fits):
     context.observer.on_progress(0.0)
     ask("in a sweep's one job")
-    return train(population, fit, engine, context)
+    return train(population, fit, engine, context, fits)
 choice.train, sys.argv[1:] = train_and_ask, ["-m", "seed=0,1", "figures=false", *quick]
 main()
 

@@ -41,6 +41,7 @@ def quiet_lightning() -> Iterator[None]:
             ".*does not have many workers",
             "You have overridden .* but have passed in a `LightningDataModule`",
             "You defined a `validation_step` but have no",
+            "You passed in a `val_dataloader` but have no",
         ):
             warnings.filterwarnings("ignore", message)
         for logger in loggers:

@@ -35,7 +35,11 @@ def per_network(
 
 
 def versus_best(
-    best: int, settings: np.ndarray, results: pd.DataFrame, badness: list[pd.Series], fold: pd.Series | None
+    best: int,
+    settings: np.ndarray,
+    results: pd.DataFrame,
+    badness: list[pd.Series],
+    fold: pd.Series | None = None,
 ) -> np.ndarray:
     """What its seeds say of each setting. It is worse than `best` if it is so on any measure.
 

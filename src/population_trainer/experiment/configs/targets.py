@@ -89,7 +89,7 @@ def parameters_of(key: str, spec: Any) -> list[str]:
 
 
 def target_of(key: str, spec: Any) -> Any:
-    if not isinstance(spec, dict | DictConfig) or "_target_" not in spec:
+    if not isinstance(spec, dict | DictConfig) or "_target_" not in [*spec]:
         raise refuse(key, spec, f"choose one of the files in conf/{key}, or give a _target_.")
     if not callable(target := imported(f"{key}._target_", spec["_target_"])):
         raise refuse(f"{key}._target_", spec["_target_"], "name a class or a function.")
