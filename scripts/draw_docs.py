@@ -1,4 +1,4 @@
-"""Redraws docs/images with train.py and report.py. Name some images to redraw only those."""
+"""Redraws docs/images with train.py, report.py and the examples. Name some images to redraw only those."""
 
 import subprocess
 import sys
@@ -29,10 +29,18 @@ RUNS = {
     "experiment=parity_degree": {"parity_degree": "solve_rate"},
     "experiment=threshold_functions": {"threshold_functions": "solve_rate"},
 }
+EXAMPLES = ["cross_validation", "edge_of_stability"]  # scripts that each draw the image of their name
 
 
-def run(script: str, *arguments: str) -> None:
-    subprocess.run([sys.executable, SCRIPTS / script, *arguments], check=True, stdout=subprocess.DEVNULL)
+def run(script: str, *arguments: str, folder: str | None = None) -> None:
+    line = [sys.executable, SCRIPTS.absolute() / script, *arguments]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL, cwd=folder)
+
+
+def keep(path: Path, name: str) -> None:
+    with Image.open(path) as image:  # a palette makes it small enough to keep in git
+        image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(IMAGES / f"{name}.png", optimize=True)
+    print(IMAGES / f"{name}.png")
 
 
 def draw(arguments: str, images: dict[str, str]) -> None:
@@ -42,15 +50,11 @@ def draw(arguments: str, images: dict[str, str]) -> None:
             path = Path(folder, "figures", f"{figure}.png")
             if not path.exists():
                 run("report.py", folder)
-            with Image.open(path) as image:  # a palette makes it small enough to keep in git
-                image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(
-                    IMAGES / f"{name}.png", optimize=True
-                )
-            print(IMAGES / f"{name}.png")
+            keep(path, name)
 
 
 if __name__ == "__main__":
-    known = [name for images in RUNS.values() for name in images]
+    known = [name for images in RUNS.values() for name in images] + EXAMPLES
     wanted = set(sys.argv[1:] or known)
     if unknown := wanted.difference(known):
         sys.exit(f"Error: there is no image {unknown.pop()}; use any of {', '.join(known)}.")
@@ -58,3 +62,7 @@ if __name__ == "__main__":
     for arguments, images in RUNS.items():
         if chosen := {name: figure for name, figure in images.items() if name in wanted}:
             draw(arguments, chosen)
+    for name in wanted.intersection(EXAMPLES):
+        with tempfile.TemporaryDirectory() as folder:
+            run(f"{name}.py", folder=folder)
+            keep(Path(folder, "outputs", f"{name}.png"), name)

@@ -68,9 +68,10 @@ def test_the_python_examples_on_digits(page, own_files, capsys):
     assert "val/acc" in capsys.readouterr().out
 
 
-def test_the_python_example_of_a_study(capsys):
-    exec(blocks(ROOT / "docs/studies.md", "python")[0], {})
+def test_the_python_examples_of_a_study(own_files, capsys):
+    exec("".join(blocks(ROOT / "docs/studies.md", "python")), names := {})
     assert "more than chance explains" in capsys.readouterr().out
+    assert names["longer"].results()["val/acc"].mean() > names["population"].results()["val/acc"].mean()
 
 
 def test_the_tutorials_python_examples(tmp_path, monkeypatch):

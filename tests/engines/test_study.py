@@ -63,6 +63,7 @@ def test_widths_and_depths_are_one_table_of_the_single_runs(shapes):
         (lambda shapes: shapes.where(width=4), "width=4: no network has this"),
         (lambda shapes: shapes.where(height=4), "use one of seed, width, depth"),
         (lambda shapes: shapes.summary("acc"), "use one of"),
+        (lambda shapes: shapes.test(iter(VAL)), "would use up this iterator"),
     ],
 )
 def test_what_cannot_be_given_is_refused(shapes, use, message):
@@ -230,19 +231,21 @@ def test_a_checkpoint_is_refused_by_what_did_not_make_it(tmp_path):
     for attempt, message in (
         (load, "saved from Python"),
         (partial(load, Deep), "grid.activation=.*pass the grid"),
-        (partial(load, Deep, grid=other_order), "grid.activation=.*the checkpoint has"),
+        (partial(load, Deep, grid=other_order), "grid.activation=.*pass the grid"),
         (partial(load, partial(Deep, 5), grid=grid), "do not fit the model"),
         (partial(load, lambda activation: Deep(activation=nn.ELU), Folds, grid), "was saved with val_loss"),
-        (partial(resume, grid=other_order), "the checkpoint has"),
+        (partial(resume, grid={"activation": [nn.Tanh, nn.ELU]}), "other seeds or settings"),
         (partial(resume, grid=grid, replicas=2), "other seeds or settings"),
         (partial(resume, grid=grid, max_steps=3), "already at step 4"),
-        (partial(resume, grid=grid, precision="64-true"), "trained with 32-true"),
+        (partial(resume, grid=grid, precision="64-true"), "trained with precision 32-true"),
         (partial(resume, partial(Deep, 5), grid=grid), "do not fit the model"),
         (partial(study, grid=grid, weights=file), "training rows are not known"),
         (partial(population.save, tmp_path), "this is a folder"),
     ):
         with pytest.raises(InputError, match=message):
             attempt()
+    resumed = resume(grid=other_order, max_steps=4, engine="eager")
+    exactly(resumed.where(activation=nn.ReLU).weights, population.where(activation=nn.ReLU).weights)
     again = study(grid=other_order, weights=population, max_steps=0, engine="eager")
     exactly(again.where(activation=nn.ReLU).weights, population.where(activation=nn.ReLU).weights)
 

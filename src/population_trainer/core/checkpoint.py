@@ -17,7 +17,6 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from population_trainer.core.errors import InputError, refuse
-from population_trainer.core.grid.settings import Choices
 from population_trainer.core.history import History
 from population_trainer.core.old_formats import checkpoints
 from population_trainer.core.population import Population
@@ -68,16 +67,6 @@ def is_plain(value: Any) -> bool:
 def described(value: Any) -> str:
     """The same for a value as for what a checkpoint holds of it, in any process."""
     return re.sub(r" at 0x\w+", "", repr(_plain(value)))
-
-
-def check_same_choices(saved: Population, choices: Choices) -> None:
-    """The settings hold only the places of such values in their lists."""
-    stored = saved.notes.get("grid", {}).get("choices", {})
-    for key in stored | choices:
-        if described(stored.get(key)) != described(choices.get(key)):
-            raise refuse(
-                f"grid.{key}", choices.get(key), f"the checkpoint has {stored.get(key)}; give those."
-            )
 
 
 def _checksum(population: Population) -> int:

@@ -133,6 +133,11 @@ class Population:
         self.load_into(module, replica)
         return module
 
+    def check_weights_fit(self) -> None:
+        """Building a network refuses a module that has other weights."""
+        for members in groups_of(self.shapes):
+            self.module(int(members[0]))
+
     def load_into(self, module: torch.nn.Module, replica: int) -> None:
         extras = self.extras.get(replica, {})
         set_weights(module, picked(self.weights, replica))

@@ -1,6 +1,7 @@
-"""The weights that a fit is given to start from, with a row for each of its networks."""
+"""What a fit is given to start from: weights with a row for each of its networks, or a checkpoint."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from population_trainer.core import checkpoint, lineage
 from population_trainer.core.building.factory import NetworkFactory
 from population_trainer.core.errors import InputError, refuse
 from population_trainer.core.fit import Fit
-from population_trainer.core.grid.settings import Choices, groups_of
+from population_trainer.core.grid.settings import Choices
 from population_trainer.core.population import Population
 from population_trainer.core.tensors import Tensors, picked
 
@@ -65,16 +66,33 @@ def check_not_past_the_end(start: Population, fit: Fit) -> None:
         raise refuse(f"trainer.{name}", fit.options[name], fix)
 
 
-def check_continues(saved: Population, fit: Fit) -> None:
-    """For a checkpoint that was given to `fit`. A run compares its config with the saved one instead."""
-    checkpoint.check_same_choices(saved, saved.factory.choices)
-    check_not_past_the_end(saved, fit)
-    before = saved.notes.get("trainer", {}).get("precision")
-    if "trainer" in saved.notes and str(before).startswith("64") != (fit.data_source.dtype == torch.float64):
-        fix = f"the checkpoint was trained with {before or '32-true'}; go on with that."
-        raise refuse("precision", fit.options.get("precision", "32-true"), fix)
-    for members in groups_of(saved.shapes):
-        saved.module(int(members[0]))  # which refuses weights that do not fit
+def saved_at(path: str | Path, factory: NetworkFactory, settings: Tensors) -> Population:
+    """The checkpoint that `fit` was given, which must hold just the networks of that fit."""
+    saved = checkpoint.read(path)
+    keys, places = list(saved.settings), np.array([-1])
+    if saved.settings.keys() == settings.keys() and len(saved) == len(settings["seed"]):
+        places = _index_of(settings, factory.choices, keys).get_indexer(
+            _index_of(saved.settings, _choices_of(saved), keys)
+        )
+    if (places < 0).any():
+        seeds = saved.settings["seed"]
+        fix = (
+            f"it holds other seeds or settings, in {len(saved):,} networks with the seeds "
+            f"{int(seeds.min())} to {int(seeds.max())}; give the seed, replicas and grid of its fit."
+        )
+        raise refuse("ckpt_path", path, fix)
+    before = saved.notes.get("trainer", saved.notes.get("config", {}).get("trainer", {})).get(
+        "precision", "32-true"
+    )
+    if str(before).startswith("64") != (factory.data_source.dtype == torch.float64):
+        raise refuse("ckpt_path", path, f"it was trained with precision {before}; go on with that.")
+    saved = replace(saved, factory=factory, settings=picked(settings, torch.from_numpy(places)))
+    saved.check_weights_fit()
+    return saved
+
+
+def _choices_of(saved: Population) -> Choices:
+    return saved.notes.get("grid", {}).get("choices", {})
 
 
 def _by_seed(source: Population, settings: Tensors, choices: Choices, name: str | Path) -> Tensors:
@@ -85,7 +103,7 @@ def _by_seed(source: Population, settings: Tensors, choices: Choices, name: str 
     if unknown := [key for key in keys if key not in settings]:
         fix = f"it has several values of {unknown[0]}; sweep over those too, or give a single run."
         raise refuse("weights", name, fix)
-    known = _index_of(source.settings, source.notes.get("grid", {}).get("choices", {}), keys)
+    known = _index_of(source.settings, _choices_of(source), keys)
     wanted = _index_of(settings, choices, keys)
     places = known.get_indexer(wanted)
     if (places < 0).any():
@@ -99,6 +117,11 @@ def _by_seed(source: Population, settings: Tensors, choices: Choices, name: str 
 
 
 def _index_of(settings: Tensors, choices: Choices, keys: list[str]) -> pd.MultiIndex:
-    names = {key: np.array(list(map(checkpoint.described, values))) for key, values in choices.items()}
+    """A choice counts by its value, not its place. Those that read alike, as lambdas do, keep their order."""
+    texts = {key: list(map(checkpoint.described, values)) for key, values in choices.items()}
+    names = {
+        key: np.array([text + "'" * own[:place].count(text) for place, text in enumerate(own)])
+        for key, own in texts.items()
+    }
     columns = {key: settings[key].numpy() for key in keys}
     return pd.MultiIndex.from_arrays([names[key][c] if key in names else c for key, c in columns.items()])

@@ -1,5 +1,6 @@
 """Tests or validates every network of a trained population, as Lightning's `test` and `validate` do."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
@@ -9,9 +10,10 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from population_trainer.core import lightning_internals
+from population_trainer.core import draws, lightning_internals
 from population_trainer.core.building.factory import has_setup
 from population_trainer.core.data import probing
+from population_trainer.core.data.loaders import each_of
 from population_trainer.core.data.source import DataSource, Loaders, data_among
 from population_trainer.core.errors import InputError
 from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
@@ -19,12 +21,15 @@ from population_trainer.core.metrics import metrics_of
 from population_trainer.core.population import Population, blank
 from population_trainer.core.seeding import seed_all
 from population_trainer.core.state.snapshot import Snapshot
+from population_trainer.core.system import terminal
 from population_trainer.core.tensors import Tensors, picked
 from population_trainer.engines.eager.randomness import SeededDraws
 
 Stage = Literal["test", "validate"]
 STEPS = {"test": "test_step", "validate": "validation_step"}
 LOADERS = {"test": "test_dataloader", "validate": "val_dataloader"}
+LABELS = {"test": "Testing", "validate": "Validating"}
+FEWEST_WITH_A_BAR = 50  # networks
 #: The options of a fit that its evaluations share. None of them can name code to run.
 SHARED_OPTIONS = (
     *("precision", "inference_mode", "max_steps", "max_epochs"),
@@ -42,6 +47,8 @@ def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule
     """What each network logs. Without loaders or a data module, it gets those of its fit."""
     if not is_overridden(STEPS[stage], module := population.module(0)):
         raise InputError(f"{stage}: {type(module).__name__} has no {STEPS[stage]}; define one.")
+    if len(population) > 1 and any(isinstance(loader, Iterator) for loader in each_of(dataloaders)):
+        raise InputError(f"{stage}: the first network would use up this iterator; give a DataLoader.")
     own, given = population.factory.data_source, data_among(dataloaders, None, datamodule)
     with quiet_lightning(), isolate_rng():
         if isinstance(given, Loaders):
@@ -54,57 +61,62 @@ def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule
 
 def _one_by_one(population: Population, stage: Stage, source: DataSource, dataloaders: Any) -> Tensors:
     scores: Tensors = {}
-    for replica in range(len(population)):
-        source.serve(picked(population.settings, replica))
-        for name, value in _by_lightning(population, replica, stage, source, dataloaders).items():
-            if name not in scores:
-                scores[name] = blank("scores", value, len(population))
-            scores[name][replica] = value
+    evaluator = _Evaluator(population, stage, source, dataloaders)
+    is_shown = len(population) >= FEWEST_WITH_A_BAR and source.options.get("enable_progress_bar", True)
+    with terminal.progress_bar(LABELS[stage], is_shown) as show_progress:
+        for replica in range(len(population)):
+            for name, value in evaluator.scores_of(replica).items():
+                if name not in scores:
+                    scores[name] = blank("scores", value, len(population))
+                scores[name][replica] = value
+            show_progress((replica + 1) / len(population))
     return scores
 
 
-def _by_lightning(
-    population: Population, replica: int, stage: Stage, source: DataSource, dataloaders: Any
-) -> Tensors:
-    module, seed = population.trainable(replica), int(population.settings["seed"][replica])
-    for metric in metrics_of(module).values():  # after a fit in several processes, each has all the rows here
-        metric.distributed_available_fn = lambda: False
-    is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
-    options = {name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None}
-    start = _Start(population, replica)
-    options |= {"accelerator": "cuda" if is_on_gpu else "cpu", "devices": 1, "callbacks": [start]}
-    trainer = new_trainer(SILENT | options | {"logger": DummyLogger()})
-    steps = int(population.progress["steps"][replica])
-    lightning_internals.seek(trainer, steps, steps, population.epoch_of(replica))
-    before = Snapshot(module)
-    try:
-        # Each network must find the data, globals and class attributes as the first did.
-        with probing.undone(source.data), source.lent() as lent, start.drawing:
-            seed_all(seed)
-            data = _data_for(stage, module, lent) if dataloaders is None else {"dataloaders": dataloaders}
-            getattr(trainer, stage)(module, **data, verbose=False)
-    except MisconfigurationException as error:
-        raise InputError(f"{stage}: {error}") from error
-    finally:
-        before.restore()
-    return {name: value.cpu() for name, value in trainer.callback_metrics.items()}
+class _Evaluator(SeededDraws):
+    """Gives one network after another to the same Trainer. A test draws as a validation does."""
 
+    def __init__(self, population: Population, stage: Stage, source: DataSource, dataloaders: Any) -> None:
+        super().__init__(seed=0)
+        self.population, self.stage, self.source, self.dataloaders = population, stage, source, dataloaders
+        is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
+        options = {name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None}
+        options |= {"accelerator": "cuda" if is_on_gpu else "cpu", "devices": 1, "callbacks": [self]}
+        self.trainer = new_trainer(SILENT | options | {"logger": DummyLogger()})
 
-def _data_for(stage: Stage, module: LightningModule, lent: dict[str, Any]) -> dict[str, Any]:
-    """From the arguments of `Trainer.fit` to those of this stage."""
-    if stage == "validate" and lent.get("val_dataloaders") is not None:
-        return {"dataloaders": lent["val_dataloaders"]}
-    if not any(is_overridden(LOADERS[stage], owner) for owner in (module, lent.get("datamodule"))):
-        raise InputError(f"{stage}: there is no {LOADERS[stage]}; give it dataloaders or a datamodule.")
-    return {"datamodule": lent.get("datamodule")}
+    def scores_of(self, replica: int) -> Tensors:
+        population, source, trainer = self.population, self.source, self.trainer
+        source.serve(settings := picked(population.settings, replica))
+        self.replica, self.key = replica, draws.key_of(settings["seed"])
+        module, steps = population.trainable(replica), int(population.progress["steps"][replica])
+        for metric in metrics_of(module).values():  # after a fit in several processes, each has all the rows
+            metric.distributed_available_fn = lambda: False
+        lightning_internals.seek(trainer, steps, steps, population.epoch_of(replica))
+        before = Snapshot(module)
+        try:
+            # Each network must find the data, globals and class attributes as the first did.
+            with (
+                probing.undone(source.data),
+                probing.undone(self.dataloaders),
+                source.lent() as lent,
+                self.drawing,
+            ):
+                seed_all(int(settings["seed"]))
+                getattr(trainer, self.stage)(module, **self._data_for(module, lent), verbose=False)
+        except MisconfigurationException as error:
+            raise InputError(f"{self.stage}: {error}") from error
+        finally:
+            before.restore()
+        return {name: value.cpu() for name, value in trainer.callback_metrics.items()}
 
-
-class _Start(SeededDraws):
-    """A test draws as a validation does."""
-
-    def __init__(self, population: Population, replica: int) -> None:
-        super().__init__(int(population.settings["seed"][replica]))
-        self.population, self.replica = population, replica
+    def _data_for(self, module: LightningModule, lent: dict[str, Any]) -> dict[str, Any]:
+        """From the arguments of `Trainer.fit` to those of this stage."""
+        own, hook = lent.get("val_dataloaders") if self.stage == "validate" else None, LOADERS[self.stage]
+        if (loaders := own if self.dataloaders is None else self.dataloaders) is not None:
+            return {"dataloaders": loaders}
+        if not any(is_overridden(hook, owner) for owner in (module, lent.get("datamodule"))):
+            raise InputError(f"{self.stage}: there is no {hook}; give it dataloaders or a datamodule.")
+        return {"datamodule": lent.get("datamodule")}
 
     def on_validation_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         is_rebuilt = "whole_module" not in self.population.extras.get(self.replica, {})

@@ -35,18 +35,19 @@ class TrainedPopulation(Population):
         """A checkpoint holds no code, so these are as for `fit`. Only a grid of objects is needed again."""
         saved = checkpoint.read(path, "path")
         stored = saved.notes.get("grid", {})
-        choices = stored.get("choices", {}) | settings.combined(saved.settings["seed"][:1], grid or {})[1]
+        choices = dict(stored.get("choices", {}))
         for key in stored.get("objects", ()):
-            if key not in (grid or {}):
-                fix = "a checkpoint cannot hold such values; pass the grid to load_population too."
+            given = list((grid or {}).get(key, ()))
+            if checkpoint.described(given) != checkpoint.described(choices[key]):
+                fix = "a checkpoint holds only the names of such values; pass the grid of its fit too."
                 raise refuse(f"grid.{key}", choices[key], fix)
-        checkpoint.check_same_choices(saved, choices)
+            choices[key] = given
+        saved.notes["grid"] = stored | {"choices": choices}
         first, data = settings.settings_of(saved.settings, choices, 0), data_among(None, None, datamodule)
         data_source = DataSource(data, saved.notes.get("trainer", {}), first, choices)
         factory = NetworkFactory(make_module, data_source, stored.get("keywords", []), choices)
         population = cls.of(saved, factory=factory)
-        for members in settings.groups_of(population.shapes):
-            population.module(int(members[0]))  # which refuses a module that the weights do not fit
+        population.check_weights_fit()
         return population
 
     def save(self, path: str | Path) -> None:

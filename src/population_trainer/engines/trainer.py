@@ -95,26 +95,20 @@ class PopulationTrainer:
         own = {key: column[context.span].clone() for key, column in everyone.items()}
         keywords = keywords_for(make_module, grid, data_source.varied)
         factory = NetworkFactory(make_module, data_source, keywords, choices)
-        saved = context.saved_by(fit_number)
-        if is_given := saved is None and ckpt_path is not None:
-            saved = checkpoint.read(str(ckpt_path))
+        if (saved := context.saved_by(fit_number)) is not None:
+            starting.check_resumable(saved, own)
+        elif ckpt_path is not None:
+            saved = starting.saved_at(ckpt_path, factory, own)
         # A resumed run does not need the one that it started from, which may be gone.
         given = starting.weights_for(weights, everyone, choices, context.span) if saved is None else {}
         lineage = starting.lineage_for(weights, factory, own, saved)
-        if saved is not None:
-            starting.check_resumable(saved, own)
-        fits = self._fits(
-            data_source, own if saved is None else saved.settings, len(everyone["seed"]), context
-        )
+        fits = self._fits(data_source, saved.settings if saved else own, len(everyone["seed"]), context)
         fit = max(fits, key=lambda each: each.max_steps)
+        if saved and ckpt_path is not None:
+            starting.check_not_past_the_end(saved, fit)
         self.checkpoint_path = fit.folder and fit.folder / checkpoint.LAST
         notes = {"fit": fit_number} | context.observer.on_fit(fit, factory, own)
-        if saved is None:
-            start = Population.untrained(factory, own, given)
-        else:
-            start = replace(saved, factory=factory)
-            if is_given:
-                starting.check_continues(start, fit)
+        start = replace(saved, factory=factory) if saved else Population.untrained(factory, own, given)
         start.notes = notes | lineage | self._notes_for_loading(factory)
         return TrainedPopulation.of(choice.train(start, fit, self.engine, context, fits))
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from population_trainer.core.fit import Fit
 from population_trainer.core.grid.swept import CannotFold
 from population_trainer.core.population import Population
 from population_trainer.core.statistics import tables
-from population_trainer.core.system import pool
+from population_trainer.core.system import pool, terminal
 from population_trainer.core.system.ledger import Ledger
 from population_trainer.core.tensors import Tensors
 from population_trainer.engines.context import Observer, RunContext, running_in
@@ -106,7 +106,9 @@ def train(
             f"training.py reads {read} after fit, but it differs between the networks; {fix}"
         ) from None
     is_saved = job.output is not None and (job.folder / folders.CHECKPOINT).exists()
-    return population, job.project.results_of(population).assign(checkpoint=folders.CHECKPOINT * is_saved)
+    with terminal.silenced() if context.observer.on_progress else nullcontext():  # a test has a bar too
+        results = job.project.results_of(population)
+    return population, results.assign(checkpoint=folders.CHECKPOINT * is_saved)
 
 
 def train_into(job: Job, on_progress: Progress | None = None, show: Show | None = None) -> pd.DataFrame:
