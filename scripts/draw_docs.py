@@ -39,7 +39,8 @@ def run(script: str, *arguments: str, folder: str | None = None) -> None:
 
 def keep(path: Path, name: str) -> None:
     with Image.open(path) as image:  # a palette makes it small enough to keep in git
-        image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(IMAGES / f"{name}.png", optimize=True)
+        small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    small.save(IMAGES / f"{name}.png", optimize=True)
     print(IMAGES / f"{name}.png")
 
 

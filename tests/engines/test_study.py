@@ -20,6 +20,7 @@ from gatelab import PopulationTrainer
 from population_trainer.core.errors import InputError
 from population_trainer.core.loop.trainers import SILENT, quiet_lightning
 from population_trainer.engines.context import Observer, RunContext, running_in
+from population_trainer.engines.trained import TrainedPopulation
 
 exactly = partial(torch.testing.assert_close, rtol=0, atol=0)
 closely = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
@@ -171,6 +172,18 @@ def test_a_test_that_draws_is_that_of_the_single_run():
     together, alone = (fit(Noisy, max_steps=2, **seeds).test(VAL) for seeds in ({"replicas": 3}, {"seed": 2}))
     assert together["noise"].nunique() == 3 and together["noise"][2] == alone["noise"][0]
     assert set(together["updates"]) == {2}
+
+
+def test_each_stage_gets_the_data_that_its_own_setup_makes(tmp_path):
+    class OneAttribute(Folds):
+        def setup(self, stage):
+            self.train = self.val = self.test = clouds(12, seed=self.fold + len(stage))
+
+    study(data=OneAttribute, grid={"fold": [0, 1]}, max_steps=2, engine="eager").save(tmp_path / "a.ckpt")
+    population = TrainedPopulation.load(tmp_path / "a.ckpt", Deep, OneAttribute)
+    for stage in ("test", "validate", "test"):
+        expected = by_lightning(stage, population.module(1), datamodule=OneAttribute(1))
+        assert getattr(population, stage)().loc[1, list(expected)].to_dict() == pytest.approx(expected, 1e-5)
 
 
 def test_a_test_needs_a_step_and_a_loader():

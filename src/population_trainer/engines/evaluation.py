@@ -51,17 +51,19 @@ def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule
         raise InputError(f"{stage}: the first network would use up this iterator; give a DataLoader.")
     own, given = population.factory.data_source, data_among(dataloaders, None, datamodule)
     with quiet_lightning(), isolate_rng():
+        # This sets up each network's data for its fit, which must not come after its setup for the stage.
+        epochs = list(map(population.epoch_of, range(len(population))))
         if isinstance(given, Loaders):
             dataloaders, source = given.train, own if given.train is not None else own.for_stage(stage)
         else:
             first = population.settings_of(0)
             dataloaders, source = None, DataSource(given, own.options, first, own.choices, stage)
-        return _one_by_one(population, stage, source, dataloaders)
+        return _one_by_one(_Evaluator(population, stage, source, dataloaders, epochs))
 
 
-def _one_by_one(population: Population, stage: Stage, source: DataSource, dataloaders: Any) -> Tensors:
+def _one_by_one(evaluator: "_Evaluator") -> Tensors:
     scores: Tensors = {}
-    evaluator = _Evaluator(population, stage, source, dataloaders)
+    population, stage, source = evaluator.population, evaluator.stage, evaluator.source
     is_shown = len(population) >= FEWEST_WITH_A_BAR and source.options.get("enable_progress_bar", True)
     with terminal.progress_bar(LABELS[stage], is_shown) as show_progress:
         for replica in range(len(population)):
@@ -76,8 +78,11 @@ def _one_by_one(population: Population, stage: Stage, source: DataSource, datalo
 class _Evaluator(SeededDraws):
     """Gives one network after another to the same Trainer. A test draws as a validation does."""
 
-    def __init__(self, population: Population, stage: Stage, source: DataSource, dataloaders: Any) -> None:
+    def __init__(
+        self, population: Population, stage: Stage, source: DataSource, dataloaders: Any, epochs: list[int]
+    ) -> None:
         super().__init__(seed=0)
+        self.epochs = epochs
         self.population, self.stage, self.source, self.dataloaders = population, stage, source, dataloaders
         is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
         options = {name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None}
@@ -91,7 +96,7 @@ class _Evaluator(SeededDraws):
         module, steps = population.trainable(replica), int(population.progress["steps"][replica])
         for metric in metrics_of(module).values():  # after a fit in several processes, each has all the rows
             metric.distributed_available_fn = lambda: False
-        lightning_internals.seek(trainer, steps, steps, population.epoch_of(replica))
+        lightning_internals.seek(trainer, steps, steps, self.epochs[replica])
         before = Snapshot(module)
         try:
             # Each network must find the data, globals and class attributes as the first did.

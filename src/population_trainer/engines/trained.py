@@ -76,6 +76,8 @@ class TrainedPopulation(Population):
         """A row for each setting, as in a sweep's summary.csv. Without verdicts, `score` ranks them."""
         table, keys = self.results(), [key for key in self.settings if key not in ("seed", *WITHIN_SETTING)]
         config = {"optimized_metric": score or objective.DEFAULT, "optimized_direction": direction}
+        if score is not None and results.has_verdicts(table):
+            raise refuse("score", score, "these networks have verdicts, which rank them; leave it out.")
         if score is not None:
             objective.check_measured(
                 config, f"median_{score}", [f"median_{name}" for name in results.scores_in(table)]

@@ -97,7 +97,7 @@ class DataSource:
         self.dtype = torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
         #: The first value of each key that the data differs by.
         self.varied = self.factory.read_of(first or {}) if self.factory else {}
-        self._prepared: set[tuple[int, str]] = set()
+        self._prepared: set[int] = set()
         self._use(self.factory.built_for(self.varied) if self.factory else data)
         self.grid = self._grid_of_data()
 
@@ -109,8 +109,8 @@ class DataSource:
         self._judged: NetworkData | None = None
         for cached in ("probed", "sampler"):
             vars(self).pop(cached, None)
-        if (id(data), self.stage) not in self._prepared:
-            self._prepared.add((id(data), self.stage))
+        if id(data) not in self._prepared:
+            self._prepared.add(id(data))
             if self.sampled:
                 self.sampled.sampler.dtype = self.dtype
             if is_overridden("prepare_data", data) or is_overridden("setup", data):
@@ -220,7 +220,7 @@ class DataSource:
     def for_stage(self, stage: str) -> "DataSource":
         """A copy whose data modules are set up for "test" or "validate"."""
         source = copy.copy(self)
-        source.stage = stage
+        source.stage, source._prepared = stage, set()  # anew, since another stage may have undone it
         source._use(self.data)
         return source
 

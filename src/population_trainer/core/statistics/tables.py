@@ -136,7 +136,7 @@ def describe_score(results: pd.DataFrame, name: str, config: dict[str, Any] | No
     if count := folds.count_in(results):
         reach = folds.reach_of_mean(scores.std(), len(scores), count)
         low, high = (score_text_of(name, end) for end in _ends_of(name, scores.mean(), reach))
-        seeds = f" and {len(results) // count:,} seeds" if len(results) >= 2 * count else ""
+        seeds = f" and {many:,} seeds" if (many := results["seed"].nunique()) > 1 else ""
         return f"{mean} over {count} folds{seeds} (95% interval {low} to {high})"
     return f"{mean} (standard deviation {score_text_of(name, scores.std())} over {len(results):,} networks)"
 
@@ -144,7 +144,8 @@ def describe_score(results: pd.DataFrame, name: str, config: dict[str, Any] | No
 def _ends_of(name: str, mean: Any, reach: Any) -> tuple[Any, Any]:
     """An interval does not reach past what an accuracy or R² can be, if the mean is on that scale."""
     is_share = (objective.is_accuracy(name) | (name == "r2")) & (mean <= 1)
-    return mean - reach, np.where(is_share, np.minimum(mean + reach, 1), mean + reach)
+    low = np.maximum(mean - reach, 0 if objective.is_accuracy(name) else -math.inf)
+    return low, np.where(is_share, np.minimum(mean + reach, 1), mean + reach)
 
 
 def summarise(results: pd.DataFrame, keys: list[str], config: dict[str, Any] | None = None) -> pd.DataFrame:
