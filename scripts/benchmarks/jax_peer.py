@@ -10,7 +10,7 @@ import jax.numpy as jnp
 #: Networks first with matrix products, or networks last with broadcast sums. Either can be the faster.
 LAYOUTS = 0, -1
 #: What `trainer` can add to plain training, by a word of the overrides that add it to gatelab.
-EDITS = "dropout", "one_cycle", "Penalised", "NoisyGradients"
+EDITS = "dropout", "one_cycle", "Penalised", "NoisyGradients", "SharpnessAware", "Averaged", "Adversarial"
 LONG_RUN = 4_000_000  # updates; no timing reaches its end
 ACTIVATIONS = {
     "sigmoid": jax.nn.sigmoid,
@@ -89,7 +89,16 @@ def trainer(
             return total
 
         def step(state: Any, k: Any) -> tuple[Any, None]:
-            gradients = jax.grad(loss)([p for p, _ in state], k % len(x) if len(x) > 1 else 0, k)
+            ps, batch = [p for p, _ in state], k % len(x) if len(x) > 1 else 0
+            gradients = jax.grad(loss)(ps, batch, k)
+            if edit == "SharpnessAware":
+                scale = 0.05 / (jnp.sqrt(sum((g * g).sum() for g in gradients)) + 1e-12)
+                gradients = jax.grad(loss)(
+                    [p + scale * g for p, g in zip(ps, gradients, strict=True)], batch, k
+                )
+            if edit == "Averaged":
+                ps = [p - rate * g for p, g in zip(ps, gradients, strict=True)]
+                return [(p, (0.99 * s[0] + 0.01 * p,)) for p, (_, s) in zip(ps, state, strict=True)], None
             if edit == "NoisyGradients":
                 keys = jax.random.split(jax.random.fold_in(own_key, k), len(state))
                 gradients = [g + 0.01 * jax.random.normal(keys[n], g.shape) for n, g in enumerate(gradients)]
@@ -97,13 +106,28 @@ def trainer(
                 now, momentum = one_cycle(rate, k, LONG_RUN)
                 speeds = [momentum * s[0] + g for (_, s), g in zip(state, gradients, strict=True)]
                 return [(p - now * v, (v,)) for (p, _), v in zip(state, speeds, strict=True)], None
-            return [
-                update(optimizer, rate, k, p, g, s) for (p, s), g in zip(state, gradients, strict=True)
-            ], None
+            return updated(state, gradients, k), None
 
-        slots = {"sgd": int(edit == "one_cycle"), "rmsprop": 1}.get(optimizer, 2)
+        def updated(state: Any, gradients: list[Any], k: Any) -> list[Any]:
+            return [update(optimizer, rate, k, p, g, s) for (p, s), g in zip(state, gradients, strict=True)]
+
+        def adversarial_step(state: Any, k: Any) -> tuple[Any, None]:
+            head, critic = state[: len(state) // 2], state[len(state) // 2 :]
+            noise = jax.random.normal(jax.random.fold_in(own_key, k), x.shape[1:])
+            fake, back = jax.vjp(lambda ps: predict(ps, noise, activation, layout), [p for p, _ in head])
+
+            def doubt(ps: list[Any], values: Any, sign: int) -> Any:
+                return jax.nn.softplus(sign * predict(ps, values, activation, layout)).mean()
+
+            gradients = jax.grad(lambda ps: doubt(ps, y[0], -1) + doubt(ps, fake, 1))([p for p, _ in critic])
+            critic = updated(critic, gradients, k)
+            (gradients,) = back(jax.grad(doubt, 1)([p for p, _ in critic], fake, -1))
+            return updated(head, gradients, k) + critic, None
+
+        slots = {"sgd": int(edit in ("one_cycle", "Averaged")), "rmsprop": 1}.get(optimizer, 2)
         start = [(p, (jnp.zeros_like(p),) * slots) for p in parameters]
-        return [p for p, _ in jax.lax.scan(step, start, jnp.arange(steps))[0]]
+        end, _ = jax.lax.scan(adversarial_step if edit == "Adversarial" else step, start, jnp.arange(steps))
+        return [p for p, _ in end] + [s[0] for _, s in end if edit == "Averaged"]
 
     return jax.jit(jax.vmap(train, in_axes=(layout, 0, None, None), out_axes=layout, axis_name="networks"))
 

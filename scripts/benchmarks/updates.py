@@ -1,5 +1,6 @@
 """Nanoseconds for one update of one network, in the steady state, from the same weights on the same rows."""
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -37,6 +38,10 @@ CASES = [
     ("model=deep model.dropout=0.1", 20),
     (f"model=deep schedule=one_cycle trainer.max_steps={jax_peer.LONG_RUN}", 20),
     *((f"model=deep module._target_={EDITED}.{name}", 20) for name in ("Penalised", "NoisyGradients")),
+    (f"model=deep module._target_={EDITED}.SharpnessAware", 15),
+    (f"model=deep module._target_={EDITED}.Averaged trainer.max_steps={jax_peer.LONG_RUN}", 15),
+    (f"model=deep module._target_={EDITED}.Adversarial optimizer=adam", 15),
+    (f"model=deep module._target_={EDITED}.Adversarial optimizer=adam data.samples=32", None),
     ("model=perceptron optimizer=adam", 10),
     ("model=quadratic optimizer=adam objective=cross_entropy", 10),
     ("model.depth=8 model.width=5", 10),
@@ -80,16 +85,17 @@ def time_gatelab(
     trace = record(population, setup.fit)
     backend, _ = backend_for(trace, setup.job.config["engine"], [device])
     done = 0
+    if "start" in trace.recorded:
+        backend.run("start", 0)
 
     def train(steps: int) -> None:
         """A scheduler's time in Python counts."""
         nonlocal done
-        stop, window = done + steps, trace.run_ahead.window if trace.run_ahead else NEVER
+        stop, window = done + steps, min(trace.windows, default=NEVER)
         while done < stop:
-            if trace.run_ahead and done % window == 0:
-                backend.write(trace.run_ahead.tables_at(done))
+            backend.write(trace.tables_at(done))
             start, done = done, min(stop, (done // window + 1) * window)
-            backend.train(start, done, trace.update_paths.between(start, done))
+            backend.train(start, done, trace.variants(start, done))
 
     train(CHECKED_STEPS)
     row: dict[str, object] = {"engine": backend.name, "first call, s": f"{time.perf_counter() - start:.2f}"}
@@ -130,7 +136,7 @@ def time_jax(setup: Setup, population: Population, expected: torch.Tensor, devic
             train = jax_peer.trainer(*kind, layout, steps, edit)
             return lambda: jax.block_until_ready(train(*inputs))
 
-        if len(x) == 1 and edit not in ("dropout", "NoisyGradients"):  # whose draws differ
+        if len(x) == 1 and edit not in ("dropout", "NoisyGradients", "Adversarial"):  # whose draws differ
             errors = np.abs(np.moveaxis(prepare(CHECKED_STEPS)()[0], layout, 0) - expected.numpy())
             assert np.median(errors) < 1e-4, "JAX and gatelab are not doing the same work"
         times.append(seconds_per_step(prepare))
@@ -172,15 +178,16 @@ def measure(only: str, cases: list = CASES, device: torch.device = CPU) -> pd.Da
             "gatelab": ours,
             "judged": row.pop("judged"),
             "JAX": time_jax(setup, population, weights, device),
-            "torch.func": time_torch_func(population, device),
         }
+        if population.module().automatic_optimization:  # or it would do much less
+            times["torch.func"] = time_torch_func(population, device)
         shown = {
             name: f"{1e9 * value / len(weights):,.{1 if device == CPU else 3}f}"
             for name, value in times.items()
         }
-        ratio = min(times["JAX"], times["torch.func"]) / ours
+        ratio = min(times["JAX"], times.get("torch.func", math.inf)) / ours
         rows.append(
             {"work": f"`{overrides}`", **row, **shown, "ratio": f"{ratio:.2f}", "target": target or ""}
         )
         print(*rows[-1].values(), file=sys.stderr, flush=True)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).fillna("")

@@ -1,6 +1,7 @@
 """State that is not in a parameter or a buffer is never frozen by a trace, and never lost by a checkpoint."""
 
 import random
+import re
 from functools import cache
 from pathlib import Path
 
@@ -51,14 +52,18 @@ def train(*overrides, folder=None):
     return run.train(job, on_progress=lambda _: None)[0]
 
 
+@pytest.mark.parametrize("engine", ["auto", "eager"])
 @pytest.mark.parametrize("clock", CLOCKS)
-def test_hidden_state_steps_down_is_saved_and_resumes(clock, tmp_path, caplog):
-    overrides = *clocked(clock), "checkpoint_every=3"
+def test_hidden_state_is_followed_saved_and_resumed(clock, engine, tmp_path, caplog):
+    overrides = *clocked(clock), "checkpoint_every=3", f"engine={engine}"
     expected = trained_plainly(clocked(clock), 8)
     reset_shared_state()
     whole = train(*overrides, folder=tmp_path)
-    assert whole.engine == "eager"
-    assert "self.clock" in caplog.text or "changes stateful_parts." in caplog.text
+    assert (
+        whole.engine != "eager"
+        or engine == "eager"
+        or re.search(r"self\.clock|changes stateful_parts\.", caplog.text)
+    )
     assert_same_weights(whole.module(), expected)
     reset_shared_state()
     rest = train(f"ckpt_path={tmp_path}/checkpoints/step_3.ckpt", "checkpoint_every=null")

@@ -77,20 +77,21 @@ class WarmingByHand(Classifier):
         return super().training_step(batch, batch_idx)
 
 
+@pytest.mark.parametrize("module", [Thawing, Shrinking, Freezing, WarmingByHand])
+def test_what_happens_only_at_a_late_step_is_compiled(module):
+    assert_as_stock(module, max_epochs=4)
+
+
 @pytest.mark.parametrize(
     ("module", "reason"),
     [
-        (Thawing, "net.0.(weight|bias) has a gradient at some steps only"),
-        (Shrinking, "in the hook on_train_epoch_end"),
-        (Freezing, "in the hook on_train_epoch_end"),
-        (WarmingByHand, "sets the optimiser's lr"),
-        (annealed(lambda self, _: int(self.global_step)), "more than 8 paths"),
+        (annealed(lambda self, _: int(self.global_step)), "more than 24 paths"),
         (annealed(lambda self, _: bool(self.net[0].bias[0] > 0)), r"test_step_numbers.py, line \d+: .*`if`"),
     ],
 )
 def test_what_happens_only_at_a_late_step_is_seen_before_training(module, reason):
     with pytest.raises(InputError, match=reason):
-        fit(module, max_epochs=4, engine="compiled")
+        fit(module, max_epochs=9, engine="compiled")
 
 
 @pytest.mark.parametrize("batches", [2, 3, 5])

@@ -35,6 +35,9 @@ def assert_matches_eager(overrides, engine):
         *map(module, ["LateSwitch", "ByEpoch", "ByBatch", "Hooked", "OneCycle"]),
         ("+trainer.accumulate_grad_batches=2", "data.batch_size=30"),
         *map(module, ["Penalised", "Unweighted", "Clamping", "TwoRates", "EpochLogging"]),
+        *map(module, ["Counting", "TensorCounting", "ShrinkingValidation", "CalibratingValidation"]),
+        ("optimizer._target_=custom_parts.LateStart",),
+        ("+callbacks.shrink._target_=custom_parts.Shrinker",),
         ("objective._target_=custom_parts.Focal",),
         (*head("Normalised"), "gradients=finite_difference"),
     ],
@@ -55,8 +58,6 @@ def test_an_op_that_the_compiler_lacks_goes_to_vmap(caplog):
 
 
 TRAPS = {
-    module("Counting"): "changes self.seen",
-    module("TensorCounting"): "neither a parameter nor a buffer",
     module("ShrinkingItsBatch"): "writes to its batch",
     module("PythonRandom"): "Python's generator",
     module("NumpyRandom"): "NumPy's generator",
@@ -64,14 +65,10 @@ TRAPS = {
     module("ThroughNumpy"): "numpy",
     module("Reassigning"): ".data",
     module("Plateau"): "train/loss is monitored",
-    module("ShrinkingValidation"): "in validation, the step changes the weights",
     module("StoppingValidation"): "in validation, the step turns a tensor into a Python value",
-    module("CalibratingValidation"): "self.objective.threshold",
     head("RandomActivation"): "self.head.activation depends on the seed",
-    ("optimizer._target_=custom_parts.LateStart",): "optimizer.updates",
     head("Branching"): "Python value",
     head("HiddenRandomFeatures"): "self.head.shift depends on the seed",
-    ("+callbacks.shrink._target_=custom_parts.Shrinker",): "Shrinker",
 }
 
 

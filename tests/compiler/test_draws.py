@@ -31,6 +31,8 @@ SAMPLERS = {
     "randint_like": (lambda: torch.randint_like(torch.empty(COUNT), 6), 2.5, 35 / 12),
     "random_": (lambda: torch.empty(COUNT).random_(6), 2.5, 35 / 12),
     "exponential_": (lambda: torch.empty(COUNT).exponential_(2), 0.5, 0.25),
+    "gamma": (lambda: torch.distributions.Gamma(torch.full((COUNT,), 2.5), 2).sample(), 1.25, 0.625),
+    "beta": (lambda: torch.distributions.Beta(torch.full((COUNT,), 0.2), 0.6).sample(), 0.25, 0.12 / 1.152),
     "dropout": (lambda: F.dropout(torch.ones(COUNT), 0.2), 1, 0.25),
     "a GPU's dropout": (lambda: torch.native_dropout(torch.ones(COUNT), 0.2, True)[0], 1, 0.25),
     "randperm": (lambda: torch.randperm(COUNT) / COUNT, 0.5, 1 / 12),

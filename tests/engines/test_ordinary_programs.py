@@ -77,12 +77,23 @@ class Batched(Rows):
         (rows_with(lambda _: os.getpid() % 2), "getpid"),
         (rows_with(lambda row: float(np.random.normal()) if row == 21 else 0), "draws random numbers"),
         (rows_with(noise_of_a_restored_generator), "get_state"),
-        (Subset(Batched(), range(10)), "__getitems__"),
     ],
 )
-def test_rows_that_may_change_are_not_frozen(dataset, reason):
+def test_validation_rows_that_may_change_are_not_frozen(dataset, reason):
     with pytest.raises(InputError, match=reason):
-        fit(Classifier, DataLoader(dataset, 8), max_steps=2, engine="compiled")
+        fit(Classifier, val=DataLoader(dataset, 8), max_steps=2, engine="compiled")
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        rows_with(lambda row: float(np.random.normal()) if row == 21 else 0),
+        rows_with(noise_of_a_restored_generator),
+        Subset(Batched(), range(10)),
+    ],
+)
+def test_training_rows_that_may_change_are_read_for_each_network_and_batch(dataset):
+    assert_as_stock(Classifier, train=DataLoader(dataset, 8), max_steps=7)
 
 
 def test_rows_that_are_computed_but_fixed_stay_compiled():
@@ -207,7 +218,7 @@ def test_a_generator_is_not_shared_between_networks():
         fit(Classifier, (batch for batch in VAL), replicas=2, max_epochs=1)
 
 
-def test_a_module_brings_its_own_loaders(caplog):
+def test_a_module_brings_its_own_loaders():
     class Complete(Classifier):
         def train_dataloader(self):
             return DataLoader(clouds(22), 8)
@@ -220,7 +231,7 @@ def test_a_module_brings_its_own_loaders(caplog):
         fit(Classifier, max_epochs=2),
     )
     torch.testing.assert_close((population.weights, population.scores), (expected.weights, expected.scores))
-    assert "for each 10,000 updates" in caplog.text  # since the length of an epoch is not known beforehand
+    assert population.engine == "compiled"
 
 
 def test_judging_leaves_no_trace_in_the_fit():

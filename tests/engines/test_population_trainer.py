@@ -10,7 +10,7 @@ import torch
 from fitting import QUIET, VAL, fit, stock
 from lightning.pytorch.loggers import CSVLogger
 from plain_modules import Binary, Classifier, Clouds, Records, WithMetrics, clouds
-from torch.utils.data import DataLoader, WeightedRandomSampler, default_collate
+from torch.utils.data import DataLoader, default_collate
 from torchmetrics import AUROC
 
 from gatelab import GateDataModule, GateModule, PopulationTrainer
@@ -167,30 +167,18 @@ class Ranking(Binary):
         pass
 
 
-class Decaying(Classifier):
-    def on_train_epoch_end(self):
-        self.net[0].weight.detach().mul_(0.5)
-
-
 @pytest.mark.parametrize(
     ("module", "train", "val", "reason"),
     [
         (
             Binary,
-            DataLoader(Records(9, jitter=0.1), 4),
-            DataLoader(Records(9), 9),
-            "reading the training rows",
-        ),
-        (
-            Classifier,
-            DataLoader(clouds(9), 4, sampler=WeightedRandomSampler([1] * 9, 9)),
-            VAL,
-            "not one DataLoader",
+            DataLoader(Records(9), 4),
+            DataLoader(Records(9, jitter=0.1), 9),
+            "reading the validation rows",
         ),
         (Ranking, DataLoader(Records(9), 4), DataLoader(Records(30), 9), "self.area (BinaryAUROC)"),
-        (Decaying, DataLoader(clouds(9), 4), VAL, "in the hook on_train_epoch_end, it changes the weights"),
     ],
-    ids=["augmented", "sampler", "list state", "hook"],
+    ids=["augmented", "list state"],
 )
 def test_anything_else_runs_in_eager_with_the_reason(module, train, val, reason, caplog):
     caplog.set_level(logging.INFO, "population_trainer")

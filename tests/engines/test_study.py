@@ -13,7 +13,8 @@ from plain_modules import Classifier, clouds
 from study_parts import Deep, Folds
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, WeightedRandomSampler
+from torchmetrics import MeanMetric
 
 import gatelab
 from gatelab import PopulationTrainer
@@ -162,6 +163,80 @@ def test_the_scores_of_a_test_and_a_validation_are_lightnings(shapes):
     pd.testing.assert_frame_equal(shapes.test(datamodule=Folds), tested)
     first, second = (tested.query(f"width == {width} and depth == 1") for width in (3, 5))
     assert len(gatelab.compare(first, second, "acc").pairs) == 2
+
+
+@pytest.fixture
+def real_tests(monkeypatch):
+    """The modules that Lightning has tested one by one."""
+    modules, test = [], lightning.Trainer.test
+    monkeypatch.setattr(
+        lightning.Trainer, "test", lambda self, m, **data: modules.append(m) or test(self, m, **data)
+    )
+    return modules
+
+
+@pytest.mark.parametrize("engine", ["compiled", "vmap"])
+def test_the_fast_engines_test_all_networks_at_once(engine, real_tests):
+    together, alone = (
+        fit(Deep, max_steps=2, engine=engine, **seeds) for seeds in ({"replicas": 4}, {"seed": 3})
+    )
+    tested = together.test(long := DataLoader(clouds(50), 6)).loc[3, ["acc", "test_loss"]].to_dict()
+    assert len(real_tests) == 1
+    assert tested == alone.test(long).loc[0, list(tested)].to_dict()
+    assert tested == pytest.approx(by_lightning("test", together.module(3), dataloaders=long), 1e-5)
+
+
+class Branching(Deep):
+    def test_step(self, batch, batch_idx):
+        self.log("sign", 1.0 if self.net[0].bias[0] > 0 else -1.0)
+
+
+class Recalibrated(Deep):
+    def setup(self, stage):
+        self.least = 0.0 if stage == "test" else -1.0
+
+    def test_step(self, batch, batch_idx):
+        self.log("sign", self.net[0].bias[0].clamp(min=self.least))
+
+
+@pytest.mark.parametrize("module", [Branching, Recalibrated])
+def test_what_cannot_be_recorded_is_tested_one_by_one(module, real_tests):
+    population = fit(module, replicas=6, max_steps=1)
+    tested = population.test(VAL)["sign"].tolist()
+    assert len(real_tests) == 6 and len(set(tested)) > 1
+    assert tested == [by_lightning("test", population.module(k), dataloaders=VAL)["sign"] for k in range(6)]
+
+
+class Hooked(Folds):
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return batch[0] + self.fold, batch[1]
+
+
+class Drawn(Folds):
+    def train_dataloader(self):
+        return DataLoader(self.train, 8, sampler=WeightedRandomSampler([1] * 16, 16))
+
+
+@pytest.mark.parametrize("data", [Hooked, Drawn])
+def test_a_data_modules_own_code_serves_its_own_networks(data):
+    population, alone = study(data=data, grid={"fold": [0, 1]}, max_steps=4), study(data=data(1), max_steps=4)
+    exactly(population.where(fold=1).weights, alone.weights)
+    assert population.test()["test_loss"][1] == alone.test()["test_loss"][0]
+
+
+def test_a_training_loss_that_a_metric_holds_is_a_score():
+    class Averaging(Deep):
+        def __init__(self):
+            super().__init__()
+            self.mean = MeanMetric()
+
+        def training_step(self, batch, batch_idx):
+            self.mean(loss := F.cross_entropy(self(batch[0]), batch[1]))
+            self.log("train_loss", self.mean)
+            return loss
+
+    _, logged = stock(Averaging, 0, DataLoader(clouds(22), 8), VAL, max_steps=5)
+    closely(fit(Averaging, max_steps=5, engine="compiled").scores["train_loss"][0], logged["train_loss"])
 
 
 def test_a_test_that_draws_is_that_of_the_single_run():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from population_trainer.capture import graphs
+from population_trainer.capture import graphs, guards
 from population_trainer.core import torch_internals
 from population_trainer.core.data.sampler import NetworkData, Sampler
 from population_trainer.core.data.source import DataSource
@@ -27,18 +27,25 @@ def flattened(draw: NetworkData) -> Tensors:
     return {_name_of(path): value for path, value in torch_internals.tree_flatten_with_path(draw)[0]}
 
 
+def replaced(draw: NetworkData, arrays: Tensors) -> NetworkData:
+    leaves, structure = torch_internals.tree_flatten_with_path(draw)
+    return structure.unflatten([arrays.get(_name_of(path), value) for path, value in leaves])
+
+
 def samplers_of(data_source: DataSource, group_settings: GroupSettings) -> Samplers:
     """Splits the group unless all of them turn their draws into batches alike. The first is left chosen."""
     samplers: Samplers = []
+    hooked = torch.zeros_like(group_settings.which)  # a recording has the hooks of only one data module
     for members in reversed(data_source.groups_in(group_settings.settings)):
         data_source.choose(picked(group_settings.settings, int(members[0])))
         samplers.insert(0, (members, data_source.sampler))
+        hooked[members] = len(samplers) * guards.has_batch_hooks(data_source.data)
     if len(samplers) > 1:
         kinds: dict[Hashable, int] = {}
         sides = torch.zeros_like(group_settings.which)
         for members, sampler in samplers:
             first, merged = picked(group_settings.settings, int(members[0])), sampler.merged()
-            kind = _outline(sampler, first), merged and _outline(merged, first)
+            kind = _outline(sampler, first), merged and _outline(merged, first), int(hooked[members[0]])
             sides[members] = kinds.setdefault(kind, len(kinds))
         if len(kinds) > 1:
             raise varying.Split(sides.tolist())
@@ -56,7 +63,9 @@ def _outline(sampler: Sampler, settings: Tensors) -> Hashable:
         kinds: list[Any] = [
             sampler.batch(draw, step, is_short) for is_short in {False, sampler.has_short_batch}
         ]
-        leaves, structure = torch_internals.tree_flatten_with_path([kinds, sampler.validation_batches(draw)])
+        sizes = enumerate(sampler.validation_sizes)
+        validation = [sampler.validation_batch(draw, loader, k) for loader, n in sizes for k in {0, n - 1}]
+        leaves, structure = torch_internals.tree_flatten_with_path([kinds, validation])
         structures.append(str(structure))
         return {str(place): value for place, (_, value) in enumerate(leaves)}
 
@@ -64,9 +73,8 @@ def _outline(sampler: Sampler, settings: Tensors) -> Hashable:
         program = graphs.record(batches, flattened(draw) | {"step": step})
     except Exception:  # then it is traced on its own, which gives the reason
         return id(sampler)
-    shapes = [(name, t.shape, t.dtype) for name, t in (flattened(draw) | program.constants).items()]
-    constants = [t.numpy().tobytes() for t in program.constants.values()]
-    return str(program.graph), *program.inputs, *structures, *shapes, *constants, sampler.is_split
+    shapes = [(name, t.shape, t.dtype) for name, t in flattened(draw).items()]
+    return program.text, *structures, *shapes, sampler.is_split, sampler.validation_sizes
 
 
 def drawn(samplers: Samplers, settings: Tensors) -> Tensors:

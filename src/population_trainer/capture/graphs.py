@@ -5,7 +5,7 @@ models, and it is where ops that no graph can stand for are refused.
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +37,12 @@ SHAPE_ONLY = {
 
 
 _RECORDING: ContextVar["_Recorder"] = ContextVar("recording")
+
+
+class WritesConstant(Unsupported):
+    def __init__(self, memory: int) -> None:
+        super().__init__("the step changes a tensor that its module and its callbacks do not hold")
+        self.memory = memory
 
 
 @dataclass
@@ -95,6 +101,34 @@ class Program:
     def rounds_to_bfloat16(self) -> bool:
         return any(node.kwargs.get("dtype") == torch.bfloat16 for node in self.graph.nodes)
 
+    @cached_property
+    def text(self) -> Hashable:
+        """Equal for programs that make the same ops on the same inputs."""
+        places = {node: place for place, node in enumerate(self.graph.nodes)}
+        calls = [node for node in places if node.op != "placeholder"]
+        ops = [(node.target, map_arg((node.args, node.kwargs), lambda n: [places[n]])) for node in calls]
+        inputs = [
+            (t.shape, t.dtype, t.flatten().contiguous().view(torch.uint8).numpy().tobytes())
+            if (t := self.constants.get(name)) is not None
+            else name
+            for name in self.inputs
+        ]
+        return repr(ops), *inputs, *self.outputs
+
+    def with_outputs(self, is_kept: Callable[[str], bool]) -> "Program":
+        """Without the other outputs, and without the ops and the inputs that only they need."""
+        graph = fx.Graph()
+        results: Any = graph.graph_copy(self.graph, {})
+        kept = {name: node for name, node in zip(self.outputs, results, strict=True) if is_kept(name)}
+        graph.output(tuple(kept.values()))
+        graph.eliminate_dead_code()
+        inputs = dict(zip(graph.find_nodes(op="placeholder"), self.inputs, strict=True))
+        for node in [node for node in inputs if not node.users]:
+            graph.erase_node(node)
+            del inputs[node]
+        constants = {name: value for name, value in self.constants.items() if name in inputs.values()}
+        return Program(graph, list(inputs.values()), list(kept), constants, self.mutated)
+
     def to(self, device: torch.device) -> "Program":
         graph = fx.Graph()
         graph.output(graph.graph_copy(self.graph, {}))
@@ -117,6 +151,15 @@ def record(function: Callable[[], Tensors], inputs: Tensors) -> Program:
 def add_input(name: str, value: Tensor) -> None:
     """Makes a tensor an input of the recording that is under way, for one that is found to be needed late."""
     _RECORDING.get().add_source(name, value)
+
+
+def is_written(value: Tensor) -> bool:
+    """In the recording that is under way."""
+    return memory_of(value) in _RECORDING.get().written
+
+
+def writes_so_far() -> int:
+    return _RECORDING.get().writes
 
 
 def program_for(value: Tensor) -> Program | None:
@@ -167,6 +210,10 @@ def _tensors_in(arguments: Iterable[Any]) -> list[Tensor]:
     return [item for item in found if isinstance(item, Tensor)]
 
 
+def _layout_of(value: Tensor) -> tuple:
+    return value.dtype, value.shape, value.stride(), value.storage_offset()
+
+
 def _honest_batch_norm(*args: Any) -> tuple[OpOverload, tuple]:
     """`native_batch_norm` writes to its running statistics without saying so. These say when they do."""
     running_mean, is_training = args[3], args[5]
@@ -185,8 +232,9 @@ class _Recorder(TorchDispatchMode):
         self.alive: list[Tensor] = []  # so that no id is reused
         self.sources: dict[fx.Node, tuple[str, Tensor]] = {}
         self.written: set[int] = set()
+        self.writes = 0  # to the weights
         self.constants: Tensors = {}
-        self.input_memory = {memory_of(value) for value in inputs.values()}
+        self.first_in: dict[int, fx.Node] = {}  # by memory
         for name, value in inputs.items():
             self.add_source(name, value)
 
@@ -199,8 +247,6 @@ class _Recorder(TorchDispatchMode):
             self.graph.erase_node(node)
         used = [self.sources[node] for node in self.graph.find_nodes(op="placeholder")]
         mutated = {name for name, value in self.sources.values() if memory_of(value) in self.written}
-        if mutated & set(self.constants):
-            raise Unsupported("the step changes a tensor that is neither a parameter nor a buffer")
         inputs = [name for name, *_ in used]
         constants = {name: value.detach() for name, value in self.constants.items() if name in inputs}
         return Program(self.graph, inputs, list(results), constants, mutated)
@@ -217,6 +263,7 @@ class _Recorder(TorchDispatchMode):
         if isinstance(result, Tensor):
             self.nodes[id(result)] = node
             self.alive.append(result)
+            self.first_in.setdefault(memory_of(result), node)
         elif isinstance(result, list | tuple):
             for index, item in enumerate(result):
                 self._bind(item, self._add_call(operator.getitem, (node, index), {}))
@@ -225,12 +272,29 @@ class _Recorder(TorchDispatchMode):
         if not isinstance(argument, Tensor):
             return argument
         if id(argument) not in self.nodes:
-            if memory_of(argument) in self.input_memory:
-                raise Unsupported("the step reaches a parameter's memory through an untracked alias")
-            name = f"constant/{len(self.constants)}"
-            self.constants[name] = argument
-            self.add_source(name, argument)
+            first = self.first_in.get(memory_of(argument))
+            if first is None or self._name_of(first).startswith(("constant/", "data/")):
+                name = f"constant/{len(self.constants)}"
+                self.constants[name] = argument
+                self.add_source(name, argument)
+            elif _layout_of(first.meta["value"]) == _layout_of(argument):  # as `nn.Parameter(x)` is
+                self._bind(argument, first)
+            else:
+                raise Unsupported("the step reaches a tensor's memory through an untracked alias")
         return self.nodes[id(argument)]
+
+    def _name_of(self, node: fx.Node) -> str:
+        return self.sources[node][0] if node in self.sources else ""
+
+    def _note_write(self, memory: int) -> None:
+        """Before it is made, so that the user's own tensors stay as they are."""
+        name = self._name_of(self.first_in[memory])
+        if name.startswith("data/"):
+            raise Unsupported("the step writes to its batch; use x = x - 1 in place of x -= 1")
+        if name in self.constants:
+            raise WritesConstant(memory)
+        self.written.add(memory)
+        self.writes += name.startswith("weights/")
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -259,7 +323,8 @@ class _Recorder(TorchDispatchMode):
             formal = schema_of(op).arguments
             given = dict(zip((argument.name for argument in formal), args, strict=False)) | kwargs
             targets = [given.get(a.name) for a in formal if a.alias_info and a.alias_info.is_write]
-            self.written.update(map(memory_of, _tensors_in(targets)))
+            for target in _tensors_in(targets):
+                self._note_write(memory_of(target))
         result = op(*args, **kwargs)
         self._bind(result, self._add_call(op, *arguments))
         return result

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.grid import varying
 from population_trainer.core.tensors import ESCAPES
+from population_trainer.core.torch_internals import schedulers_on_numbers
 
 #: Python's operators, by the names under which PyTorch reports them, less their underscores.
 OPERATORS = {
@@ -57,7 +58,7 @@ class ScalarsAsTensors(TorchFunctionMode):
         originals = {name: getattr(math, name) for name in MATHS}
         vars(math).update({name: extended(function) for name, function in originals.items()})
         try:
-            with patch.object(Tensor, "__hash__", hash_of):
+            with patch.object(Tensor, "__hash__", hash_of), schedulers_on_numbers():
                 yield
         finally:
             vars(math).update(originals)
@@ -67,6 +68,8 @@ class ScalarsAsTensors(TorchFunctionMode):
         if name in ESCAPES:
             raise Unsupported(f"the step takes a tensor out of PyTorch with {name}()")
         if name == "__set__" and func.__self__.__name__ == "data":
+            if args[0] is args[1]:  # as in a `to` that has nothing to do
+                return None
             raise Unsupported("the step assigns to a tensor's .data")
         if name == "item":
             return self._number(args[0].detach().reshape(()).to(_widest(args[0].dtype), copy=True))
@@ -88,7 +91,21 @@ class ScalarsAsTensors(TorchFunctionMode):
             args = args[0], args[1] * kwargs.pop("value").to(args[0].dtype), *args[2:]
         if name == "div" and not kwargs and _is_double(args[1]) and _is_single_array(args[0]):
             return args[0] * args[1].reciprocal()  # as PyTorch does on CUDA; a division is much slower
-        return func(*args, **kwargs)
+        return self._called(func, args, kwargs)
+
+    def _called(self, func: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """An op such as `topk` needs a whole number in Python, which is then a branch."""
+
+        def is_whole(value: Any) -> bool:
+            return id(value) in self.numbers and value.dtype == torch.int64
+
+        try:
+            return func(*args, **kwargs)
+        except Unsupported:
+            if func.__name__.startswith("__") or not any(map(is_whole, (*args, *kwargs.values()))):
+                raise
+        plain = {key: int(value) if is_whole(value) else value for key, value in kwargs.items()}
+        return func(*(int(value) if is_whole(value) else value for value in args), **plain)
 
     def _number(self, value: Tensor) -> Tensor:
         self.numbers[id(value)] = value

@@ -1,276 +1,368 @@
-"""Records all that training does to a group of networks, into a `Trace`."""
+"""Turns the paths that a fit takes into a `Trace`: the fewest programs and arrays that do the same."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from population_trainer.capture import guards, merging, optimizers, row_proof
-from population_trainer.capture.branches import Branch, Paths
-from population_trainer.capture.data_arrays import Samplers, drawn, flattened, samplers_of
+from population_trainer.capture import graphs, guards, merging, row_proof
+from population_trainer.capture.branches import are_taken
+from population_trainer.capture.data_arrays import Samplers, drawn, samplers_of
+from population_trainer.capture.exploring import Exploration, explore
+from population_trainer.capture.feeding import Feed
+from population_trainer.capture.findings import Again, Findings
 from population_trainer.capture.graphs import Program
-from population_trainer.capture.run_ahead import RunAhead
-from population_trainer.capture.steps import StepRecorder
-from population_trainer.capture.trace import Trace, draws_in, first_inputs, simplified, without_logs
-from population_trainer.core import draws, metrics, scoring
+from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Paths
+from population_trainer.capture.trace import LOGS, Call, Trace, Turn, draws_in
+from population_trainer.core import scoring
 from population_trainer.core.building import sameness
 from population_trainer.core.building.factory import splitting_on_errors
-from population_trainer.core.data.sampler import NetworkData, Sampler
+from population_trainer.core.data.sampler import NetworkData
+from population_trainer.core.data.streams import Streamed
 from population_trainer.core.errors import Unsupported, stepping_down_on_errors
 from population_trainer.core.fit import Fit
 from population_trainer.core.grid import varying
 from population_trainer.core.grid.settings import GroupSettings
-from population_trainer.core.loop import scheduling
+from population_trainer.core.loop.trainers import quiet_lightning
 from population_trainer.core.population import Population, blank
+from population_trainer.core.state import named, saving
 from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.tensors import Tensors, add_prefix, picked, strip_prefix
-from population_trainer.core.value_checks import without_checks
 
-Result = TypeVar("Result")
-USUAL_SANITY_BATCHES = 2
+BEFORE_END = "before the end"  # in a population's `metrics`: what the hooks at the end of the fit replaced
+OWN_INPUTS = "weights/", "data/", "keys/", "numbers/", "rates"
 
 
 def record(population: Population, fit: Fit, group_settings: GroupSettings | None = None) -> Trace:
     """Raises `Unsupported` unless the programs are certain to do what eager would."""
     group_settings = group_settings or population.factory.group_settings_of(population.settings)
-    samplers = samplers_of(fit.data_source, group_settings)
-    with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"):
+    guards.check_loaders(population.factory.build(population.settings_of(0)), fit.data_source)
+    samplers, findings = samplers_of(fit.data_source, group_settings), Findings()
+    with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"), quiet_lightning():
         guards.check_saved_state(population)
         sameness.check_networks(population.factory, population.settings["seed"], group_settings.values())
-        recorder = _recorder_for(population, fit, group_settings)
-    recorded = recorder.unmerged | recorder.merge_samples(samplers)
+        while not (assembly := _Assembly(explore(population, fit, group_settings, findings))).is_complete:
+            findings.validates_in_turn = True
+    merged = assembly.merge_samples(samplers)
     with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"):
-        return recorder.finish(recorded, samplers)
+        return assembly.trace(merged, samplers)
 
 
-def _recorder_for(population: Population, fit: Fit, group_settings: GroupSettings) -> "_Recorder":
-    """Most modules only log their metrics step by step, and then those need not be computed at all."""
-    try:
-        return _Recorder(population, fit, group_settings, has_live_metrics=False)
-    except Exception:
-        if not metrics.metrics_of(population.factory.build(group_settings.values())):
-            raise
-        return _Recorder(population, fit, group_settings, has_live_metrics=True)
+class _Assembly:
+    def __init__(self, found: Exploration) -> None:
+        self.found, self.fit, self.population, self.steps = found, found.fit, found.population, found.steps
+        self.arrays, self.findings = found.arrays, found.findings
+        self.programs: dict[str, Program] = {}
+        self.paths: dict[str, Path] = {}  # one that each program was recorded on
+        self.names: dict[Hashable, str] = {}
+        others = {"judge": self._as_one(found.judges), **self._start(), **self._end()}
+        reports = found.reports[0].pieces
+        if len(reports) == 1:
+            reports = [reports[0]._replace(program=self._as_one(found.reports))]
+        elif not _are_alike(found.reports):
+            raise Unsupported("in validation, many batches are treated differently from one step to another")
+        pieces = [*reports, *(piece for path in found.turns for piece in path.pieces)]
+        self.carried = self._carried([*others.values(), *(piece.program for piece in pieces)])
+        # Lightning clears the gradients before it validates.
+        keeps_gradients = any(name.startswith(f"{GRADIENTS}/") for name in self.carried)
+        self.is_complete = self.findings.validates_in_turn or not keeps_gradients
+        self.turns = self._turns()
+        self.report = [Call(self._add("report", p.program, found.reports[0]), p.batches) for p in reports]
+        self.programs |= {name: self._trimmed(program) for name, program in others.items()}
 
+    def _trimmed(self, program: Program) -> Program:
+        return program.with_outputs(lambda name: name in self.carried or not name.startswith("metrics/"))
 
-class _Recorder:
-    """Making one records the programs on the samples as drawn, and finds the arrays that they need."""
+    def _add(self, kind: str, program: Program, path: Path) -> str:
+        program = self._trimmed(program)
+        count = sum(name.partition("/")[0] == kind for name in self.programs)
+        name = self.names.setdefault((kind, program.text), f"{kind}/{count}".removesuffix("/0"))
+        self.programs.setdefault(name, program)
+        self.paths.setdefault(name, path)
+        return name
 
-    def __init__(
-        self, population: Population, fit: Fit, group_settings: GroupSettings, has_live_metrics: bool
-    ) -> None:
-        self.population, self.fit, self.group_settings = population, fit, group_settings
-        self.has_live_metrics, self.values = has_live_metrics, group_settings.values()
-        self.sampler = fit.data_source.sampler
-        self.draw = self._first_draw(self.sampler)
-        self.lifted: dict[str, varying.Varying] = {}
-        self.judge_names: list[str] | None = None
-        self.arrays = add_prefix("weights", population.weights) | add_prefix("progress", population.progress)
-        self.arrays["keys/draws"] = draws.key_of(population.settings["seed"])
-        self._prepare_schedule(self._steps())
-        trial = self._steps()
-        self.gradients, self.has_branches = trial.gradients(), bool(trial.branching.taken)
-        self.slots = optimizers.slots_for(trial.module, trial.trained_parameters())
-        for name, zero in self.slots.zeros.items():
-            self._make_array(f"optimizer/{name}", zero)
-        self.fed_at_epoch_end: set[str] = set()
-        for hook in guards.hooks_to_check(self._module()):
-            fed = self._paths(partial(StepRecorder.check_hook, name=hook)).results
-            self.fed_at_epoch_end.update(*fed if hook == "on_train_epoch_end" else ())
-        judge = self._for_any_step(StepRecorder.judge, self.draw)
-        if scoring.has_judge(trial.module):
-            self.judge_names = list(strip_prefix("scores", judge.results))
-        self.unmerged, self.update_paths = self._record_on(self.draw)
-        if self.lifted:  # again, so that its inputs are in the order of the merged recording's
-            self.unmerged, self.update_paths = self._record_on(self.draw)
-        self.unmerged["judge"] = judge
-        if "report" not in self.unmerged:
-            self.unmerged["report"] = self._report(self.draw)
-        guards.check_watchers(fit, self.plateau, strip_prefix("watched", self.unmerged["report"].results))
+    def _turns(self) -> list[Turn]:
+        paths = self.found.turns
+        stand_in = next((path for path in paths[1:] if self._starts_from_zero(paths[0], path)), paths[0])
+        return [
+            Turn(
+                self._add("update", own.pieces[0].program, own),
+                tuple(
+                    Call(self._add("after", piece.program, path), piece.batches) for piece in path.pieces[1:]
+                ),
+                tuple(path.items),
+                path.start,
+                (path.needs[STRUCTURE], path.leaves[STRUCTURE]),
+                self.steps.gradient_sets[path.needs[GRADIENTS]],
+            )
+            for path, own in zip(paths, [stand_in, *paths[1:]], strict=True)
+        ]
+
+    def _starts_from_zero(self, first: Path, later: Path) -> bool:
+        """Whether a later update is also the first, given zeros for the slots that the first one makes."""
+        before, after = (self.steps.structures.found[path.needs[STRUCTURE]].looks for path in (first, later))
+        changed = [path for path in before | after if before.get(path) != after.get(path)]
+        is_alike = _branches_of(first) == _branches_of(later)
+        if not (changed and is_alike and all(path.startswith("optimizers[") for path in changed)):
+            return False
+        inputs, generator = self.found.inputs(), torch.Generator().manual_seed(0)
+        inputs |= {name: value.clone() for name, value in self.found.first_values.items()}
+        for name, value in inputs.items():  # the answer must not depend on which network comes first
+            if name.startswith("optimizer/") and name not in self.found.first_values:
+                value.zero_()
+            elif name in self._parameters or name == "rates" or name.endswith("/lr"):
+                value.uniform_(0.1, 0.5, generator=generator)
+        try:
+            made, given = (self._trimmed(path.pieces[0].program).run_once(inputs) for path in (first, later))
+        except Unsupported:  # a check of values, on those that are made up
+            return False
+        return made.keys() == given.keys() and all(value.equal(given[name]) for name, value in made.items())
+
+    @property
+    def _parameters(self) -> set[str]:
+        return {f"weights/{name}" for name, _ in self.steps.module.named_parameters()}
+
+    def _as_one(self, paths: Paths) -> Program:
+        """A program that runs all the paths, and keeps the results of the one that is taken."""
+        programs = [path.pieces[0].program for path in paths]
+        if _are_alike(paths):
+            return programs[0]
+        if any({*program.outputs} != {*programs[0].outputs} for program in programs):
+            raise Unsupported("what validation logs depends on the step; log the same names each time")
+        if not self.found.schedule.is_whole:
+            raise Unsupported("validation branches on the step in a very long run; use torch.where")
+        inputs = self.found.inputs()
+
+        def run() -> Tensors:
+            results = programs[0](inputs)
+            for path, program in zip(paths[1:], programs[1:], strict=True):
+                is_taken = are_taken(path.pieces[0].branches, inputs) & (
+                    inputs[STRUCTURE] == path.needs[STRUCTURE]
+                )
+                results = {name: t.where(is_taken, results[name]) for name, t in program(inputs).items()}
+            return results
+
+        return graphs.record(run, inputs)
+
+    def _start(self) -> dict[str, Program]:
+        """None is needed if it gives all networks the same."""
+        program = self.found.start.program
+        changes_weights = any(name.startswith("weights/") for name in program.outputs)
+        if changes_weights or (_reads_own(program) and _reads_own(self.found.only(program, lambda _: True))):
+            return {"start": program}
+        self.steps.starts |= {n: t for n, t in self.found.first_values.items() if n in program.outputs}
+        self.steps.starts[STRUCTURE] = program.results[STRUCTURE]
+        return {}
+
+    def _end(self) -> dict[str, Program]:
+        programs = [path.pieces[0].program for path in self.found.ends]
+        if not any(program.outputs for program in programs):
+            return {}
+        if self.found.can_stop and (not _are_alike(self.found.ends) or "step" in programs[0].inputs):
+            raise Unsupported(
+                "the networks stop on their own, and what their last hooks do depends on the step"
+            )
+        return {"end": programs[0]}
+
+    def _carried(self, programs: list[Program]) -> set[str]:
+        """A metric's state or a gradient is kept from turn to turn only if something depends on it."""
+        outputs = {name for program in programs for name in program.outputs}
+        carried = {name for name in outputs if name.startswith(named.STATE)} | {*self.found.clock.arrays}
+
+        def is_needed(name: str) -> bool:
+            return name in carried or not name.startswith(("metrics/", *LOGS))
+
+        while undecided := [p for p in programs if _metrics_in(p) - carried]:
+            if not (
+                read := set().union(*(_metrics_in(self.found.only(p, is_needed)) for p in undecided))
+                - carried
+            ):
+                break
+            carried |= read
+        return carried
 
     def merge_samples(self, samplers: Samplers) -> dict[str, Program]:
         """Adds the data's arrays. Gives the programs for merged rows if those are proved exact, or none."""
-        merged_sampler = self.sampler.merged()
-        merged = self._record_merged(merged_sampler) if merged_sampler else {}
+        sampler, merged = self.fit.data_source.sampler.merged(), {}
+        # Each sample may get draws of its own.
+        if sampler and not (
+            draws_in(self.programs) or self.findings.validates_in_turn or "start" in self.programs
+        ):
+            merged = self._merged(sampler.draw(picked(self.population.settings, 0)))
         if merged:
             samplers = [(members, sampler.merged() or sampler) for members, sampler in samplers]
         data = drawn(samplers, self.population.settings)
         self.arrays |= merging.without_undrawn_rows(data) if merged else data
         return merged
 
-    def finish(self, recorded: dict[str, Program], samplers: Samplers) -> Trace:
-        fit = self.fit
-        for program in recorded.values():
-            for name, score in strip_prefix("scores", program.results).items():
-                self._make_array(f"scores/{name}", blank("scores", score, 1)[0])
-        for name, score in strip_prefix("watched", recorded["report"].results).items():
-            self.arrays[f"watched/{name}"] = blank("scores", score, len(self.population))
-        in_training = self._metrics_read_by([p for name, p in recorded.items() if "update" in name])
-        in_validation = self._metrics_read_by([recorded["judge"], recorded["report"]])
-        guards.check_metrics(fit, in_training, in_validation, self.fed_at_epoch_end)
-        self._check_sanity_check(in_training | in_validation)
-        if not (self._is_watched or strip_prefix("scores", recorded["report"].results)):
-            del recorded["report"]
+    def _merged(self, draw: NetworkData) -> dict[str, Program]:
+        recorder, merged = self.found.recorder, {}
+        sizes = len(self.found.draw.parts["train"].w), len(draw.parts["train"].w)
+        for name, plain in self.programs.items():
+            if not any(array.startswith(merging.SAMPLES) for array in plain.inputs):
+                continue
+            if name not in self.paths or (name == "report" and not _are_alike(self.found.reports)):
+                return {}
+            path, record = self.paths[name], recorder.report if name == "report" else recorder.turn
+            try:
+                with quiet_lightning():
+                    again = record(path.start, draw)
+            except (Exception, Again):  # the step runs on the samples, so it must rely on their number
+                return {}
+            merged[name] = again.pieces[0].program.with_outputs(partial(_is_proved, plain))
+            is_alike = (
+                _branches_of(again) == _branches_of(path) and again.leaves.items() >= path.leaves.items()
+            )
+            proved = plain.with_outputs(partial(_is_proved, plain))
+            if not (is_alike and row_proof.merging_is_exact(proved, merged[name], merging.WEIGHTS, *sizes)):
+                return {}
+        return merged
+
+    def trace(self, merged: dict[str, Program], samplers: Samplers) -> Trace:
+        fit, found = self.fit, self.found
+        feed = self._feed()
+        self.arrays |= found.recorder.first_draws.arrays(self.population) | (
+            feed.tables_at(0) if feed else {}
+        )
+        self._make_arrays()
+        has_own_state = self._has_own_state()
+        watched = strip_prefix("watched", self.programs[self.report[-1].program].results)
+        guards.check_paths(found, watched, has_own_state)
+        attributes = self._attributes()
+        if not (watched or strip_prefix("scores", self.programs[self.report[-1].program].results)):
+            self.report = []
+        unused = [name for name in self.programs if name.startswith("report") and not self.report]
+        pace, interval = found.clock.pace, fit.judging.interval
         return Trace(
             arrays=self.arrays,
-            recorded=recorded,
-            unmerged=self.unmerged,
-            update_paths=self.update_paths,
-            interval=fit.judging.interval,
-            can_stop=fit.judging.can_stop or bool(fit.watchers),
-            carried=in_training | in_validation,
-            validation_has_state=bool(in_validation),
-            step_counts=self.slots.counts,
-            run_ahead=self.run_ahead,
-            plateau=self.plateau,
-            sampler=self.sampler,
-            first_data=self.draw,
-            gradient_paths=self._gradient_paths() if fit.is_followed else None,
+            recorded={name: p for name, p in (self.programs | merged).items() if name not in unused},
+            unmerged=self.programs,
+            schedule=found.schedule,
+            turns=tuple(self.turns),
+            report=tuple(self.report),
+            epoch_scores=tuple(
+                {f"scores/{log.name}" for log in self.findings.epoch_logs.values()} & {*self.arrays}
+            ),
+            interval=interval // pace if pace and interval % pace == 0 else 1,
+            can_stop=found.can_stop,
+            validates_in_turn=self.findings.validates_in_turn,
+            has_own_state=has_own_state or any(attributes.values()),
+            attributes=attributes,
+            last_structure=found.ends[-1].leaves[STRUCTURE] if found.ends and not found.can_stop else None,
+            step_counts=self.steps.step_counts(),
+            lifted=tuple(found.lifted.values()),
+            run_ahead=found.run_ahead,
+            feed=feed,
+            plateau=found.plateau,
+            reads_data=self.findings.reads_data,
+            steps_schedulers=not found.recorder.schedulers,
+            sampler=found.recorder.sampler,
+            first_data=found.draw,
             unmerged_data_of=partial(_data_of, samplers, self.population.settings),
-            lifted=tuple(self.lifted.values()),
         )
 
-    @property
-    def _is_watched(self) -> bool:
-        """Whether anything acts on what validation logs."""
-        return bool(self.plateau or self.fit.watchers)
+    def _feed(self) -> Feed | None:
+        sampler, recorder = self.found.recorder.sampler, self.found.recorder
+        if not isinstance(sampler, Streamed):
+            return None
+        if recorder.first_draws.draws or self.found.clock.counts_batches:
+            raise Unsupported("only Python can make the batches, and hooks draw or accumulate as well")
+        validation = self.fit.validation_interval if recorder.has_validation else None
+        return Feed(sampler, self.population, validation, self.found.schedule.last)
 
-    def _first_draw(self, sampler: Sampler) -> NetworkData:
-        return sampler.draw(picked(self.population.settings, 0))
-
-    def _module(self) -> Any:
-        module = self.population.factory.build(self.values, is_set_up=False)
-        self.population.load_into(module, 0)
-        return module
-
-    def _steps(self, draw: NetworkData | None = None, step: int = 0) -> StepRecorder:
-        return StepRecorder(
-            self._module(),
-            self.fit,
-            draw or self.draw,
-            first_inputs(self.arrays, step),
-            options=self.fit.options | self.fit.own_options(self.values),
-            make_array=self._make_array,
-            lifted=self.lifted,
-            has_live_metrics=self.has_live_metrics,
-            judge_names=self.judge_names,
+    def _has_own_state(self) -> bool:
+        steps, structures = self.steps, self.steps.structures.found
+        reached = [structures[number].looks for turn in self.turns for number in turn.structures]
+        changed = {
+            path
+            for looks in reached
+            for path in looks | reached[0]
+            if looks.get(path) != reached[0].get(path)
+        }
+        is_plain = (
+            steps.module.automatic_optimization and self.found.clock.is_usual and "end" not in self.programs
         )
-
-    def _make_array(self, name: str, start: Any) -> Tensor:
-        if name not in self.arrays and varying.is_varying(start):
-            self.lifted[name] = start
-            self.arrays[name] = self.group_settings.for_each_network(start)
-        elif name not in self.arrays:
-            part, _, key = name.partition("/")
-            stored = getattr(self.population, part).get(key, start.expand(len(self.population), *start.shape))
-            self.arrays[name] = stored.to(start.dtype).contiguous()
-        return self.arrays[name][0]
-
-    def _prepare_schedule(self, trial: StepRecorder) -> None:
-        groups, configs = trial.optimizer.param_groups, trial.schedulers
-        rates = [
-            self.group_settings.for_each_network(group.get("initial_lr", group["lr"])) for group in groups
-        ]
-        self.plateau = next((config for config in configs if config.reduce_on_plateau), None)
-        if self.plateau and len(configs) > 1:
-            raise Unsupported("ReduceLROnPlateau shares the optimiser with another scheduler")
-        is_shared = not (self.plateau or any(rate.stride(0) for rate in rates))
-        self.arrays["rates"] = torch.stack(rates, 1)[: 1 if is_shared else None].expand(len(rates[0]), -1)
-        self.run_ahead = None
-        if configs and not self.plateau and not scheduling.traced_factor(configs):
-            self.run_ahead = RunAhead(trial.module, trial.optimizer, configs, self.fit, self.group_settings)
-            self.arrays |= self.run_ahead.tables_at(0)
-
-    def _paths(
-        self, record: Callable[[StepRecorder], Result], draw: NetworkData | None = None
-    ) -> Paths[Result]:
-        def at(step: int) -> tuple[Result, list[Branch]]:
-            steps = self._steps(draw, step)
-            return record(steps), steps.branching.taken
-
-        return Paths(at, self.fit.max_steps)
-
-    def _gradient_paths(self) -> Paths[Program]:
+        has_state = any(name.startswith((named.STATE, f"{GRADIENTS}/")) for name in self.carried)
+        has_state |= any(turn.items for turn in self.turns)
         return (
-            self._paths(StepRecorder.gradients)
-            if self.has_branches
-            else Paths(lambda _: (self.gradients, []), 0)
+            has_state or not is_plain or not all(path.startswith("optimizers[0].state") for path in changed)
         )
 
-    def _for_any_step(self, record: Callable[[StepRecorder], Program], draw: NetworkData) -> Program:
-        paths = self._paths(record, draw)
-        if paths.branches[0] and self.fit.max_steps >= len(paths.searched):
-            raise Unsupported("validation branches on the step in a very long run; use torch.where")
-        return paths.as_one(first_inputs(self.arrays) | flattened(draw))
+    def _attributes(self) -> dict[int, saving.Changes]:
+        """A checkpoint's networks are built again, and then get these changes."""
+        structures, changes = self.steps.structures, dict[int, saving.Changes]()
+        numbers = {number for turn in self.turns for number in turn.structures}
+        for number in numbers | {
+            path.leaves[STRUCTURE] for path in self.found.ends if not self.found.can_stop
+        }:
+            looks, built = structures.found[number].looks, structures.found[0].looks
+            changes[number] = {}
+            if any(looks.get(path) != built.get(path) for path in looks | built if path.startswith("self")):
+                structures.restore(number)
+                structures.load(number, self.steps.plain_value)
+                changes[number], unsaved = saving.changes_between(
+                    self.found.built, Snapshot(self.steps.module)
+                )
+                for path in unsaved:
+                    raise Unsupported(f"the step changes {path} to something that cannot be saved")
+        return copy.deepcopy(changes)
 
-    def _report(self, draw: NetworkData) -> Program:
-        return self._for_any_step(partial(StepRecorder.report, is_watched=self._is_watched), draw)
-
-    def _record_on(self, draw: NetworkData) -> tuple[dict[str, Program], Paths[Program]]:
-        """The programs that read the training samples."""
-        paths = self._paths(partial(StepRecorder.update, slots=self.slots), draw)
-        programs = {f"update/{place}".removesuffix("/0"): p for place, p in enumerate(paths.results)}
-        kept = [{name for name in p.outputs if not name.startswith("logged/")} for p in paths.results]
-        for name in set.union(*kept) - set.intersection(*kept):
-            raise Unsupported(f"only some steps give {name}; log it at each")
-        if not self.slots.start_from_zero:
-            programs["first_update"] = self._steps(draw).update(self.slots, is_first=True)
-        if self.sampler.is_split:
-            programs["report"] = self._report(draw)
-        return programs, paths
-
-    def _record_merged(self, sampler: Sampler) -> dict[str, Program]:
-        draw = self._first_draw(sampler)
-        if draws_in(self.unmerged):
-            return {}  # each sample may get draws of its own
-        try:
-            programs, paths = self._record_on(draw)
-        except Exception:  # the step runs on the samples, so it must rely on their number
-            return {}
-        sizes = len(self.draw.parts["train"].w), len(draw.parts["train"].w)
-        is_exact = torch.equal(paths.searched, self.update_paths.searched) and all(
-            row_proof.merging_is_exact(self.unmerged[name], program, merging.WEIGHTS, *sizes)
-            for name, program in programs.items()
-        )
-        return programs if is_exact else {}
-
-    def _metrics_read_by(self, programs: list[Program]) -> frozenset[str]:
-        """A metric's state is carried from step to step only if a score or a weight comes to depend on it."""
-
-        def read_for(carried: frozenset[str]) -> frozenset[str]:
-            needed = [simplified(p, self.arrays, lambda new, _: without_logs(new, carried)) for p in programs]
-            return _metrics_among(needed)
-
-        found: frozenset[str] = frozenset()
-        while _metrics_among(programs) and not (read := read_for(found)) <= found:
-            found |= read
-        return found
-
-    def _check_sanity_check(self, carried: frozenset[str]) -> None:
-        """Lightning validates a few batches before it trains. The programs leave that out."""
-        batches = self.fit.options.get("num_sanity_val_steps")
-        if batches == 0 or not (carried or "sanity_checking" in Snapshot(self._module()).names_in_code):
-            return
-        program = self._steps().sanity_check({None: USUAL_SANITY_BATCHES, -1: None}.get(batches, batches))
-        if any(name.startswith("weights/") for name in program.mutated):
-            raise Unsupported("the sanity check changes the weights")
-        starts = add_prefix("metrics", metrics.states_of(self._module()))
-        for name in carried.intersection(program.outputs):
-            left = simplified(program, self.arrays, partial(_only, name), without_checks)
-            is_fixed = {*left.inputs} <= {name, *left.constants}
-            if not (is_fixed and left(starts)[name].equal(starts[name])):
-                fix = "reset it in on_train_start, or set num_sanity_val_steps=0"
-                raise Unsupported(f"the sanity check leaves its batches in self.{name.split('/')[1]}; {fix}")
+    def _make_arrays(self) -> None:
+        population, count = self.population, len(self.population)
+        results = {name: t for program in self.programs.values() for name, t in program.results.items()}
+        used = {
+            name
+            for program in self.programs.values()
+            for name in program.inputs
+            if name not in program.constants
+        }
+        for log in (log for log in self.findings.epoch_logs.values() if log.is_for_epoch and log.dtype):
+            unknown = scoring.as_scores(
+                {log.name: torch.zeros((), dtype=log.dtype)}, self.found.recorder.judge_names or []
+            )
+            results = add_prefix("scores", unknown) | results  # also if no epoch comes to its end
+        has_trained = bool(population.progress["steps"].any())
+        for name in sorted((used | results.keys()) - self.arrays.keys() - {"step"}):
+            part, _, key = name.partition("/")
+            if name.startswith(LOGS):
+                continue
+            if varying.is_varying(start := self.steps.starts.get(name)):
+                values = self.found.group_settings.for_each_network(start)
+            elif part in ("scores", "watched"):
+                values = blank("scores", results[name], count)
+            elif start is None or (part == "optimizer" and name not in self.found.first_values):
+                values = blank(part, results[name], count)
+            else:
+                values = start.expand(count, *start.shape)
+            if part == "scores" or (part in ("metrics", "optimizer") and has_trained):
+                values = getattr(population, part).get(key, values).to(values.dtype)
+            self.arrays[name] = values if part == "numbers" else values.contiguous()
+        self.arrays |= {
+            n: t for n, t in strip_prefix(BEFORE_END, population.metrics).items() if n in self.arrays
+        }
 
 
-def _only(name: str, outputs: Tensors, _inputs: Tensors) -> Tensors:
-    return {name: outputs[name]}
+def _are_alike(paths: Paths) -> bool:
+    return len({tuple(piece.program.text for piece in path.pieces) for path in paths}) == 1
 
 
-def _metrics_among(programs: list[Program]) -> frozenset[str]:
-    return frozenset(name for program in programs for name in program.inputs if name.startswith("metrics/"))
+def _branches_of(path: Path) -> list[tuple[Hashable, float]]:
+    return [(branch.value.text, branch.outcome) for branch in path.pieces[0].branches]
+
+
+def _is_proved(program: Program, name: str) -> bool:
+    """A sweep's logs come from the samples as they were drawn."""
+    return name in program.outputs and not name.startswith(("measured/", "validated/"))
+
+
+def _reads_own(program: Program) -> bool:
+    return any(name.startswith(OWN_INPUTS) for name in program.inputs)
+
+
+def _metrics_in(program: Program) -> set[str]:
+    return {name for name in program.inputs if name.startswith("metrics/")}
 
 
 def _data_of(samplers: Samplers, settings: Tensors, networks: Tensor) -> Tensors:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -93,6 +94,29 @@ def _refuse_nesting(*_: Any) -> None:
     raise Unsupported("a TransformerEncoder drops its padding; build it with enable_nested_tensor=False")
 
 
+def _deep_copy(x: Tensor, memo: dict) -> Tensor:
+    """PyTorch's own copies the memory, which no op shows."""
+    return x.detach().clone().requires_grad_(x.requires_grad)
+
+
+def _one_by_one(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """What a `_foreach_` function does, to each tensor of its lists."""
+    name = function.__name__.removeprefix("_foreach_")
+    method = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name, None)
+    if method is None or not isinstance(args[0], list | tuple):
+        return NotImplemented
+    if name.startswith("addc") and len(args) > 3:
+        args, kwargs = args[:3], {"value": args[3]}
+
+    def nth(value: Any, place: int) -> Any:
+        return value[place] if isinstance(value, list | tuple) else value
+
+    return [
+        method(*(nth(a, place) for a in args), **{key: nth(value, place) for key, value in kwargs.items()})
+        for place in range(len(args[0]))
+    ]
+
+
 REWRITES: dict[Any, Callable[..., Any]] = {
     functional.one_hot: _one_hot,
     torch.bincount: _bincount,
@@ -105,6 +129,8 @@ REWRITES: dict[Any, Callable[..., Any]] = {
     is_all_true: _assume_valid,
     is_padded_at_the_end: _refuse_nesting,
     torch.lstm: _lstm,
+    Tensor.__deepcopy__: _deep_copy,
+    **{f: partial(_one_by_one, f) for name, f in vars(torch).items() if name.startswith("_foreach_")},
 }
 
 

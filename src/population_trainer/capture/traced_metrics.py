@@ -5,12 +5,13 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import MetricCollection
+from torchmetrics import Metric, MetricCollection
 from torchmetrics.aggregation import BaseAggregator, MaxMetric, MinMetric
 
 from population_trainer.core import lightning_internals
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.metrics import metrics_of
+from population_trainer.core.tensors import Tensors, strip_prefix
 
 
 def silence(module: nn.Module) -> None:
@@ -38,11 +39,22 @@ def make_traceable(module: nn.Module) -> None:
         if lightning_internals.counts_its_updates(metric) or not all(
             map(torch.is_tensor, metric.metric_state.values())
         ):
-            metric.update = partial(_refuse, name, type(metric).__name__)  # type: ignore[method-assign]
+            refuse(metric, f"the state of self.{name} ({type(metric).__name__}) is not a sum of a fixed size")
 
 
-def _refuse(name: str, kind: str, *_: Any, **__: Any) -> NoReturn:
-    raise Unsupported(f"the state of self.{name} ({kind}) is not a sum of a fixed size")
+def refuse(metric: Metric, reason: str) -> None:
+    def update(*_: Any, **__: Any) -> NoReturn:
+        raise Unsupported(reason)
+
+    metric.update = metric.forward = update  # type: ignore[method-assign]
+
+
+def load(module: nn.Module, states: Tensors) -> None:
+    """Gives the metrics these very tensors, and makes them forget an earlier recording."""
+    for name, metric in metrics_of(module).items():
+        vars(metric).update(strip_prefix(name, states))
+        lightning_internals.mark_as_updated(metric)
+        lightning_internals.forget_batch_value(metric)
 
 
 def _without_nans(metric: BaseAggregator, x: Any, weight: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,7 @@ from population_trainer.core.value_checks import check
 aten = torch.ops.aten
 BITS = 23  # of a uniform number. With one more, the middle of each interval would not fit in a float32.
 WIDEST_RANGE = 2**30  # of whole numbers
+GAMMA_TRIES = 8
 NO_CALLS = 2**62  # no user's seed is this large
 
 
@@ -182,6 +183,31 @@ def _multinomial(cells: _Cells, given: Any) -> Any:
     return order[..., :count].contiguous() if count <= order.shape[-1] else NotImplemented
 
 
+def _log_gamma_draws(cells: _Cells, shapes: Tensor) -> Tensor:
+    """The logarithms, by Marsaglia and Tsang's method. A try fails less than once in 20."""
+    key, shapes = cells.key.cpu(), shapes.detach().double()
+    normal = randomness.normal(randomness.stream(key, "normal"), (GAMMA_TRIES, *cells.shape)).to(cells.device)
+    logs = randomness.uniform(key, (GAMMA_TRIES + 1, *cells.shape)).to(cells.device).log()
+    centre = shapes + 1 - 1 / 3  # for a shape that is larger by 1, which the last line makes up for
+    cube = (1 + normal / (9 * centre).sqrt()) ** 3
+    log_cube = cube.clamp(min=1e-300).log()
+    is_taken = (cube > 0) & (logs[1:] < normal * normal / 2 + centre * (1 - cube + log_cube))
+    result = torch.zeros_like(centre)
+    for attempt in range(GAMMA_TRIES):
+        result = log_cube[attempt].where(is_taken[attempt], result)
+    return centre.log() + result + logs[0] / shapes
+
+
+def _gamma(cells: _Cells, given: Any) -> Any:
+    return _log_gamma_draws(cells, given.self).exp().to(cells.dtype).clamp(min=torch.finfo(cells.dtype).tiny)
+
+
+def _dirichlet(cells: _Cells, given: Any) -> Any:
+    limits = torch.finfo(cells.dtype)
+    shares = _log_gamma_draws(cells, given.self).softmax(-1).to(cells.dtype)
+    return shares.clamp(limits.tiny, 1 - limits.eps / 2)
+
+
 def _permutation(cells: _Cells, given: Any) -> Any:
     if not 0 < given.n <= WIDEST_RANGE:
         return NotImplemented
@@ -202,5 +228,7 @@ RULES: dict[Any, Callable[[_Cells, Any], Any]] = {
     aten.random_: lambda cells, g: cells.integers(getattr(g, "from", 0), getattr(g, "to", None), cells.dtype),
     aten.native_dropout: _dropout,
     aten.multinomial: _multinomial,
+    aten._standard_gamma: _gamma,
+    aten._sample_dirichlet: _dirichlet,
     aten.randperm: _permutation,
 }

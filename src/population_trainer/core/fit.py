@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,6 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 
 from population_trainer.core import lightning_internals
-from population_trainer.core.data import probing
 from population_trainer.core.data.source import DataSource
 from population_trainer.core.errors import Unsupported, flag, number, one_of, refuse, whole_number
 from population_trainer.core.grid.swept import SweptOption
@@ -71,10 +70,9 @@ class Fit:
         self.callbacks = callbacks
         #: Callbacks that act on a validation's scores, which the fast engines do for all networks at once.
         self.watchers: list[Any] = list(filter(_is_watcher, callbacks))
-        self.acting_callbacks = [c for c in callbacks if not (_is_watcher(c) or _only_logs(c))]
+        self.acting_callbacks = list(filter(is_acting, callbacks))
         # A callback may hold the dataset to change it, so its copies must hold that very dataset.
-        places = probing.snapshot_of(data_source.data).places.values() if self.acting_callbacks else ()
-        self._data_objects = tuple(place.value for place in places)
+        self._data_objects = tuple(data_source.objects().values()) if self.acting_callbacks else ()
         self._unused_callbacks = self._copies_of(callbacks)
         self.judging = replace(judging, judged_batches=data_source.judged_batches)
         options = {"accelerator": "auto", "devices": 1, "default_root_dir": run_folder} | options
@@ -90,7 +88,8 @@ class Fit:
             options["max_epochs"] = LIGHTNINGS_EPOCHS
         self.options, self.gpus = devices.placed(options)
         self.max_steps = limits.updates_allowed(self.options, data_source.batches_per_epoch)
-        self.cadence = Cadence(data_source.batches_per_epoch, self.options.get("accumulate_grad_batches", 1))
+        batches = limits.batches_allowed(self.options, data_source.batches_per_epoch)
+        self.cadence = Cadence(batches, self.options.get("accumulate_grad_batches", 1))
         is_saved = flag("trainer.enable_checkpointing", options.get("enable_checkpointing", True))
         self.folder: Path | None = run_folder / "checkpoints" if run_folder and is_saved else None
         self.checkpoint_every = checkpoint_every
@@ -108,15 +107,6 @@ class Fit:
     @property
     def has_limit(self) -> bool:
         return self.max_steps < LAST_STEP
-
-    @property
-    def fixed_values(self) -> dict[str, Any]:
-        """What a step may read from its Trainer and still be traced."""
-        lengths = {name: self.options.get(name) for name in ("max_steps", "max_epochs")}
-        fixed = {name: limits.NO_LIMIT if value is None else value for name, value in lengths.items()}
-        fixed |= {"accumulate_grad_batches": self.cadence.accumulated}
-        fixed |= {"sanity_checking": False, "world_size": 1, "global_rank": 0, "is_global_zero": True}
-        return fixed | ({"estimated_stepping_batches": self.max_steps} if self.has_limit else {})
 
     def own_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Those that differ between the networks."""
@@ -163,8 +153,8 @@ class Fit:
         if epochs is not None and batches is None:
             return epochs * self.cadence.updates
         if isinstance(batches, float):
-            batches = max(1, int(batches * self.data_source.batches_per_epoch))
-        if epochs == 1 and isinstance(batches, int) and self.data_source.batches_per_epoch % batches == 0:
+            batches = max(1, int(batches * self.cadence.batches))
+        if epochs == 1 and isinstance(batches, int) and self.cadence.batches % batches == 0:
             return max(1, batches // self.cadence.accumulated)
         raise Unsupported("trainer.val_check_interval does not divide an epoch evenly")
 
@@ -189,12 +179,20 @@ class Fit:
         together = SimpleNamespace(callbacks=callbacks, attributes=list(map(vars, callbacks)))
         return copy_of(together, self._data_objects).callbacks
 
+    def stepped_trainer(
+        self, own: list[Callback], is_first: bool, only_acting: bool, **replaced: Any
+    ) -> Trainer:
+        """For the fast engines, which count the batches and stand in for the watchers."""
+        replaced = {"limit_train_batches": None, "overfit_batches": 0} | replaced
+        return self.trainer(
+            own, is_first, is_acting if only_acting else lambda c: not _is_watcher(c), **replaced
+        )
+
     def trainer(
-        self, own: list[Callback], is_first: bool, with_watchers: bool = True, **replaced: Any
+        self, own: list[Callback], is_first: bool, is_kept: Callable[[Callback], bool] = bool, **replaced: Any
     ) -> Trainer:
         """A Trainer for one network. The first has the logger and the callbacks; the others get copies."""
-        users = self.callbacks if is_first else self._copies_of(self._unused_callbacks)
-        users = [callback for callback in users if with_watchers or not _is_watcher(callback)]
+        users = list(filter(is_kept, self.callbacks if is_first else self._copies_of(self._unused_callbacks)))
         is_logged = "logger" in replaced or (is_first and self.logger)
         callbacks = [*own, *([TrueSteps()] if is_logged else []), *users]
         options: dict[str, Any] = {"enable_model_summary": False} | self.options
@@ -217,10 +215,13 @@ class Fit:
         return new_trainer(options | {"callbacks": callbacks})
 
 
+def is_acting(callback: Callback) -> bool:
+    return not (_is_watcher(callback) or _only_logs(callback))
+
+
 def _only_logs(callback: Callback) -> bool:
     """A class says so itself, since a subclass may do more."""
-    is_declared = type(callback) in WATCHING_CALLBACKS or vars(type(callback)).get("only_watches")
-    return bool(is_declared) and getattr(callback, "logging_interval", None) != "epoch"
+    return type(callback) in WATCHING_CALLBACKS or bool(vars(type(callback)).get("only_watches"))
 
 
 def _is_watcher(callback: Callback) -> bool:

@@ -6,10 +6,10 @@ They are why pyproject.toml caps the versions. To raise a cap, check these and r
 from typing import Any
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from lightning.pytorch.loggers import MLFlowLogger
+from lightning.pytorch.loops.fetchers import _PrefetchDataFetcher
 from lightning.pytorch.trainer.states import TrainerFn
-from lightning.pytorch.utilities.types import LRSchedulerConfig
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities.data import dim_zero_mean
@@ -121,12 +121,6 @@ def start_epoch_at(trainer: Trainer, batch: int) -> None:
     trainer.fit_loop.epoch_loop.batch_progress.current.ready = batch
 
 
-def configured(module: LightningModule) -> tuple[list[Any], list[LRSchedulerConfig]]:
-    """Lightning's own reading of the many forms that `configure_optimizers` may give."""
-    optimizers, schedulers, monitor = _configure_optimizers(module.configure_optimizers())  # type: ignore[arg-type]
-    return optimizers, _configure_schedulers_automatic_opt(schedulers, monitor)
-
-
 def mark_as_stepped(optimizer: Any) -> None:
     """So that a scheduler does not warn of stepping first."""
     optimizer._opt_called = True
@@ -154,6 +148,10 @@ def batch_value_of(metric: Metric) -> Any:
     return metric._forward_cache
 
 
+def forget_batch_value(metric: Metric) -> None:
+    metric._forward_cache = None
+
+
 def counts_its_updates(metric: Metric) -> bool:
     return dim_zero_mean in metric._reductions.values()
 
@@ -165,3 +163,17 @@ def keep_apart(collection: MetricCollection) -> None:
 
 def set_nan_handling(metric: Metric, handle: Any) -> None:
     metric._cast_and_nan_check_input = handle
+
+
+def combined_anew(loaders: Any) -> CombinedLoader:
+    """As Lightning combines training loaders."""
+    if isinstance(loaders, CombinedLoader):
+        return CombinedLoader(loaders.iterables, loaders._mode)
+    return CombinedLoader(loaders, "max_size_cycle")
+
+
+def fetcher_of(loaders: CombinedLoader) -> Any:
+    """The iterator that Lightning would train from. It reads ahead where they have no length."""
+    fetcher = _PrefetchDataFetcher()
+    fetcher.setup(loaders)
+    return fetcher

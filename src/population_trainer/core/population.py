@@ -20,15 +20,17 @@ from population_trainer.core.errors import InputError, Unsupported, one_of, refu
 from population_trainer.core.grid.settings import groups_of, labels_of, settings_of, values_of
 from population_trainer.core.history import History, is_logarithmic
 from population_trainer.core.mapping import on_one_network, on_stacked_weights
-from population_trainer.core.state import saving
+from population_trainer.core.state import named, saving
 from population_trainer.core.state.copying import copy_of
+from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.statistics import divergence, fingerprints, results
-from population_trainer.core.tensors import Ragged, Tensors, picked, set_weights
+from population_trainer.core.tensors import Ragged, Tensors, add_prefix, picked, set_weights
 from population_trainer.core.torch_internals import tree_flatten_with_path, tree_map
 
 STACKED = "settings", "weights", "progress", "optimizer", "metrics", "scores"
 OWN_STATE = {
     "attributes",
+    "lists",
     "extra_state",
     "whole_module",
 }  # the extras that make a network more than its weights
@@ -143,6 +145,11 @@ class Population:
         set_weights(module, picked(self.weights, replica))
         metrics.set_states(module, picked(self.metrics, replica))
         saving.apply(extras.get("attributes", {}), module)
+        if "turns" in extras:  # a fast engine's
+            named.put_values(
+                snapshot := Snapshot(module), add_prefix("metrics", picked(self.metrics, replica))
+            )
+            named.extend_lists(snapshot, extras.get("lists", {}))
         module.load_state_dict(copy.deepcopy(extras.get("extra_state", {})), strict=False)
 
     def data(self, replica: int = 0) -> Any:

@@ -122,12 +122,14 @@ class JudgingRules:
     def is_due_at(self, step: int) -> bool:
         return step % self.interval == 0 or step in self.early_steps
 
-    def is_due(self, step: Tensor) -> Tensor:
-        """The same in ops, which can be traced."""
-        is_regular = step % self.interval == 0
-        if not self.early_steps:
-            return is_regular
-        return is_regular | (step == torch.tensor(self.early_steps, device=step.device)).any()
+    def is_due(self, step: Tensor, since: Tensor | None = None) -> Tensor:
+        """The same in ops, which can be traced. With `since`, for any of the updates after that one."""
+        early = torch.tensor(self.early_steps, dtype=step.dtype, device=step.device)
+        if since is None:
+            is_regular = step % self.interval == 0
+            return is_regular | (step == early).any() if self.early_steps else is_regular
+        is_regular = (step == 0) | (step // self.interval > since // self.interval)
+        return is_regular | ((since < early) & (early <= step)).any() if self.early_steps else is_regular
 
     def progress(self, scores: Tensors, before: Tensors, step: Tensor, is_due: Tensor) -> Tensors:
         """Events enter it only when a verdict is due."""

@@ -3,10 +3,12 @@
 They are why pyproject.toml caps the versions. To raise a cap, check these and run the tests.
 """
 
+import operator
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -90,9 +92,16 @@ def _register_random_ops(ops: tuple[OpOverloadPacket, ...]) -> list[torch.librar
     return [others, aten]
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """No mode sees the ops of the block."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
 def relabel_generator(seed: int) -> None:
     """Changes what `torch.initial_seed` gives, and none of the numbers that are to come."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():  # unseen by any recorder
+    with unrecorded():
         state = torch.default_generator.get_state()
         state.numpy()[:8].view("uint64")[0] = seed
         torch.default_generator.set_state(state)
@@ -109,3 +118,12 @@ is_all_true = torch._is_all_true  # what torch.distributions asks before it refu
 # What `nn.TransformerEncoder` asks about its masks before it takes a short cut.
 is_padded_at_the_end = torch._nested_tensor_from_mask_left_aligned
 detect_causal_mask = torch.nn.modules.transformer._detect_is_causal_mask
+
+
+def schedulers_on_numbers() -> AbstractContextManager[Any]:
+    """They would take the tensor that stands for a rate for a real one, and write into it."""
+    return patch.multiple(
+        torch.optim.lr_scheduler,
+        _update_param_group_val=operator.setitem,
+        _param_groups_val_list=lambda optimizer, key: [group[key] for group in optimizer.param_groups],
+    )

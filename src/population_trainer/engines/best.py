@@ -63,13 +63,13 @@ class BestCheckpoints:
         """What a score must beat, or NaN while there is room for any."""
         return max(map(self._badness, files)) if len(files) >= self.callback.save_top_k else torch.nan
 
-    def after_validation(self, step: int, arrays: Tensors, gather: Callable[[], None]) -> None:
+    def after_validation(self, step: int, epoch: int, arrays: Tensors, gather: Callable[[], None]) -> None:
         """`gather` brings the population up to date."""
         scores = strip_prefix("watched", arrays)
         score = scores[str(self.callback.monitor)].double()
         score = score.masked_fill(score.isnan(), self.sign * torch.inf)
         is_better = self.bars.isnan() | (self.sign * score < self.bars)
-        counts = {"step": step, "epoch": self.group.fit.cadence.epoch_of(step - 1)}
+        counts = {"step": step, "epoch": epoch}
         moment, by_slot = {name: torch.tensor(count) for name, count in counts.items()}, defaultdict(list)
         for network in (is_better & (arrays["progress/steps"] == step)).nonzero().flatten().tolist():
             slot = self._free_slot(network)

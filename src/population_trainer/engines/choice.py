@@ -78,8 +78,6 @@ def _train_group(
         try:
             with _refusing_what_does_not_fit(len(whole.population)):
                 guards.check_fit(fit)
-                guards.check_hooks(start.trainable(0), fit.data_source.data)
-                guards.check_setup(start)
                 trace = record(start, fit, group_settings)
                 whole.context.observer.on_trace(trace)
                 backend, reason = backend_for(trace, engine, fit.gpus or [CPU])

@@ -1,6 +1,8 @@
 """Tests or validates every network of a trained population, as Lightning's `test` and `validate` do."""
 
+import logging
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -9,13 +11,16 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
 
 from population_trainer.core import draws, lightning_internals
 from population_trainer.core.building.factory import has_setup
 from population_trainer.core.data import probing
 from population_trainer.core.data.loaders import each_of
 from population_trainer.core.data.source import DataSource, Loaders, data_among
-from population_trainer.core.errors import InputError
+from population_trainer.core.errors import InputError, Unsupported
+from population_trainer.core.grid.settings import GroupSettings, groups_of
+from population_trainer.core.loop.seeded_draws import SeededDraws
 from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
 from population_trainer.core.metrics import metrics_of
 from population_trainer.core.population import Population, blank
@@ -23,18 +28,21 @@ from population_trainer.core.seeding import seed_all
 from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.system import terminal
 from population_trainer.core.tensors import Tensors, picked
-from population_trainer.engines.eager.randomness import SeededDraws
+from population_trainer.engines.fast import evaluating
 
 Stage = Literal["test", "validate"]
 STEPS = {"test": "test_step", "validate": "validation_step"}
 LOADERS = {"test": "test_dataloader", "validate": "val_dataloader"}
 LABELS = {"test": "Testing", "validate": "Validating"}
 FEWEST_WITH_A_BAR = 50  # networks
+ROUNDING: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-5, "equal_nan": True, "check_dtype": False}
 #: The options of a fit that its evaluations share. None of them can name code to run.
 SHARED_OPTIONS = (
     *("precision", "inference_mode", "max_steps", "max_epochs"),
     *("limit_test_batches", "limit_val_batches"),
 )
+
+log = logging.getLogger(__name__)
 
 
 def can_be_tested(population: Population) -> bool:
@@ -50,6 +58,7 @@ def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule
     if len(population) > 1 and any(isinstance(loader, Iterator) for loader in each_of(dataloaders)):
         raise InputError(f"{stage}: the first network would use up this iterator; give a DataLoader.")
     own, given = population.factory.data_source, data_among(dataloaders, None, datamodule)
+    scores: Tensors = {}
     with quiet_lightning(), isolate_rng():
         # This sets up each network's data for its fit, which must not come after its setup for the stage.
         epochs = list(map(population.epoch_of, range(len(population))))
@@ -58,25 +67,21 @@ def evaluated(population: Population, stage: Stage, dataloaders: Any, datamodule
         else:
             first = population.settings_of(0)
             dataloaders, source = None, DataSource(given, own.options, first, own.choices, stage)
-        return _one_by_one(_Evaluator(population, stage, source, dataloaders, epochs))
-
-
-def _one_by_one(evaluator: "_Evaluator") -> Tensors:
-    scores: Tensors = {}
-    population, stage, source = evaluator.population, evaluator.stage, evaluator.source
-    is_shown = len(population) >= FEWEST_WITH_A_BAR and source.options.get("enable_progress_bar", True)
-    with terminal.progress_bar(LABELS[stage], is_shown) as show_progress:
-        for replica in range(len(population)):
-            for name, value in evaluator.scores_of(replica).items():
-                if name not in scores:
-                    scores[name] = blank("scores", value, len(population))
-                scores[name][replica] = value
-            show_progress((replica + 1) / len(population))
+        evaluator = _Evaluator(population, stage, source, dataloaders, epochs)
+        is_shown = len(population) >= FEWEST_WITH_A_BAR and source.options.get("enable_progress_bar", True)
+        with terminal.progress_bar(LABELS[stage], is_shown) as show_progress:
+            done = 0
+            for members, found in evaluator.pieces():
+                for name, values in found.items():
+                    if name not in scores:
+                        scores[name] = blank("scores", values[0], len(population))
+                    scores[name][members] = values.to(scores[name].dtype)
+                show_progress((done := done + len(members)) / len(population))
     return scores
 
 
 class _Evaluator(SeededDraws):
-    """Gives one network after another to the same Trainer. A test draws as a validation does."""
+    """Gives networks to a real Trainer one after another, unless a fast engine can stand in for that."""
 
     def __init__(
         self, population: Population, stage: Stage, source: DataSource, dataloaders: Any, epochs: list[int]
@@ -84,12 +89,49 @@ class _Evaluator(SeededDraws):
         super().__init__(seed=0)
         self.epochs = epochs
         self.population, self.stage, self.source, self.dataloaders = population, stage, source, dataloaders
-        is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
-        options = {name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None}
-        options |= {"accelerator": "cuda" if is_on_gpu else "cpu", "devices": 1, "callbacks": [self]}
-        self.trainer = new_trainer(SILENT | options | {"logger": DummyLogger()})
+        self.is_on_gpu = source.options.get("accelerator") != "cpu" and torch.cuda.is_available()
+        self.options = {
+            name: value for name in SHARED_OPTIONS if (value := source.options.get(name)) is not None
+        }
+        device = {"accelerator": "cuda" if self.is_on_gpu else "cpu", "devices": 1}
+        self.trainer = new_trainer(
+            SILENT | self.options | device | {"logger": DummyLogger(), "callbacks": [self]}
+        )
 
-    def scores_of(self, replica: int) -> Tensors:
+    def pieces(self) -> Iterator[tuple[Tensor, Tensors]]:
+        """Some networks and their scores, until all have had their turn."""
+        population = self.population
+        of_one = cache(self._of_one)
+        of_one(0)  # so that a fault of the user's shows as Lightning raises it
+
+        def at_once(members: Tensor, group_settings: GroupSettings) -> Tensors | None:
+            try:
+                found = self._of_group(members, group_settings)
+                torch.testing.assert_close(picked(found, [0]), of_one(int(members[0])), **ROUNDING)
+            except (Unsupported, AssertionError) as reason:
+                log.debug("Lightning takes these networks one by one: %s", reason)
+                return None
+            return found
+
+        for members, found in population.factory.in_groups(
+            population.settings, groups_of(population.shapes), at_once
+        ):
+            if found is not None:
+                yield members, found
+            else:
+                yield from ((one, of_one(int(one))) for one in members.split(1))
+
+    def _of_group(self, members: Tensor, group_settings: GroupSettings) -> Tensors:
+        if self.is_on_gpu and self.population.engine != "compiled":
+            raise Unsupported("large networks are better off on their GPU")
+        options = dict(self.options)
+        if self.stage == "test":
+            options["limit_val_batches"] = options.pop("limit_test_batches", None)
+        source = evaluating.HeldOut(self.source, self.stage, LOADERS[self.stage], self.dataloaders, options)
+        return evaluating.scores_of(self.population.part(members), group_settings, source)
+
+    def _of_one(self, replica: int) -> Tensors:
+        """As a stack of one."""
         population, source, trainer = self.population, self.source, self.trainer
         source.serve(settings := picked(population.settings, replica))
         self.replica, self.key = replica, draws.key_of(settings["seed"])
@@ -112,7 +154,7 @@ class _Evaluator(SeededDraws):
             raise InputError(f"{self.stage}: {error}") from error
         finally:
             before.restore()
-        return {name: value.cpu() for name, value in trainer.callback_metrics.items()}
+        return {name: value.cpu()[None] for name, value in trainer.callback_metrics.items()}
 
     def _data_for(self, module: LightningModule, lent: dict[str, Any]) -> dict[str, Any]:
         """From the arguments of `Trainer.fit` to those of this stage."""

@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from population_trainer.core import checkpoint, starting
 from population_trainer.core.building.factory import NetworkFactory, keywords_for
-from population_trainer.core.data.source import DataSource, data_among
+from population_trainer.core.data.source import DataSource, Loaders, data_among
 from population_trainer.core.errors import (
     check_lightning_import,
     flag,
@@ -95,6 +95,12 @@ class PopulationTrainer:
         own = {key: column[context.span].clone() for key, column in everyone.items()}
         keywords = keywords_for(make_module, grid, data_source.varied)
         factory = NetworkFactory(make_module, data_source, keywords, choices)
+        if (
+            not factory.group_settings_of(own).keys
+            and isinstance(data, Loaders)
+            and None in (data.train, data.val)
+        ):
+            data_source.borrow_loaders(factory.build({"seed": int(own["seed"][0])}))
         if (saved := context.saved_by(fit_number)) is not None:
             starting.check_resumable(saved, own)
         elif ckpt_path is not None:

@@ -13,7 +13,7 @@ from gatelab.analysis.diagnosis.forms import INPUTS, Cells, NoProof, form_of, su
 from gatelab.analysis.diagnosis.separability import FREE, INSEPARABLE, NO_OBSTACLE, Bounds, separability
 from gatelab.sampling import Batch, TaskSampler
 from population_trainer.capture import graphs
-from population_trainer.capture.detached import detach_from_trainer
+from population_trainer.capture.access import hide_the_clock
 from population_trainer.capture.numbers import ScalarsAsTensors
 from population_trainer.core.population import Population
 from population_trainer.core.state.snapshot import Snapshot
@@ -68,7 +68,7 @@ def capacity_of(population: Population, replica: int, table: Batch) -> Capacity 
     module = population.module(replica).eval()
     # A user's code can fail in any way while it is recorded, and then it proves nothing.
     with suppress(Exception):
-        detach_from_trainer(module, {})
+        hide_the_clock(module)
         solved, (x, y, w) = _recorded(lambda *batch: module.judge(Batch(*batch))["solved"], module, *table)
         decision, values = decision_behind(solved, y, w)
         cells, row_axis = form_of(values, x, [y, w])

@@ -23,6 +23,7 @@ class Sampler:
     """Its methods serve one network, in ops that `torch.vmap` can map over many."""
 
     batches_per_epoch: int
+    validation_sizes: tuple[int, ...] = (1,)  # the batches of each loader
     has_short_batch = False  # the last of each epoch
     is_split = False  # then the parts other than the table are judged too
     judged_batches = 1  # how many training batches the judged rows would fill
@@ -45,8 +46,9 @@ class Sampler:
         """What a network that has had `step` batches gets next."""
         raise NotImplementedError
 
-    def validation_batches(self, draw: NetworkData) -> list[Any]:
-        return [draw.parts.get("val", draw.parts["table"])]
+    def validation_batch(self, draw: NetworkData, loader: int, index: int | Tensor) -> Any:
+        """Only a batch that is neither the first nor the last has a tensor for its index."""
+        return draw.parts.get("val", draw.parts["table"])
 
     def shard(self, batch: Any, rank: int, processes: int, module: Any) -> tuple[Any, float]:
         """One process's rows of a batch, and the factor on its gradient in the sum over all processes."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -21,6 +21,7 @@ from population_trainer.core.data.sampler import (
     Sampler,
     SingleBatchLoader,
 )
+from population_trainer.core.data.streams import Streamed
 from population_trainer.core.data.variants import Variants, factory_of, under_data_seed
 from population_trainer.core.errors import (
     InputError,
@@ -31,11 +32,14 @@ from population_trainer.core.errors import (
 )
 from population_trainer.core.grid import varying
 from population_trainer.core.grid.settings import Choices, groups_of, labels_of, settings_of
+from population_trainer.core.loop import limits
 from population_trainer.core.loop.limits import NO_LIMIT, UNKNOWN_LENGTH
 from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
+from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.tensors import Tensors
 from population_trainer.core.torch_internals import tree_map_only
 
+LOADER_HOOKS = "train_dataloader", "val_dataloader"
 LENGTHS = "max_steps", "max_epochs", "accumulate_grad_batches", "limit_train_batches", "overfit_batches"
 
 
@@ -96,6 +100,7 @@ class DataSource:
         self.options, self.factory, self.choices, self.stage = options, factory_of(data), choices or {}, stage
         self.dtype = torch.float64 if str(options.get("precision")).startswith("64") else torch.float32
         #: The first value of each key that the data differs by.
+        self.lender: LightningModule | None = None
         self.varied = self.factory.read_of(first or {}) if self.factory else {}
         self._prepared: set[int] = set()
         self._use(self.factory.built_for(self.varied) if self.factory else data)
@@ -103,6 +108,13 @@ class DataSource:
 
     def _grid_of_data(self) -> dict[str, list[Any]]:
         return self.sampled.sampler.grid if self.sampled else {}
+
+    def borrow_loaders(self, module: LightningModule) -> None:
+        """From a module that has its own, where they stand for those of every network."""
+        if isinstance(self.data, Loaders) and any(is_overridden(hook, module) for hook in LOADER_HOOKS):
+            self.lender, before = module, Snapshot(module)
+            for path in before.differences(before.again()) if self.probed else ():
+                self.probed = Probed(None, None, f"making the loaders changes {path}")
 
     def _use(self, data: LightningDataModule) -> None:
         self.data, self.sampled = data, data if isinstance(data, SampledDataModule) else None
@@ -150,12 +162,14 @@ class DataSource:
 
     @cached_property
     def probed(self) -> Probed:
-        if self.sampled or isinstance(self.data, Loaders):
+        if self.sampled or (isinstance(self.data, Loaders) and self.lender is None):
             with under_data_seed():
                 return Probed(self.loader("train_dataloader"), self.loader("val_dataloader"))
         try:
             with probing.undone(self.data), probing.noting_causes(self.data) as causes:
-                train, val = self.loader("train_dataloader"), self.loader("val_dataloader")
+                train, val = (self.loader(hook, self.lender) for hook in LOADER_HOOKS)
+        except Unsupported as refusal:
+            return Probed(None, None, str(refusal))
         except Exception as error:  # it may need a Trainer, and if not, eager will show the fault
             return Probed(None, None, f"without a Trainer, making the loaders fails with {message_of(error)}")
         return Probed(train, val, f"making the loaders {causes[0]}" if causes else "")
@@ -180,12 +194,20 @@ class DataSource:
             raise Unsupported(doubt)
         if self.sampled is None:
             with stepping_down_on_errors("reading the rows"):
-                rows = loaders.Rows(self.data, train, val)
+                rows = self._rows(train, val)
             rows.parts = self.in_precision(rows.parts)
             return rows
         if not (isinstance(train, EpochLoader) and isinstance(val, SingleBatchLoader)):
             raise Unsupported("the data module gives each network its own rows, through loaders of its own")
+        if limits.batches_allowed(self.options, len(train)) != len(train):
+            raise Unsupported("the batches of an epoch are limited, and the data module counts its own")
         return self.sampled.sampler
+
+    def _rows(self, train: Any, val: Any) -> loaders.Validated:
+        """The host makes the training batches unless they are proved to come from fixed rows."""
+        with suppress(Exception):
+            return loaders.Rows(self.data, train, val, self.options)
+        return Streamed(self.data, train, val, self.options)
 
     @property
     def judged_batches(self) -> int:
@@ -193,6 +215,11 @@ class DataSource:
         if self.sampled:
             return self.sampled.sampler.judged_batches
         return sized_len(loaders.each_of(self.probed.val)[0]) or min(self.batches_per_epoch, 1000)
+
+    def objects(self) -> dict[int, Any]:
+        """All that the data and its loaders hold, by id."""
+        places = probing.snapshot_of((self.data, self.probed.train, self.probed.val)).places.values()
+        return {id(place.value): place.value for place in places if place.value is not None}
 
     def in_precision(self, batch: Any) -> Any:
         """As Lightning's 64-true converts it."""

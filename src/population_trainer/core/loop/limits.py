@@ -1,5 +1,6 @@
 """How many updates Lightning's `max_steps` and `max_epochs` allow."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from population_trainer.core.errors import number, whole_number
@@ -10,14 +11,14 @@ NO_LIMIT = -1  # as Lightning writes it
 UNKNOWN_LENGTH = 2**40  # of an epoch, where the loader cannot say
 
 
-def limit_of(options: dict[str, Any], name: str) -> int | None:
+def limit_of(options: Mapping[str, Any], name: str) -> int | None:
     value = options.get(name)
     if value is None or whole_number(f"trainer.{name}", value, NO_LIMIT, LAST_STEP) == NO_LIMIT:
         return None
     return value
 
 
-def updates_allowed(options: dict[str, Any], batches_per_epoch: int) -> int:
+def updates_allowed(options: Mapping[str, Any], batches_per_epoch: int) -> int:
     """By whichever limit comes first. It is `LAST_STEP` with neither, and for epochs of unknown length."""
     steps, epochs = limit_of(options, "max_steps"), limit_of(options, "max_epochs")
     limits = [LAST_STEP if steps is None else steps]
@@ -26,9 +27,9 @@ def updates_allowed(options: dict[str, Any], batches_per_epoch: int) -> int:
     return min(limits)
 
 
-def batches_allowed(options: dict[str, Any], batches: int) -> int:
+def batches_allowed(options: Mapping[str, Any], batches: int, stage: str = "train") -> int:
     """In an epoch, of a loader that has so many."""
-    name = "overfit_batches" if options.get("overfit_batches") else "limit_train_batches"
+    name = "overfit_batches" if options.get("overfit_batches") else f"limit_{stage}_batches"
     if (limit := options.get(name)) is None:
         return batches
     is_share = number(f"trainer.{name}", limit) <= 1 and isinstance(limit, float)
@@ -37,7 +38,7 @@ def batches_allowed(options: dict[str, Any], batches: int) -> int:
     return min(batches, int(limit))
 
 
-def _updates_per_epoch(options: dict[str, Any], batches: int) -> int:
+def _updates_per_epoch(options: Mapping[str, Any], batches: int) -> int:
     accumulated = whole_number(
         "trainer.accumulate_grad_batches", options.get("accumulate_grad_batches", 1), 1
     )

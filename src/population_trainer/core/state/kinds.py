@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -57,8 +58,9 @@ WRAPPERS: dict[Any, tuple[str, ...]] = {
     cached_property: ("func",),
     types.SimpleNamespace: (),
 }
-#: Lightning's loop changes these between steps, so one step does not show how they change.
-DRIVEN_BY_LIGHTNING = Trainer, Logger, Callback, torch.optim.Optimizer, LRScheduler
+#: What a fit trains with, besides the module. They are looked into only where the whole fit is.
+PARTS_OF_A_FIT = Callback, torch.optim.Optimizer, LRScheduler, LRSchedulerConfig
+BOOKKEEPING_OF_PARTS = "log", "log_dict", "_opt_called"
 LIGHTNINGS_OWN = set(vars(LightningModule())) - set(vars(nn.Module())) | {"_hparams_initial"}
 #: How to get and set the state of each kind of random generator.
 GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
@@ -164,9 +166,13 @@ def fingerprint(contents: Any) -> Any:
 
 
 @cache
-def is_inspectable(kind: type, is_from_library: bool) -> bool:
+def is_inspectable(kind: type, is_from_library: bool, is_of_whole_fit: bool) -> bool:
     """Whether its instances have no state but their items and attributes."""
-    is_plain = issubclass(kind, (*CONTAINERS, *WRAPPERS, nn.Module, Namespace)) or kind is object
+    if issubclass(kind, Trainer | Logger) or (issubclass(kind, PARTS_OF_A_FIT) and not is_of_whole_fit):
+        return False
+    is_plain = (
+        issubclass(kind, (*CONTAINERS, *WRAPPERS, *PARTS_OF_A_FIT, nn.Module, Namespace)) or kind is object
+    )
     if is_from_library and not (
         is_plain or kind.__module__.startswith(("torch.nn.", "torch.distributions.", "torch.utils.data."))
     ):
@@ -177,7 +183,7 @@ def is_inspectable(kind: type, is_from_library: bool) -> bool:
         is_known = base in CONTAINERS or base in WRAPPERS or base.__name__ in ("OrderedDict", "defaultdict")
         return is_known or is_written_in_python or base.__basicsize__ == base.__base__.__basicsize__
 
-    return not issubclass(kind, DRIVEN_BY_LIGHTNING) and all(map(adds_nothing_hidden, kind.__mro__[:-1]))
+    return all(map(adds_nothing_hidden, kind.__mro__[:-1]))
 
 
 def is_class_machinery(name: str, value: Any) -> bool:
@@ -210,6 +216,8 @@ def attributes_of(thing: Any) -> Iterator[Part]:
         return
     namespace = getattr(thing, "__dict__", {})
     for name, value in namespace.items():
+        if name in BOOKKEEPING_OF_PARTS and isinstance(thing, PARTS_OF_A_FIT):
+            continue
         if not isinstance(thing, nn.Module):
             yield f".{name}", namespace if isinstance(thing, CONTAINERS) else thing, name, value
         elif name in ("_modules", "_parameters", "_buffers"):

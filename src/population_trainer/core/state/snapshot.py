@@ -55,6 +55,8 @@ class Place:
 class Snapshot:
     """The places that a module and some other `roots` lead to, by paths such as `self.head.gain`."""
 
+    is_of_whole_fit = False
+
     def __init__(self, module: nn.Module, **roots: Any) -> None:
         self._roots = {"self": module, **roots}
         self.places: dict[str, Place] = {}
@@ -77,7 +79,7 @@ class Snapshot:
 
     def again(self) -> "Snapshot":
         roots = dict(self._roots)
-        return Snapshot(roots.pop("self"), **roots)
+        return type(self)(roots.pop("self"), **roots)
 
     def is_weight(self, path: str) -> bool:
         return id(self.places[path].value) in self._weights
@@ -126,7 +128,7 @@ class Snapshot:
         place.contents = contents_of(thing)
         if place.contents is not None and not isinstance(thing, CONTAINERS):
             return kind.__name__, fingerprint(place.contents)
-        if not is_inspectable(kind, self._is_library(kind.__module__)):  # type: ignore[arg-type]
+        if not is_inspectable(kind, self._is_library(kind.__module__), self.is_of_whole_fit):  # type: ignore[arg-type]
             self.opaque.append(path)
             return kind.__name__
         if kind is not tuple and (first := self._visited.setdefault(id(thing), path)) != path:

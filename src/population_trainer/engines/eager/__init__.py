@@ -1,7 +1,7 @@
 """The reference engine: a stock `Trainer.fit` for each network, after `seed_everything` with its seed.
 
 network.py runs one, scores.py watches it, and saving.py and resuming.py move it to and from the population.
-It differs from stock only in what randomness.py replaces, so that the engines agree, and in plateaus.py.
+It differs from stock only in `SeededOrder` and `SeededDraws`, so that the engines agree, and in plateaus.py.
 """
 
 from collections.abc import Iterator

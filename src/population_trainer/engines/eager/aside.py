@@ -5,11 +5,11 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from population_trainer.core import lightning_internals
 from population_trainer.core.data.source import DataSource
+from population_trainer.core.loop.seeded_draws import SeededDraws
 from population_trainer.core.loop.trainers import SILENT, new_trainer
 from population_trainer.core.state.copying import copy_of
 from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.tensors import Tensors
-from population_trainer.engines.eager.randomness import SeededDraws
 
 SAME_OPTIONS = "precision", "max_steps", "max_epochs", "limit_val_batches"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -11,14 +12,15 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from population_trainer.core import lightning_internals
-from population_trainer.core.data.loaders import is_shuffled
+from population_trainer.core.data.loaders import SeededOrder, each_of, is_shuffled
 from population_trainer.core.errors import InputError
+from population_trainer.core.loop.generators import Generators
+from population_trainer.core.loop.seeded_draws import SeededDraws
 from population_trainer.core.seeding import seed_all
 from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.tensors import picked, weights_of
 from population_trainer.engines import best
 from population_trainer.engines.eager.plateaus import PacedPlateaus
-from population_trainer.engines.eager.randomness import Generators, SeededDraws, SeededOrder
 from population_trainer.engines.eager.resuming import Resumption
 from population_trainer.engines.eager.saving import Saver, share_of_time
 from population_trainer.engines.eager.scores import Scores
@@ -102,11 +104,17 @@ class OneNetwork(Callback):
             return loader
         self.generators.remember("iterator")
         if is_shuffled(loader):
-            order = SeededOrder(loader, trainer, self.scores.seed)
+            order = SeededOrder(loader, self.scores.seed, partial(self._epoch_of, loader))
             self.undoing.enter_context(patch.object(loader.batch_sampler, "sampler", order))
         if sampled and trainer.world_size > 1:  # Lightning itself divides a DataLoader
             self.callbacks.insert(0, loader := Shards(loader, sampled.sampler, trainer))
         return loader
+
+    def _epoch_of(self, loader: Any) -> int | None:
+        is_trained_on = self.trainer.training and any(
+            loader is one for one in each_of(self.trainer.train_dataloader)
+        )
+        return self.trainer.current_epoch if is_trained_on else None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         for callback in self.callbacks if len(self.group.whole.population) > 1 else ():

@@ -21,10 +21,10 @@ from population_trainer.core.checkpoint import check_loadable
 from population_trainer.core.errors import InputError
 from population_trainer.core.fit import Fit
 from population_trainer.core.loop import handover, limits
+from population_trainer.core.loop.generators import Generators
 from population_trainer.core.population import Population
 from population_trainer.core.state import saving
 from population_trainer.core.tensors import Tensors, picked, set_weights, weights_of
-from population_trainer.engines.eager.randomness import Generators
 from population_trainer.engines.eager.scores import Scores
 
 HPARAMS = "hparams|hyper_parameters"  # in a checkpoint's keys. They may be any object, and are built again.
@@ -104,6 +104,11 @@ class Resumption:
         population, replica, fit, trainer = scores.population, scores.replica, scores.fit, scores.trainer
         self.fit, self.trainer, self.generators = fit, trainer, scores.generators
         self.extras = population.extras.get(replica, {})
+        if "turns" in self.extras:
+            raise InputError(
+                "ckpt_path: a fast engine holds this run's state in a form that eager cannot take over; "
+                "resume it with engine=auto and its earlier options."
+            )
         saved = self.extras.get("resume")
         self.point = ResumePoint(**saved) if saved else ResumePoint.of_row(population, replica, fit)
         self.slots = picked(population.optimizer, replica)

@@ -142,8 +142,8 @@ class Saver:
             )
 
     def _stackable_slots(self) -> Tensors | None:
-        slots = [handover.slots_of(self.module, optimizer) for optimizer in self.trainer.optimizers]
-        return slots[0] if len(slots) == 1 and all(isinstance(t, Tensor) for t in slots[0].values()) else None
+        slots = handover.slots_of(self.module, optimizers := self.trainer.optimizers)
+        return slots if len(optimizers) == 1 and all(isinstance(t, Tensor) for t in slots.values()) else None
 
     def _is_in_step(self, point: ResumePoint) -> bool:
         """Whether a fast engine can work out the batch and the rate from the step alone."""

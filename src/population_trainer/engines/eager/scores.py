@@ -12,10 +12,10 @@ from torch import Tensor
 
 from population_trainer.core import lightning_internals, scoring, torch_internals
 from population_trainer.core.history import is_logarithmic
+from population_trainer.core.loop.generators import Generators
 from population_trainer.core.state.snapshot import Undoing
 from population_trainer.core.tensors import Tensors, picked
 from population_trainer.engines.eager.aside import validated_aside
-from population_trainer.engines.eager.randomness import Generators
 from population_trainer.engines.group import Group
 
 

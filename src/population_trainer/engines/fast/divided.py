@@ -7,7 +7,7 @@ import torch
 from population_trainer.capture.sharing import count_of
 from population_trainer.core.system.threads import on_threads
 from population_trainer.core.tensors import Tensors
-from population_trainer.engines.fast.runner import Backend
+from population_trainer.engines.fast.backend import Backend
 
 
 class Divided:

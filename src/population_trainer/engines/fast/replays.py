@@ -1,38 +1,37 @@
-"""Runs a traced group inside `Trainer.fit`.
+"""Repeats some turns of the first network in a real fit, while a backend makes all turns of all networks.
 
-A backend makes every update of every network. Lightning is handed only the updates at which something is
-logged or validated, and repeats each on the first network as a real `training_step`. So whatever the module
-logs reaches the logger, and each of those steps also proves that the trace still matches the module.
-Lightning always gets the samples as they were drawn, never merged rows.
+So whatever the module and the callbacks log reaches the logger, and each of those turns also proves that the
+trace still matches the fit. Lightning always gets the samples as they were drawn, never merged rows.
 """
 
-import copy
 import inspect
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import torch
-from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor
 
-from population_trainer.capture import run_ahead
+from population_trainer.capture import access, run_ahead
 from population_trainer.capture.data_arrays import flattened
 from population_trainer.capture.rewrites import plain_attention
-from population_trainer.capture.trace import Trace, first_inputs
-from population_trainer.core import lightning_internals, metrics
-from population_trainer.core.data.source import DataSource
-from population_trainer.core.draws import SeededRandomOps
+from population_trainer.capture.schedule import GRADIENTS
+from population_trainer.capture.trace import Trace, Turn, first_inputs
+from population_trainer.core import metrics
 from population_trainer.core.errors import Unsupported
-from population_trainer.core.fit import LOGGED_POINTS
-from population_trainer.core.loop import handover, scheduling
-from population_trainer.core.loop.limits import UNKNOWN_LENGTH
+from population_trainer.core.fit import LOGGED_POINTS, TrueSteps, is_acting
+from population_trainer.core.loop import handover
+from population_trainer.core.loop.loop_internals import SteppedFit, logging_place
+from population_trainer.core.loop.seeded_draws import SeededDraws
+from population_trainer.core.state import named
+from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.system.threads import using_threads
 from population_trainer.core.tensors import Tensors, add_prefix, picked, set_weights, strip_prefix, weights_of
-from population_trainer.engines.fast.runner import Backend, Runner
+from population_trainer.engines.fast.backend import Backend
+from population_trainer.engines.fast.runner import Runner
 from population_trainer.engines.group import Group
 
-UNLOGGED_POINTS = 4  # with no logger, Lightning's steps only check the trace
+UNLOGGED_POINTS = 4  # with no logger, the replays only check the trace
 FIRST_CHECKED_STEPS = 3
 LARGE_UPDATE = 10_000_000  # operations; above it, a replay costs about as much as five updates
 UPDATES_FOR_A_REPLAY = 50
@@ -43,61 +42,48 @@ SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait fo
 
 def fit(group: Group, trace: Trace, backend: Backend) -> None:
     runner = Runner(group, trace, backend)
-    if not runner.is_finished:
+    if runner.is_finished:
+        runner.finish()
+    else:
         replays = Replays(runner)
         is_small = trace.unmerged["update"].operations < SMALL_UPDATE
         # Adam would magnify the different rounding of fused attention where the true gradient is zero.
-        with using_threads(1 if is_small else runner.threads), plain_attention(), replays.drawing:
-            try:
-                replays.trainer.fit(replays.module, datamodule=_with_loader(group.fit.data_source, replays))
-            finally:  # the user's callbacks keep the Trainer, and through it would keep the backend's memory
-                del replays.runner, replays.trace
-    runner.store()
+        threads = using_threads(1 if is_small else runner.threads)
+        with threads, plain_attention(), replays.draws.drawing, replays.loop.running():
+            replays.run()
     group.hand_back()
 
 
-def _with_loader(data_source: DataSource, loader: Any) -> LightningDataModule:
-    """`fit` takes a loader or a data module, not both, and users' code may read `trainer.datamodule`."""
-    data, val = (
-        copy.copy(data_source.data),
-        data_source.loader("val_dataloader") if data_source.sampled else data_source.probed.val,
-    )
-    vars(data).update(dict.fromkeys(("prepare_data", "setup", "teardown"), lambda stage="": None))
-    vars(data).update(train_dataloader=lambda: loader, val_dataloader=lambda: [] if val is None else val)
-    return data
-
-
-class Replays(Callback):
-    """Lightning's training loader, which skips ahead between batches, and the callback that checks them."""
-
+class Replays:
     def __init__(self, runner: Runner) -> None:
-        self.runner, self.trace, fit = runner, runner.trace, runner.fit
-        self.start, self.last = runner.step, fit.max_steps
-        self.module = runner.population.trainable(0)
-        self.key, self.drawing = self.trace.arrays["keys/draws"][0].cpu(), ExitStack()
-        fit.data_source.serve(picked(runner.population.settings, 0))
-        self._leave_epochs_to_the_backend()
-        points = LOGGED_POINTS if fit.logger and runner.group.has_first else UNLOGGED_POINTS
-        logging = fit.logging_interval(points)
-        logging *= 1 if fit.options.get("log_every_n_steps") else self._thinning(logging)
-        validation = fit.options.get("val_check_interval")
-        if (
-            not isinstance(validation, int) or fit.cadence.accumulated > 1
-        ):  # some of those that Lightning would make
-            validation = fit.validation_interval * math.ceil(logging / fit.validation_interval)
-        self.cadences = logging, validation
-        # Lightning sees the replays as a single epoch, so it gets everything in updates.
-        in_updates = {"min_epochs": None, "check_val_every_n_epoch": None}
-        self.trainer = fit.trainer(
-            [self],
-            runner.group.has_first,
-            with_watchers=False,
-            **in_updates | fit.own_options(runner.population.settings_of(0)),
-            max_steps=self.last,
-            num_sanity_val_steps=0,
-            log_every_n_steps=logging,
-            val_check_interval=validation,
+        self.runner, self.trace, self.fit, population = runner, runner.trace, runner.fit, runner.population
+        fit, settings, source = self.fit, population.settings_of(0), self.fit.data_source
+        self.module, self.draws = population.factory.build(settings), SeededDraws(settings["seed"])
+        set_weights(self.module, picked(population.weights, 0))
+        source.serve(picked(population.settings, 0))
+        self.is_logged = bool(fit.logger and runner.group.has_first)
+        logging = fit.logging_interval(LOGGED_POINTS if self.is_logged else UNLOGGED_POINTS)
+        self.logging = logging * (1 if fit.options.get("log_every_n_steps") else self._thinning(logging))
+        # Some of the validations that Lightning would make.
+        is_asked = isinstance(fit.options.get("val_check_interval"), int) and fit.cadence.accumulated == 1
+        self.validation = fit.validation_interval * (
+            1 if is_asked else math.ceil(self.logging / fit.validation_interval)
         )
+        options = fit.own_options(settings) | (
+            {} if self.trace.validates_in_turn else {"num_sanity_val_steps": 0}
+        )
+        if fit.options.get("overfit_batches"):
+            options["limit_val_batches"] = fit.options["overfit_batches"]
+        own: list[Any] = [self.draws] * self.trace.draws  # which slows each op
+        self.trainer = fit.stepped_trainer(own, runner.group.has_first, only_acting=False, **options)
+        if self.trace.reads_data:
+            access.show_data(self.trainer, source)
+        vars(self.trainer).update(log_every_n_steps=self.logging)
+        val = source.loader("val_dataloader") if source.sampled else source.probed.val
+        self.loop = SteppedFit(self.trainer, self.module, source.data, fit.cadence.batches, val or [])
+        self.has_state = any(name.startswith(named.STATE) for name in self.trace.arrays)
+        if self.trace.epoch_scores:
+            self._log_steps_only()
 
     def _thinning(self, interval: int) -> int:
         """By default there are fewer replays where they would slow the run."""
@@ -106,125 +92,204 @@ class Replays(Callback):
             return math.ceil(UPDATES_FOR_A_REPLAY / (interval * networks))
         return math.ceil(UPDATES_FOR_A_PAUSE / interval) if networks > NETWORKS_IN_THE_CACHE else 1
 
-    def _leave_epochs_to_the_backend(self) -> None:
+    def _log_steps_only(self) -> None:
         """Lightning sees only some updates, so what it would log for an epoch would be wrong."""
-        module, log = self.module, self.module.log
+        log = self.module.log
 
         def log_steps_only(*arguments: Any, **keywords: Any) -> None:
             given = inspect.signature(log).bind(*arguments, **keywords).arguments
-            if not (self.trainer.training and given.get("on_epoch")):
-                log(**given)
-            elif given.get("on_step") is not False:
+            _, on_step, on_epoch, *_ = logging_place(self.module, given.get("on_step"), given.get("on_epoch"))
+            if not (self.trainer.training and on_epoch):
+                return log(**given)
+            log(**given | {"logger": False})  # which hooks may still read
+            if on_step:
                 log(**given | {"name": f"{given['name']}_step", "on_epoch": False})
 
-        self.epoch_scores = tuple(
-            name for name in self.trace.recorded["update"].outputs if name.startswith("scores/")
+        self.module.__class__ = type(
+            type(self.module).__name__, (type(self.module),), {"log": staticmethod(log_steps_only)}
         )
-        vars(module).update(on_train_epoch_start=lambda: None, on_train_epoch_end=lambda: None)
-        # It may change the weights, so it is called before they are compared.
-        self.end_batch = module.on_train_batch_end
-        vars(module).update(on_train_batch_end=lambda *_: None)
-        if self.epoch_scores:
-            vars(module).update(log=log_steps_only)
+
+    def run(self) -> None:
+        runner, trace, loop = self.runner, self.trace, self.loop
+        loop.start()
+        device = self.module.device
+        if not trace.steps_schedulers:
+            loop.leave_schedulers_alone()  # `_hand_over` sets what they would
+        self.programs = {
+            name: p.to(device) for name, p in trace.unmerged.items() if name.startswith("update")
+        }
+        self.fixed = {
+            n: t.to(device) for n, t in (first_inputs(trace.arrays) | flattened(trace.first_data)).items()
+        }
+        self._catch_up()
+        for step in self._steps():
+            runner.advance(step)
+            if runner.all_stopped:
+                break
+            if not (trace.has_own_state and runner.has_first_stopped):
+                self._replay(step)
+        runner.advance(trace.schedule.last)
+        self._hand_over()
+        if any(turn.items for turn in trace.turns):
+            runner.store_lists()
+            named.extend_lists(self._snapshot(), runner.population.extras.get(0, {}).get("lists", {}))
+        self._go_to(runner.step)
+        if not loop.starts_epoch:
+            loop.end_epoch()
+        loop.end()
+        runner.finish()
 
     def _steps(self) -> Iterator[int]:
-        step = self.start
-        while step < self.last:
-            is_early = step < self.start + FIRST_CHECKED_STEPS
-            step = step + 1 if is_early else min(self.last, *((step // n + 1) * n for n in self.cadences))
+        """The first few, the last before each log and validation, and those that change the structure."""
+        start = step = self.runner.step
+        schedule, watches_epochs = (
+            self.trace.schedule,
+            any(type(c) is LearningRateMonitor for c in self.fit.callbacks),
+        )
+        while step < schedule.last:
             yield step
+            step += 1
+            logged = schedule.turns_for((schedule.updates_after(step) // self.logging + 1) * self.logging)
+            regular = min(schedule.last, logged, (step // self.validation + 1) * self.validation) - 1
+            is_wanted = step < start + FIRST_CHECKED_STEPS or (watches_epochs and step % self.validation == 0)
+            if step < schedule.last and not is_wanted:
+                step = self.trace.first_where(_changes_structure, step, regular)
 
-    def __len__(self) -> int:
-        """Never reached. Without a length, Lightning would fetch each batch before the last was used."""
-        return UNKNOWN_LENGTH
+    def _catch_up(self) -> None:
+        """A resumed fit gets its structure from one turn on each path that led to it, with no logs."""
+        step, route = 0, list[Turn]()
+        while (step := self.trace.first_where(_changes_structure, step, self.runner.step)) < self.runner.step:
+            turn, step = self.trace.turn_at(step), step + 1
+            earlier = [other.structures[0] for other in route]
+            route = (
+                route[: earlier.index(turn.structures[1])]
+                if turn.structures[1] in earlier
+                else [*route, turn]
+            )
+        loggers, self.trainer.loggers = self.trainer.loggers, []
+        for turn in route:
+            self._hand_over(turn, turn.start)
+            self._train(int(turn.start["step"]))
+            self._end_turn(turn)
+        self.trainer.loggers = loggers
 
-    def __iter__(self) -> Iterator[Any]:
-        sampler, cadence = self.trace.sampler, self.runner.fit.cadence
-        for step in self._steps():
-            self.runner.advance(update := step - 1)
-            if self.runner.all_stopped:
-                self.trainer.should_stop = True
-                return
-            self.before = self._hand_over()
-            metrics.set_states(self.module, strip_prefix("metrics", self.before))
-            self.expected = self.programs[self.trace.update_at(update)](self.before)
-            window = cadence.window(update, sampler.has_short_batch)
-            for self.count, is_short in window:
-                self.ends_update = self.count == window[-1][0]
-                # Validation goes by the count of batches, which here stands for that of updates.
-                lightning_internals.seek(
-                    self.trainer, update, update * self.ends_update, cadence.epoch_of(update)
-                )
-                lightning_internals.start_epoch_at(self.trainer, self.count % cadence.batches)
-                yield sampler.batch(self.trace.first_data, torch.tensor(self.count), is_short)
+    def _replay(self, step: int) -> None:
+        runner, turn = self.runner, self.trace.turn_at(step)
+        before = self._hand_over(turn)
+        expected = self.programs[turn.update](before)
+        self._train(step)
+        if turn.after:
+            self._compare(before, expected)
+            self._end_turn(turn)
+        else:
+            self._end_turn(turn)
+            self._compare(before, expected)
+        runner.advance(step + 1)
+        if not self.trace.validates_in_turn and runner.step % self.validation == 0 and self._shows_validation:
+            self._hand_over()
+            self._go_to(runner.step, is_within_epoch=True)
+            self.loop.validate()
+        if (
+            self.trace.epoch_scores
+            and runner.step >= self.fit.cadence.updates
+            and runner.updates % self.logging == 0
+        ):
+            scores = strip_prefix("scores", runner.backend.read(self.trace.epoch_scores, [0]))
+            self.trainer.loggers[0].log_metrics(
+                {name: float(t) for name, t in scores.items()}, runner.updates
+            )
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if self.ends_update:  # also the last of an epoch, which Lightning does not know for one
-            lightning_internals.start_epoch_at(trainer, self.runner.fit.cadence.accumulated)
-        self._draw_at(self.count)
+    @property
+    def _shows_validation(self) -> bool:
+        return self.trainer.enable_validation and bool(self.is_logged or self.fit.callbacks)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._draw_at(trainer.global_step, is_validation=True)
+    def _go_to(self, step: int, is_within_epoch: bool = False) -> None:
+        updates, batches = self.trace.schedule.clock.counts(step, lambda name: int(self.given[name]))
+        self.loop.go_to(updates, batches, is_within_epoch)
+        self.loop.log_as_after(self.trace.schedule.updates_after(step + 1) - 1)
 
-    def _draw_at(self, moment: int, is_validation: bool = False) -> None:
-        if self.trace.draws:  # the mode slows each op
-            self.drawing.enter_context(SeededRandomOps(self.key, torch.tensor(moment), is_validation))
+    def _train(self, step: int) -> None:
+        sampler, loop = self.trace.sampler, self.loop
+        self._go_to(step)
+        if loop.starts_epoch:
+            loop.start_epoch()
+        data = self.runner.first_data
+        self.ends_epoch = loop.train(
+            lambda count, is_last: sampler.batch(
+                data, torch.tensor(count), is_last and sampler.has_short_batch
+            )
+        )
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.drawing.close()
+    def _end_turn(self, turn: Turn) -> None:
+        if turn.after:
+            self.loop.validate()
+        if self.ends_epoch:
+            self.loop.end_epoch()
+        places = self._snapshot().places if turn.items else {}
+        for item in turn.items:  # at the end these lists get the items of all turns
+            places[item.path].value.pop()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trace, device = self.trace, pl_module.device
-        if not scheduling.traced_factor(trainer.lr_scheduler_configs):
-            trainer.lr_scheduler_configs.clear()  # `_hand_over` sets what they would
-        self.programs = {name: p.to(device) for name, p in trace.unmerged.items() if "update" in name}
-        inputs = first_inputs(trace.arrays) | flattened(trace.first_data)
-        self.fixed = {name: t.to(device) for name, t in inputs.items()}
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *given: Any) -> None:
-        self.drawing.close()
-        self.end_batch(*given)
-        if not self.ends_update:
-            return
-        step = trainer.global_step
+    def _compare(self, before: Tensors, expected: Tensors) -> None:
         found = add_prefix("weights", weights_of(self.module))
+        if self.has_state:
+            places = named.places_of(expected, self._snapshot())
+            found |= {
+                name: torch.as_tensor(place.value, dtype=expected[name].dtype)
+                for name, place in places.items()
+            }
         is_coarse = self.trace.unmerged["update"].rounds_to_bfloat16
         if is_coarse:  # Muon magnifies one last bit to a good part of an update, but not in its momentum
-            found |= add_prefix("optimizer", handover.slots_of(self.module, trainer.optimizers[0]))
-        for name in filter(self.expected.__contains__, found):
-            share = 1 if is_coarse and name.startswith("weights/") else 1e-3
-            actual, wanted, before = (
-                t.detach().double() for t in (found[name], self.expected[name], self.before[name])
+            found |= add_prefix("optimizer", handover.slots_of(self.module, self.trainer.optimizers))
+        for name in (name for name in found if name in expected and name in before and found[name].numel()):
+            if name.startswith(f"{named.STATE}callback_metrics"):  # Lightning's own are of the replayed turns
+                continue
+            share = 1 if is_coarse and not name.startswith("optimizer/") else 1e-3
+            actual, wanted, old = (
+                t.detach().double().cpu() for t in (found[name], expected[name], before[name])
             )
             # Only the optimiser's rounding may differ: a hair of the update, or the last bits of a weight.
-            if ((actual - wanted).abs() > share * (wanted - before).abs().max() + 1e-6 * wanted.abs()).any():
-                raise Unsupported(f"update {step} differs from the traced one, so it depends on Python state")
-        self.runner.advance(step)
-        self._hand_over()
-        if self.epoch_scores and step >= self.runner.fit.cadence.updates and step % self.cadences[0] == 0:
-            scores = self.runner.backend.read(self.epoch_scores, [0])
-            values = {name.removeprefix("scores/"): float(scores[name]) for name in self.epoch_scores}
-            trainer.loggers[0].log_metrics(values, step)
+            if ((actual - wanted).abs() > share * (wanted - old).abs().max() + 1e-6 * wanted.abs()).any():
+                update = self.trainer.global_step
+                raise Unsupported(
+                    f"update {update} differs from the traced one, so it depends on Python state"
+                )
 
-    def _hand_over(self) -> Tensors:
-        """Puts the first network into Lightning's module and optimiser, and returns its arrays."""
-        step, device = self.runner.step, self.module.device
-        state = self.runner.backend.read(("weights/", "optimizer/", "metrics/"), [0])
-        state |= {
-            name: t for name, t in self.runner.given.items() if name.startswith(("rates", run_ahead.TABLES))
-        }
+    def _snapshot(self) -> Snapshot:
+        users = (c for c in vars(self.trainer)["callbacks"] if type(c) not in (SeededDraws, TrueSteps))
+        callbacks = list(filter(is_acting, users))
+        return named.snapshot_of(
+            self.module, self.trainer, callbacks, callback_metrics=self.loop.callback_metrics
+        )
+
+    def _hand_over(self, turn: Turn | None = None, counters: Tensors | None = None) -> Tensors:
+        """Puts the first network into the real fit, and returns its arrays."""
+        runner, module, device = self.runner, self.module, self.module.device
+        state = runner.backend.read(("weights/", "optimizer/", "metrics/"), [0]) | runner.given_by_turn
         tensors = self.fixed | {name: values[0].to(device) for name, values in state.items()}
-        tensors["step"] = torch.tensor(step, device=device)
-        set_weights(self.module, strip_prefix("weights", tensors))
-        counts = {name: zero + step for name, zero in self.trace.step_counts.items()}
-        if step:
-            handover.set_slots(
-                self.module, self.trainer.optimizers[0], strip_prefix("optimizer", tensors) | counts
+        self.given = tensors = tensors | {"step": torch.tensor(runner.step, device=device)} | (counters or {})
+        step = int(tensors["step"])
+        set_weights(module, strip_prefix("weights", tensors))
+        metrics.set_states(module, strip_prefix("metrics", tensors))
+        counts = {name: pace * step for name, pace in self.trace.step_counts.items()}
+        handover.refill_slots(module, self.trainer.optimizers, strip_prefix("optimizer", tensors) | counts)
+        for name, parameter in module.named_parameters():
+            gradient = (
+                tensors.get(f"{GRADIENTS}/{name}", parameter.detach())
+                if turn and name in turn.gradients
+                else None
             )
-        handover.set_schedule(self.trainer, step, self.runner.fit.cadence)
-        options = run_ahead.values_at(tensors, tensors["step"])
-        if self.trace.plateau:
-            options = {f"{group}/lr": rate for group, rate in enumerate(tensors["rates"])}
-        for name, value in options.items():
-            run_ahead.set_option(self.trainer.optimizers[0], name, value.item())
+            parameter.grad = None if gradient is None else gradient.clone()
+        if self.has_state:
+            named.put_values(self._snapshot(), tensors)
+        if not self.trace.steps_schedulers:
+            handover.set_traced_schedule(self.trainer, step)
+            options = run_ahead.values_at(tensors, tensors["step"])
+            if self.trace.plateau:
+                options = {f"{group}/lr": rate for group, rate in enumerate(tensors["rates"])}
+            for name, value in options.items():
+                run_ahead.set_option(self.trainer.optimizers[0], name, value.item())
         return tensors
+
+
+def _changes_structure(turn: Turn) -> bool:
+    return turn.structures[0] != turn.structures[1]

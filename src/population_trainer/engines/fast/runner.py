@@ -2,23 +2,26 @@
 
 import time
 from functools import cache, partial
-from typing import Protocol
+from typing import Any
 
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch import Tensor
 
 from population_trainer.capture import sharing
+from population_trainer.capture.data_arrays import replaced
 from population_trainer.capture.graphs import Program
+from population_trainer.capture.journals import APPENDED, Item
+from population_trainer.capture.recorder import BEFORE_END
 from population_trainer.capture.trace import Trace
-from population_trainer.core.building.factory import splitting_on_errors
-from population_trainer.core.errors import stepping_down_on_errors
-from population_trainer.core.history import is_logarithmic
+from population_trainer.core.data.sampler import NetworkData
+from population_trainer.core.history import LAST_STEP, is_logarithmic
 from population_trainer.core.system.threads import using_threads
-from population_trainer.core.tensors import Tensors, strip_prefix
+from population_trainer.core.tensors import Tensors, add_prefix, picked, strip_prefix
 from population_trainer.engines.best import BestCheckpoints
 from population_trainer.engines.fast import vmap
+from population_trainer.engines.fast.backend import Backend
 from population_trainer.engines.fast.first_networks import FirstNetworks
+from population_trainer.engines.fast.reports import Reports
 from population_trainer.engines.fast.watchers import Watchers
 from population_trainer.engines.group import Group
 
@@ -26,40 +29,29 @@ SLICE_SECONDS = 0.2  # how long a signal or the progress bar may have to wait
 CHANGING = "weights", "optimizer", "metrics", "progress", "scores"
 
 
-class Backend(Protocol):
-    name: str
-    device: torch.device
-
-    def train(self, start: int, stop: int, variants: Tensor | None = None) -> None:
-        """Run an update for each step in range(start, stop), and "judge" after those that it is due.
-
-        `variants` has each step's place among the update programs, if there are several.
-        """
-
-    def run(self, program: str, step: int) -> None: ...
-
-    def read(self, prefixes: tuple[str, ...], networks: list[int] | None = None) -> Tensors:
-        """Copies of the arrays whose names start so, for some `networks` in order or for all, on `device`."""
-
-    def write(self, arrays: Tensors) -> None:
-        """Replaces some arrays. One that all networks shared must still be the same for all."""
-
-
 class Runner:
+    """`step` counts the turns so far, and `updates` is Lightning's `global_step`."""
+
     def __init__(self, group: Group, trace: Trace, backend: Backend) -> None:
         self.group, self.fit, self.trace, self.backend = group, group.fit, trace, backend
-        self.population = group.population
+        self.population, self.schedule = group.population, trace.schedule
         for extras in self.population.extras.values():  # eager's, which this run will outdate
             extras.pop("resume", None)
             extras.pop("unchecked", None)
-        self.step = int(self.population.progress["steps"].max())
-        # A validation adds to its metrics, so a step is never reported twice, even across a checkpoint.
-        self.reported = self.step if self.step and trace.validation_has_state else None
+        self.updates = int(self.population.progress["steps"].max())
+        self.step = self.population.extras.get(0, {}).get("turns") or self.schedule.turns_for(self.updates)
         self.is_judged = False  # at this step, by the backend as it trained
+        self.reports = Reports(trace, backend, self.fit)
+        # A validation may add to its metrics, so a step is never reported twice, even across a checkpoint.
+        self.reports.step = self.step if self.step and trace.validates_in_turn else None
         self.logging_program = cache(partial(_logging_program, trace, backend.device))
         #: The arrays that no program changes, as they now stand, and copies of them on the backend's device.
         self.given = {name: t for name, t in trace.arrays.items() if name.startswith(sharing.READ_ONLY)}
         self.given_on_device: Tensors = {}
+        self.given_by_turn: Tensors = {}  # those of them that the host writes
+        self.appended: list[
+            tuple[tuple[Item, ...], Tensors]
+        ] = []  # since the last time that they were stored
         self.unrecorded: list[tuple[int, Tensors]] = []
         self.slice, self.threads = 1, torch.get_num_threads()
         self.watchers = Watchers(trace, self.fit, self.population)
@@ -68,13 +60,21 @@ class Runner:
             BestCheckpoints(c, group) for c in self.fit.watchers if isinstance(c, ModelCheckpoint)
         ]
         self.firsts = FirstNetworks(trace, self.fit, group.firsts) if len(group.firsts) else None
-        self._write(self.watchers.rates() | self._tables())
-        self._observe()
+        self.structure = trace.structure_at(self.step)
+        self.before_end: Tensors = {}
+        self._write(self.watchers.rates() | trace.tables_at(self.step, is_first=True))
+        if "start" in trace.recorded and not self.step:
+            backend.run("start", 0)
+        self._observe(self.updates - 1)
         self._count_stopped()
 
     @property
     def is_finished(self) -> bool:
-        return self.step >= self.fit.max_steps or self.all_stopped
+        return self.step >= self.schedule.last or self.all_stopped
+
+    @property
+    def first_data(self) -> NetworkData:
+        return replaced(self.trace.first_data, picked(self.given_by_turn, 0))
 
     def advance(self, stop: int) -> None:
         with using_threads(self.threads):
@@ -84,83 +84,102 @@ class Runner:
                     self.group.save()
                     self.group.publish(is_closing=True)
                     raise self.fit.interruption.error()
+                earlier = self.updates
                 self._train_until(min(stop, self._next_pause()))
-                self._observe()
+                self._observe(earlier)
                 self._react()
-                self._save_if_due()
+                self._save_if_due(earlier)
                 if self.group.is_publishing_due:
                     self._gather_scores()
                     self.group.publish()
-                self.group.show_progress(
-                    self.step / self.fit.max_steps if self.fit.has_limit else self.share_stopped
-                )
+                has_limit = self.schedule.last < LAST_STEP
+                self.group.show_progress(self.step / self.schedule.last if has_limit else self.share_stopped)
+
+    def finish(self) -> None:
+        """A longer run goes on from before the last hooks, so what those replace is kept."""
+        if "end" in self.trace.recorded:
+            self.before_end = self.backend.read(tuple(self.trace.recorded["end"].outputs))
+            self.backend.run("end", self.step)
+            self.is_judged = False
+        self.structure = self.trace.last_structure or self.structure
+        self.store()
 
     def _next_pause(self) -> int:
-        validation = (self.trace.validation_has_state or self.is_watched) and self.fit.validation_interval
-        window = self.trace.run_ahead and self.trace.run_ahead.window
-        cadences = self.fit.checkpoint_every, validation, window, self.firsts and self.firsts.interval
-        regular = [(self.step // every + 1) * every for every in cadences if every]
-        return min(self.step + self.slice, self.population.history.next_mark(self.step), *regular)
+        mark = self.schedule.turns_for(self.population.history.next_mark(self.updates))
+        saving = self.fit.checkpoint_every
+        pauses = [self.schedule.turns_for((self.updates // saving + 1) * saving)] if saving else []
+        watching = self.is_watched and self.fit.validation_interval
+        cadences = watching, self.firsts and self.firsts.interval, *self.trace.windows
+        pauses += [(self.step // every + 1) * every for every in cadences if every]
+        return min(self.step + self.slice, self.reports.next_pause(self.step, mark), *pauses)
 
     def _train_until(self, stop: int) -> None:
-        start, self.step, began = self.step, stop, time.perf_counter()
-        if start == 0 and "first_update" in self.trace.recorded:
-            self.backend.run("first_update", 0)  # step 1 is a mark, so it is judged next
+        start, trace, began = self.step, self.trace, time.perf_counter()
+        if (plain := trace.first_where(lambda turn: bool(turn.after or turn.items), start, stop)) > start:
+            self.backend.train(start, stop := plain, trace.variants(start, stop))
+            self.slice = max(1, int((stop - start) / (time.perf_counter() - began) * SLICE_SECONDS))
         else:
-            self.backend.train(start, stop, self.trace.update_paths.between(start, stop))
-            self.is_judged = stop % self.trace.interval == 0
-        self.slice = max(1, int((stop - start) / (time.perf_counter() - began) * SLICE_SECONDS))
+            turn, stop = trace.turn_at(start), start + 1
+            self.backend.run(turn.update, start)
+            if turn.after:
+                self.reports.run(turn.after, start, reported=stop)
+            if turn.items:
+                self.appended.append((turn.items, self.backend.read((APPENDED, "progress/stopped"))))
+            if stop % trace.interval == 0:
+                self.backend.run("judge", stop)
+        self.step, self.updates = stop, self.schedule.updates_after(stop)
+        self.is_judged, self.structure = stop % trace.interval == 0, trace.structure_at(stop)
 
     def _react(self) -> None:
         """What Lightning's callbacks and ReduceLROnPlateau do after a validation."""
         if self.is_watched and self.step % self.fit.validation_interval == 0:
             self._score()
+            self.reports.hold()
             arrays = sharing.moved(self.backend.read(("watched/", "progress/")), sharing.CPU)
-            self._write(self.watchers.after_validation(self.step, arrays))
+            self._write(self.watchers.after_validation(self.step, self.updates, arrays))
             gather_once = cache(self._gather)
             for kept in self.best_checkpoints:
-                kept.after_validation(self.step, arrays, gather_once)
+                kept.after_validation(
+                    self.updates, self.fit.cadence.epoch_of(self.step - 1), arrays, gather_once
+                )
             self._count_stopped()
 
     def _write(self, arrays: Tensors) -> None:
         self.backend.write(arrays)
         given = {name: t for name, t in arrays.items() if name.startswith(sharing.READ_ONLY)}
         self.given |= given
+        self.given_by_turn |= given
         self.given_on_device |= sharing.moved(given, self.backend.device) if self.given_on_device else {}
 
-    def _tables(self) -> Tensors:
-        """The schedulers' values for the window of steps that holds this one."""
-        if not (run_ahead := self.trace.run_ahead):
-            return {}
-        with splitting_on_errors(run_ahead.group_settings), stepping_down_on_errors("the scheduler"):
-            return run_ahead.tables_at(self.step)
-
-    def _save_if_due(self) -> None:
-        if self.group.is_checkpoint_step(self.step):
+    def _save_if_due(self, earlier: int) -> None:
+        if (every := self.fit.checkpoint_every) and self.updates // every > earlier // every:
             self.store()
-            self.group.save_step(self.step)
+            self.group.save_step(self.updates)
         if self.group.is_save_due:
             with self.group.whole.autosave.timed():
                 self.store()
                 self.group.save()
 
-    def _observe(self) -> None:
+    def _observe(self, earlier: int) -> None:
+        """After the updates since that one."""
         history = self.population.history
-        if self.trace.run_ahead and self.step % self.trace.run_ahead.window == 0:
-            self._write(self._tables())
-        if history.is_mark(self.step):
+        self._write(self.trace.tables_at(self.step))
+        marks, mark = [], earlier
+        while (mark := history.next_mark(mark) if mark >= 0 else 0) <= self.updates:
+            marks.append(mark)
+        if self.reports.is_due(self.step, is_mark=bool(marks)):
             self._score()
-            history.note_time(self.step)
-            self.unrecorded.append(
-                (self.step, strip_prefix("scores", self.backend.read(("scores/",))) | self._logged())
-            )
+            self.reports.hold()
+        for mark in marks:
+            self._judge()
+            history.note_time(mark)
+            scores = strip_prefix("scores", self.backend.read(("scores/",)) | self.reports.held)
+            self.unrecorded.append((mark, scores | self._logged()))
             if self.backend.device.type == "cpu":  # a GPU keeps its scores, so as not to wait for the host
                 self._record()
-            if is_logarithmic(self.step) and history.snapshot_networks:
+            if is_logarithmic(mark) and history.snapshot_networks:
                 weights = self.backend.read(("weights/",), list(range(history.snapshot_networks)))
-                history.snapshot(self.step, strip_prefix("weights", weights))
-        elif self.trace.validation_has_state and self.step % self.fit.validation_interval == 0:
-            self._score()
+                history.snapshot(mark, strip_prefix("weights", weights))
         if self.firsts and self.step and self.step % self.firsts.interval == 0:
             changing = self.backend.read(self.firsts.changing, self.firsts.networks.tolist())
             self.firsts.note(self.step, self.given, changing)
@@ -172,22 +191,24 @@ class Runner:
     def _count_stopped(self) -> None:
         stopped = self.backend.read(("progress/stopped",))["progress/stopped"]
         self.share_stopped = int(stopped.sum()) / len(stopped)
-        self.all_stopped = self.share_stopped == 1
+        self.all_stopped, self.has_first_stopped = self.share_stopped == 1, bool(stopped[0])
 
     def _logged(self) -> Tensors:
         """What the next update would log."""
-        if not (program := self.logging_program(self.trace.update_at(self.step))):
+        if not (program := self.logging_program(self.trace.turn_at(self.step).update)):
             return {}
         self.given_on_device = self.given_on_device or sharing.moved(self.given, self.backend.device)
         state = self.backend.read(tuple(f"{part}/" for part in CHANGING))
         return vmap.run_once(program, self.given_on_device | state, self.step)
 
+    def _judge(self) -> None:
+        if not self.is_judged:
+            self.backend.run("judge", self.step)
+        self.is_judged = True
+
     def _score(self) -> None:
-        if self.reported != self.step:
-            for program in ("report",) if self.is_judged else ("judge", "report"):
-                if program in self.trace.recorded:
-                    self.backend.run(program, self.step)
-        self.reported = self.step
+        self._judge()
+        self.reports.report(self.step)
 
     def _record(self) -> None:
         while self.unrecorded:
@@ -204,22 +225,54 @@ class Runner:
             setattr(self.population, name, {key: values.cpu() for key, values in arrays.items()})
 
     def _gather_scores(self) -> None:
-        self._score()
+        self._judge() if self.reports.is_costly else self._score()
         self._record()
         self._read_into_population("progress", "scores")
         if self.firsts:
             self.firsts.store(self.population)
 
     def _gather(self) -> None:
+        self._score()
         self._gather_scores()
         self._read_into_population("weights", "optimizer", "metrics")
         population = self.population
         population.engine = self.backend.name
-        for name, zero in self.trace.step_counts.items():
-            population.optimizer[name] = population.progress["steps"].to(zero.dtype)
+        population.metrics |= add_prefix(BEFORE_END, sharing.moved(self.before_end, sharing.CPU))
+        pace, steps = self.schedule.clock.pace, population.progress["steps"]
+        for name, count in self.trace.step_counts.items():
+            population.optimizer[name] = count * (
+                steps // pace if pace else torch.full_like(steps, self.step)
+            )
+        if self.trace.has_own_state or self.trace.validates_in_turn:
+            self._note_own_state()
         self.watchers.store()
+
+    def _note_own_state(self) -> None:
+        own: dict[str, Any] = {"turns": self.step} if self.trace.has_own_state else {}
+        changes = self.trace.attributes[self.structure]
+        if changes or any(name.startswith("state/self") for name in self.population.metrics):
+            own["attributes"] = changes  # `Population.load_into` adds each network's own values
+        if self.trace.validates_in_turn:
+            own["unchecked"] = True
+        for network in range(len(self.population)):
+            self.population.extras.setdefault(network, {}).update(own)
+        self.store_lists()
+
+    def store_lists(self) -> None:
+        while self.appended:
+            items, arrays = self.appended.pop(0)
+            is_stopped = arrays["progress/stopped"].tolist()
+            for item in items:
+                for network, value in enumerate(item.for_each_network(arrays, len(self.population))):
+                    if not is_stopped[network]:
+                        lists = self.population.extras.setdefault(network, {}).setdefault("lists", {})
+                        lists.setdefault(item.path, []).append(value)
 
 
 def _logging_program(trace: Trace, device: torch.device, update: str) -> Program | None:
-    program = trace.logging_program(vmap.decomposer, update)
-    return program and program.to(device)
+    program = trace.recorded[update]
+    return (
+        trace.logs_of(program, "logged", vmap.decomposer).to(device)
+        if strip_prefix("logged", program.results)
+        else None
+    )

@@ -10,9 +10,9 @@ from population_trainer.capture.trace import Trace
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.tensors import Tensors
 from population_trainer.engines.fast import vmap
+from population_trainer.engines.fast.backend import Backend
 from population_trainer.engines.fast.cuda_vmap import CudaVmap
 from population_trainer.engines.fast.divided import Divided
-from population_trainer.engines.fast.runner import Backend
 
 #: Above this many operations in one update, PyTorch's matrix kernels beat the compiled loops.
 LARGEST_COMPILED = 40_000_000

@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 
+from population_trainer.capture.guards import acts_at_epoch_end
 from population_trainer.capture.trace import Trace
 from population_trainer.core.fit import Fit
 from population_trainer.core.grid import varying
@@ -19,7 +20,7 @@ from population_trainer.core.tensors import Tensors, strip_prefix
 
 class Watchers:
     def __init__(self, trace: Trace, fit: Fit, population: Population) -> None:
-        self.population, config = population, trace.plateau
+        self.population, self.fit, config = population, fit, trace.plateau
         self.stoppers = [Stopper(c, population) for c in fit.watchers if isinstance(c, EarlyStopping)]
         self.plateau = config and Plateau(config, trace.arrays["rates"], population)
         self.period = config and fit.plateau_period(config)
@@ -27,12 +28,13 @@ class Watchers:
     def rates(self) -> Tensors:
         return {"rates": self.plateau.rates} if self.plateau else {}
 
-    def after_validation(self, step: int, arrays: Tensors) -> Tensors:
+    def after_validation(self, step: int, updates: int, arrays: Tensors) -> Tensors:
         """Gives the arrays that change."""
         scores, stopped = strip_prefix("watched", arrays), arrays["progress/stopped"]
-        is_running = arrays["progress/steps"] == step
+        is_running = arrays["progress/steps"] == updates
         for stopper in self.stoppers:
-            stopped = stopped | stopper.stops(scores, is_running)
+            if not acts_at_epoch_end(stopper.callback, self.fit) or step % self.fit.cadence.updates == 0:
+                stopped = stopped | stopper.stops(scores, is_running)
         if self.plateau and self.period and step % self.period == 0:
             self.plateau.step(scores, is_running)
         return self.rates() | {"progress/stopped": stopped}

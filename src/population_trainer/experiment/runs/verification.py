@@ -8,13 +8,15 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
-from population_trainer.capture.detached import detach_from_trainer, validated
-from population_trainer.core import scoring
-from population_trainer.core.errors import Unsupported
+from population_trainer.core import lightning_internals, scoring
+from population_trainer.core.errors import Unsupported, stepping_down_on_errors
+from population_trainer.core.loop.trainers import SILENT, new_trainer, quiet_lightning
 from population_trainer.core.metrics import metrics_of
 from population_trainer.core.population import Population
+from population_trainer.core.state.snapshot import Snapshot
 from population_trainer.core.statistics.results import loss_among
 from population_trainer.core.tensors import Tensors
+from population_trainer.engines.eager.aside import validated_aside
 
 SAMPLED_NETWORKS = 24
 SAMPLING_SECONDS = 1.0  # after which the rest of the sample is left out
@@ -58,21 +60,20 @@ def _scorer(population: Population, replica: int) -> tuple[torch.nn.Module, Call
     """A network, and a function that gives those of its scores that follow from its weights alone."""
     module, data_source = population.module(replica), population.factory.data_source
     population.data(replica)
-    logs = detach_from_trainer(module, {})
     if scoring.has_judge(module):
         return module, lambda: scoring.judged(module, data_source.judged(module).parts["table"])
-    limit = data_source.options.get("limit_val_batches")
+    options = {name: data_source.options.get(name) for name in ("precision", "limit_val_batches")}
+    steps, seed = (int(t[replica]) for t in (population.progress["steps"], population.settings["seed"]))
 
     def validation_loss() -> Tensors:
+        if {"current_epoch", "trainer"} & Snapshot(module).names_in_code:
+            raise Unsupported("a checkpoint does not hold the Trainer that validated the network")
         for metric in metrics_of(module).values():
             metric.reset()
-        draw = (
-            data_source.sampled.rows
-            if data_source.sampled
-            else data_source.sampler.draw({"seed": torch.tensor(0)})
-        )
-        batches = data_source.sampler.validation_batches(draw)
-        scores = scoring.as_scores(validated(module, logs, batches, limit), None)
+        with quiet_lightning(), stepping_down_on_errors("validation"):
+            trainer = new_trainer({**SILENT, **options, "accelerator": "cpu"})
+            lightning_internals.seek(trainer, steps, steps, 0)
+            scores = scoring.as_scores(validated_aside(module, trainer, data_source, seed, 0), None)
         # The others may be the best so far, say.
         return {name: score for name, score in scores.items() if name == loss_among(scores)}
 

@@ -1,0 +1,329 @@
+"""Records each thing that a fit does as a path: its start, a turn, a verdict, a validation and its end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from population_trainer.capture import graphs, run_ahead
+from population_trainer.capture.branches import are_taken
+from population_trainer.capture.feeding import FirstDraws
+from population_trainer.capture.journals import APPENDED
+from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Piece
+from population_trainer.capture.steps import BATCH_INDEX, StepRecorder
+from population_trainer.core import scoring, torch_internals
+from population_trainer.core.data.sampler import NetworkData
+from population_trainer.core.errors import Unsupported
+from population_trainer.core.loop import scheduling
+from population_trainer.core.loop.clock import BATCHES, UPDATES, Clock
+from population_trainer.core.tensors import Tensors, add_prefix, strip_prefix, weights_of
+
+FEW_BATCHES = 4  # of a validation loader, which are recorded one by one
+MOST_UNROLLED = 200
+Work = Callable[[], Tensors]
+
+
+class TurnRecorder:
+    def __init__(self, steps: StepRecorder, draw: NetworkData) -> None:
+        self.steps, self.draw, self.findings, self.fit = steps, draw, steps.findings, steps.fit
+        self.module, self.loop, self.logs = steps.module, steps.loop, steps.logs
+        self.sampler = self.fit.data_source.sampler
+        pace = self.findings.paces.get(UPDATES, 1)
+        self.clock = Clock(self.fit.cadence, self.fit.options, pace, self.findings.counts_batches)
+        self.judge_names: list[str] | None = None
+        self.schedulers: list[Any] = []  # those that are not stepped in the recording
+        self.is_watched, self.ends_epoch, self.validates = bool(self.fit.watchers), False, False
+        self.first_draws = FirstDraws(steps.array)
+        self.loop.replace_validation(self._sanity_check)
+
+    def start(self) -> Piece:
+        def work() -> Tensors:
+            with self.first_draws:
+                self.loop.start()
+            self.logs.training.changed.clear()
+            if self.logs.training.computed or any(
+                ".on_train_start" in key for key in self.logs.training.logs
+            ):
+                raise Unsupported("a hook logs in on_train_start")
+            for group in self.groups:  # the other implementations compute the same, for speed alone
+                group.update({name: False for name in ("fused", "capturable", "foreach") if group.get(name)})
+            return {}
+
+        piece = self.steps.record(work, self.draw)
+        if configs := self.steps.trainer.lr_scheduler_configs:
+            if not (self.clock.is_usual and self.module.automatic_optimization) or self.steps.has_hook(
+                "lr_scheduler_step"
+            ):
+                self.findings.need("steps_schedulers")
+            if not self.findings.steps_schedulers:
+                self.schedulers = list(configs)
+                self.loop.leave_schedulers_alone()
+        self.is_watched |= any(config.reduce_on_plateau for config in self.schedulers)
+        return piece
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.steps.trainer.optimizers for group in optimizer.param_groups]
+
+    def turn(self, now: Tensors, draw: NetworkData | None = None) -> Path:
+        self.steps.now, self.validates, self.steps.journals.items = now, False, []
+        pieces = [self.steps.record(self._train, draw or self.draw)]
+        if self.validates:
+            pieces += self._validation(self._after_turn, self._end_of_turn, turns_done=1)
+        needs, leaves = ({n: int(at[n]) for n in (STRUCTURE, GRADIENTS)} for at in (now, self.steps.now))
+        return Path(pieces, now, needs, leaves, self.steps.journals.items)
+
+    def _train(self) -> Tensors:
+        steps, loop = self.steps, self.loop
+        self._set_clock(steps.inputs["step"])
+        with self._scheduled():
+            if steps.has_hook("on_train_epoch_start") and loop.starts_epoch:
+                loop.start_epoch()
+            if self.steps.trainer.accumulate_grad_batches != self.clock.cadence.accumulated:
+                self.findings.need("counts_batches")
+            self.ends_epoch = loop.train(self._batch_after)
+        steps.turns_done = 1
+        logged = scoring.as_scores(self.logs.on_step, self.judge_names or [])
+        results = (
+            add_prefix("weights", weights_of(self.module)) | add_prefix("logged", logged) | self._counts()
+        )
+        results |= add_prefix("scores", scoring.training_losses(self.logs.on_step, self.judge_names))
+        results |= add_prefix(
+            "measured", self.logs.on_step | steps.measuring.measured if self.fit.is_followed else {}
+        )
+        self.validates = self.findings.validates_in_turn and loop.is_validation_due
+        return results | ({} if self.validates else self._end_of_turn())
+
+    def _batch_after(self, batches: Any, is_last: bool) -> Any:
+        return self.sampler.batch(
+            self.steps.draw, torch.tensor(batches), is_last and self.sampler.has_short_batch
+        )
+
+    def _counts(self) -> Tensors:
+        counts = dict(zip((UPDATES, BATCHES), map(torch.tensor, self.loop.counts), strict=True))
+        with torch_internals.unrecorded():
+            paced = {} if self.clock.pace is None else {UPDATES: int(counts[UPDATES])}
+            self.findings.check_paces(paced, int(self.steps.now["step"]) + 1)
+        return {name: counts[name] for name in self.clock.arrays}
+
+    def _set_clock(self, turns: Tensor, is_within_epoch: Any = False) -> None:
+        updates, batches = self.clock.counts(turns, lambda name: self.steps.array(name, 0))
+        self.loop.go_to(updates.item(), batches.item(), is_within_epoch)
+
+    def _after_turn(self) -> None:
+        self._set_clock(self.steps.inputs["step"] + 1, is_within_epoch=True)
+
+    def _between_turns(self, is_within_epoch: bool = True) -> None:
+        turns = self.steps.inputs["step"]
+        if self.fit.judging.can_stop or self.fit.watchers:  # the clock of a stopped network stands still
+            reached = self.steps.array("progress/steps") // (self.clock.pace or 1)
+            turns = reached.where(self.steps.array("progress/stopped"), turns)
+        self._set_clock(turns, is_within_epoch and (turns > 0).long().item())
+
+    @contextmanager
+    def _scheduled(self) -> Iterator[None]:
+        """The optimisers' groups have this turn's rates, and whatever else a scheduler changes."""
+        steps, groups, step = self.steps, self.groups, self.steps.inputs["step"]
+        originals, schedule = [group.copy() for group in groups], scheduling.traced_factor(self.schedulers)
+        factor = schedule(step.double()) if schedule else None
+        for group, rate in zip(groups, steps.array("rates"), strict=False):
+            if not isinstance(group["lr"], Tensor):  # or else it is part of the state
+                group["lr"] = (rate if factor is None else rate * factor).item()
+        tables = {name: steps.array(name) for name in steps.given if name.startswith(run_ahead.TABLES)}
+        for name, value in run_ahead.values_at(tables, step).items():
+            run_ahead.set_option(steps.trainer.optimizers[0], name, number := value.item())
+            steps.numbers.never_zero |= set() if name.endswith("/lr") else {id(number)}
+        given = [group.copy() for group in groups]
+        yield
+        for group, before, original in zip(groups, given, originals, strict=True):
+            for key in (key for key in before if before[key] is not original[key]):
+                if group[key] is before[key]:
+                    group[key] = original[key]
+                elif self.schedulers:
+                    self.findings.need("steps_schedulers")
+
+    def _end_of_turn(self, is_cut_short: bool = False) -> Tensors:
+        """After an epoch's last batch, its totals become scores and start afresh."""
+        if not (self.ends_epoch or is_cut_short):
+            return {}
+        before = graphs.writes_so_far(), weights_of(self.module)
+        with self._scheduled():
+            self.loop.end_epoch()
+        if self.steps.has_hook("on_train_epoch_end") and not is_cut_short and self._may_have_acted(*before):
+            self.findings.need("validates_in_turn")  # since Lightning validates before that
+        totals, self.logs.has_ended_an_epoch = self.logs.training, True
+        values, were_logged, results = totals.values(), totals.were_logged(), {}
+        self.logs.note(values)
+        for name, value in {} if is_cut_short else scoring.as_scores(values, self.judge_names or []).items():
+            if name in were_logged:
+                unknown = torch.full((), torch.nan, dtype=value.dtype)
+                value = value.where(were_logged[name], self.steps.array(f"scores/{name}", unknown))
+            results[f"scores/{name}"] = value
+        totals.reset()
+        return results
+
+    def _may_have_acted(self, writes: int, weights: Tensors) -> bool:
+        is_replaced = any(value is not weights.get(name) for name, value in weights_of(self.module).items())
+        return is_replaced or writes != graphs.writes_so_far()
+
+    def _validation(self, set_clock: Callable[[], None], then: Work, turns_done: int = 0) -> list[Piece]:
+        """The first and the last batch of a long loader are recorded, and one for all that lie between."""
+        runs: list[tuple[list[Callable[[], Any]], range | None]] = [([self._start_validation], None)]
+        for loader, count in enumerate(self.sampler.validation_sizes if self.has_validation else ()):
+            batch = partial(self._validate_batch, loader)
+            if count <= FEW_BATCHES or self.findings.unrolls_validation:
+                runs[-1][0].extend(partial(batch, index) for index in range(count))
+            else:
+                runs[-1][0].append(partial(batch, 0))
+                runs += [([batch], range(1, count - 1)), ([partial(batch, count - 1)], None)]
+
+        def work(actions: list[Callable[[], Any]], is_last: bool) -> Tensors:
+            set_clock()
+            if self.has_validation:
+                with torch.no_grad():
+                    self.steps.trainer.validating = True
+                    for action in actions:
+                        action()
+                    scores = self._end_validation() if is_last else self.logs.validation.changed
+            return (scores if self.has_validation else {}) | (then() if is_last else {})
+
+        with self._unrolled_on_failure(is_loop=len(runs) > 1):
+            pieces = []
+            for actions, batches in runs:
+                before = self.steps.now, len(self.logs.validation.logs)
+                piece = self.steps.record(
+                    partial(work, actions, actions is runs[-1][0]), self.draw, turns_done
+                )
+                pieces.append(self._repeated(piece, batches, *before) if batches else piece)
+        return pieces
+
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.sampler.validation_sizes) and self.steps.trainer.enable_validation
+
+    @contextmanager
+    def _unrolled_on_failure(self, is_loop: bool) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported as refusal:
+            if (
+                is_loop
+                and sum(self.sampler.validation_sizes) <= MOST_UNROLLED
+                and self.findings.has_live_metrics
+            ):
+                self.findings.need("unrolls_validation")
+            raise Unsupported(f"in validation, {refusal}") from None
+
+    def _repeated(self, piece: Piece, batches: range, before: Tensors, logs: int) -> Piece:
+        """It must do the same for each of those batches, and leave the fit as it found it."""
+        own = [branch for branch in piece.branches if branch.inputs == {BATCH_INDEX}]
+        others = [branch for branch in piece.branches if BATCH_INDEX not in branch.inputs]
+        indices = torch.arange(batches.start, batches.stop)
+        is_alike = torch.vmap(lambda index: are_taken(own, {"step": index, BATCH_INDEX: index}))(
+            indices
+        ).all()
+        is_kept = before[STRUCTURE] == self.steps.now[STRUCTURE] and logs == len(self.logs.validation.logs)
+        counts = any(
+            name in self.findings.counters or name.startswith(APPENDED) for name in piece.program.outputs
+        )
+        if counts or not (is_alike and is_kept) or len(own) + len(others) < len(piece.branches):
+            raise Unsupported("its many batches are not all treated alike")
+        return piece._replace(branches=others, batches=batches)
+
+    def _start_validation(self) -> None:
+        self.logs.validation.logs, self.logs.validation.computed = {}, {}
+        self.loop.start_validation()
+
+    def _validate_batch(self, loader: int, index: int | None = None) -> None:
+        place: Any = self.steps.array(BATCH_INDEX, 1) if index is None else index
+        batch = self.sampler.validation_batch(self.steps.draw, loader, place)
+        self.loop.validate_batch(batch, place.item() if index is None else index, loader)
+
+    def _end_validation(self) -> Tensors:
+        totals = self.logs.validation
+        self.logs.note(totals.values())  # Lightning computes them before the last hooks, and again after
+        self.loop.end_validation()
+        self.logs.note(logged := totals.values())
+        totals.reset()
+        results = add_prefix("scores", scoring.as_scores(logged, self.judge_names))
+        return (
+            results
+            | add_prefix("watched", logged if self.is_watched else {})
+            | add_prefix("validated", logged)
+        )
+
+    def _whole_validation(self, most_batches: float = torch.inf) -> Tensors:
+        with torch.no_grad():
+            self._start_validation()
+            for loader, count in enumerate(self.sampler.validation_sizes):
+                for index in range(int(min(count, most_batches))):
+                    self._validate_batch(loader, index)
+            return self._end_validation()
+
+    def _sanity_check(self) -> None:
+        if self.has_validation:
+            self._whole_validation(self.steps.trainer.num_sanity_val_steps)
+            self.logs.latest.clear()
+
+    def _aside(self, now: Tensors, record: Callable[[], list[Piece]]) -> Path:
+        """What runs between two turns, and leaves no gradients for the next."""
+        self.steps.now, self.steps.journals.items = now | {GRADIENTS: torch.tensor(0)}, []
+        pieces = record()
+        return Path(
+            pieces,
+            now,
+            {STRUCTURE: int(now[STRUCTURE])},
+            {STRUCTURE: int(self.steps.now[STRUCTURE])},
+            self.steps.journals.items,
+        )
+
+    def report(self, now: Tensors, draw: NetworkData | None = None) -> Path:
+        """What validation would log now, and the scores that no verdict needs."""
+        own, self.draw = self.draw, draw or self.draw
+        parts = dict if self.findings.validates_in_turn else self._part_scores
+        try:
+            return self._aside(now, partial(self._validation, self._between_turns, parts))
+        finally:
+            self.draw = own
+
+    def _part_scores(self) -> Tensors:
+        is_split = scoring.has_judge(self.module) and self.sampler.is_split
+        return add_prefix("scores", scoring.part_scores(self.module, self.steps.draw) if is_split else {})
+
+    def judge(self, now: Tensors, needs_validation: bool) -> Path:
+        judging, steps = self.fit.judging, self.steps
+
+        def work() -> Tensors:
+            self._between_turns(is_within_epoch=needs_validation)
+            scores: Tensors = {}
+            if scoring.has_judge(self.module):
+                scores = scoring.judged(self.module, steps.draw.parts["table"])
+                self.judge_names = list(scores)
+            elif needs_validation:
+                scores = judging.needed_of(strip_prefix("scores", self._whole_validation()))
+            before = {name: steps.array(f"progress/{name}") for name in scoring.no_progress(0)}
+            updates, _ = self.clock.counts(steps.inputs["step"], lambda name: steps.array(name, 0))
+            is_due = judging.is_due(updates, None if self.clock.pace == 1 else before["steps"])
+            progress = add_prefix("progress", judging.progress(scores, before, updates, is_due))
+            return (
+                add_prefix("scores", scores)
+                | progress
+                | (self._part_scores() if self.findings.validates_in_turn else {})
+            )
+
+        return self._aside(now, lambda: [steps.record(work, self.draw)])
+
+    def end(self, now: Tensors) -> Path:
+        def work() -> Tensors:
+            self._set_clock(self.steps.inputs["step"])
+            if not self.loop.starts_epoch:
+                self._end_of_turn(is_cut_short=True)
+            self.loop.end()
+            for item in self.steps.journals.items:
+                self.steps.journals.give_up(item.path)
+            return {}
+
+        return self._aside(now, lambda: [self.steps.record(work, self.draw)])
