@@ -84,6 +84,15 @@ class ActsOnValidation(Classifier):
         self.net[0].weight.data.mul_(1 - 0.05 * self.trainer.callback_metrics["val_loss"])
 
 
+class ReadsTheNextRate(Classifier):
+    def on_train_epoch_end(self):
+        self.net[0].weight.data.mul_(1 - self.optimizers().param_groups[0]["lr"])
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.2)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+
 class Lookahead(Callback):
     def on_train_start(self, trainer, module):
         self.calls, self.slow = 0, [p.detach().clone() for p in module.parameters()]
@@ -111,6 +120,7 @@ LONG_VALIDATION = DataLoader(clouds(45, seed=1), 4)
 CASES = {
     "uneven updates": {"module": Critic},
     "a number that changes": {"module": Cooling},
+    "the rate after its scheduler": {"module": ReadsTheNextRate},
     "unfreezing": {"module": Thawing},
     "acting on a long validation": {"module": ActsOnValidation, "val": LONG_VALIDATION},
     "a callback's own tensors": {"callbacks": lambda: [Lookahead()]},

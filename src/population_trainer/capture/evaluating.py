@@ -33,6 +33,7 @@ class _Validation(Exploration):
 
     def run(self) -> None:
         self.recorder.start()
+        self._prepare_schedulers()
         if "current_epoch" in self.steps.structures.found[-1].snapshot.names_in_code:
             raise Unsupported("the recording does not know the length of an epoch")
         if self.is_test:

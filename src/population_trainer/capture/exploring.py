@@ -125,7 +125,7 @@ class Exploration:
         return torch.zeros((), dtype=getattr(torch, kind, torch.get_default_dtype()))
 
     def _prepare_schedulers(self) -> None:
-        configs, groups = self.recorder.schedulers, self.recorder.groups
+        configs, groups = self.recorder.options.schedulers, self.recorder.options.groups
         rates = [group.get("initial_lr", group["lr"]) if configs else group["lr"] for group in groups]
         rates = [
             self.group_settings.for_each_network(r if isinstance(r, float) else float(r))
@@ -142,7 +142,7 @@ class Exploration:
             other.start()
             optimizer = other.steps.trainer.optimizers[0]
             self.run_ahead = RunAhead(
-                other.module, optimizer, other.schedulers, self.fit, self.group_settings
+                other.module, optimizer, other.options.schedulers, self.fit, self.group_settings
             )
             self.arrays |= self.run_ahead.tables_at(0)
         for values in (self.steps.given, self.steps.examples):

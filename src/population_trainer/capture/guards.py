@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from population_trainer.core import lightning_internals
 from population_trainer.core.data.source import LOADER_HOOKS, DataSource, Loaders
 from population_trainer.core.errors import Unsupported
-from population_trainer.core.fit import TRAINER_DEFAULTS, Fit
+from population_trainer.core.fit import TRAINER_DEFAULTS, Fit, is_acting
 from population_trainer.core.loop.loop_internals import BATCH_HOOKS
 from population_trainer.core.population import Population
 
@@ -59,7 +59,7 @@ def check_fit(fit: Fit) -> None:
 def check_callbacks(module: LightningModule | None, callbacks: list[Callback]) -> None:
     for callback in callbacks:
         own = {kind for kind in type(callback).__mro__ if kind.__module__.startswith("lightning.")}
-        if own - RECORDED_CALLBACKS:
+        if own - RECORDED_CALLBACKS or not is_acting(callback):  # as one from `configure_callbacks` may be
             raise Unsupported(f"the callback {type(callback).__name__} has to see each network and update")
         if has_hook(module, [], "setup", "configure_model") and has_hook(None, [callback], "setup"):
             raise Unsupported(

@@ -110,14 +110,16 @@ class Logs:
             self.note(dict.fromkeys((name, step_name), self.on_step[step_name]))
         if not (on_epoch or (is_metric and self.findings.has_live_metrics)):
             return
-        totals, key = self.training if is_training else self.validation, f"{hook}.{name}{suffix}"
+        totals, full_name = (
+            self.training if is_training else self.validation,
+            name + "_epoch" * on_step + suffix,
+        )
+        key = full_name if hook == "training_step" else f"{hook}.{full_name}"
         reduction = getattr(reduce_fx, "__name__", reduce_fx).replace("avg", "mean")
         if key not in totals.logs:
             metric = next(n for n, m in metrics_of(self.module).items() if m is value) if is_metric else None
             dtype = None if is_metric else now.dtype
-            totals.logs[key] = EpochLog(
-                name + "_epoch" * on_step + suffix, reduction, dtype, metric, on_epoch
-            )
+            totals.logs[key] = EpochLog(full_name, reduction, dtype, metric, on_epoch)
             if is_training and self.has_ended_an_epoch:
                 raise Again
             if not (is_training or is_metric):

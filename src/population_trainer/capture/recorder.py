@@ -257,7 +257,7 @@ class _Assembly:
             feed=feed,
             plateau=found.plateau,
             reads_data=self.findings.reads_data,
-            steps_schedulers=not found.recorder.schedulers,
+            steps_schedulers=not found.recorder.options.schedulers,
             sampler=found.recorder.sampler,
             first_data=found.draw,
             unmerged_data_of=partial(_data_of, samplers, self.population.settings),

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from population_trainer.capture import graphs, run_ahead
+from population_trainer.capture import graphs
 from population_trainer.capture.branches import are_taken
 from population_trainer.capture.feeding import FirstDraws
 from population_trainer.capture.journals import APPENDED
+from population_trainer.capture.options import UNKNOWN_OPTION, Options
 from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Piece
 from population_trainer.capture.steps import BATCH_INDEX, StepRecorder
 from population_trainer.core import scoring, torch_internals
 from population_trainer.core.data.sampler import NetworkData
 from population_trainer.core.errors import Unsupported
-from population_trainer.core.loop import scheduling
 from population_trainer.core.loop.clock import BATCHES, UPDATES, Clock
 from population_trainer.core.tensors import Tensors, add_prefix, strip_prefix, weights_of
 
@@ -34,7 +34,7 @@ class TurnRecorder:
         pace = self.findings.paces.get(UPDATES, 1)
         self.clock = Clock(self.fit.cadence, self.fit.options, pace, self.findings.counts_batches)
         self.judge_names: list[str] | None = None
-        self.schedulers: list[Any] = []  # those that are not stepped in the recording
+        self.options = Options(steps)
         self.is_watched, self.ends_epoch, self.validates = bool(self.fit.watchers), False, False
         self.first_draws = FirstDraws(steps.array)
         self.loop.replace_validation(self._sanity_check)
@@ -45,10 +45,10 @@ class TurnRecorder:
                 self.loop.start()
             self.logs.training.changed.clear()
             if self.logs.training.computed or any(
-                ".on_train_start" in key for key in self.logs.training.logs
+                key.startswith(("on_train_start.", "on_fit_start.")) for key in self.logs.training.logs
             ):
                 raise Unsupported("a hook logs in on_train_start")
-            for group in self.groups:  # the other implementations compute the same, for speed alone
+            for group in self.options.groups:  # the other implementations compute the same, for speed alone
                 group.update({name: False for name in ("fused", "capturable", "foreach") if group.get(name)})
             return {}
 
@@ -59,18 +59,14 @@ class TurnRecorder:
             ):
                 self.findings.need("steps_schedulers")
             if not self.findings.steps_schedulers:
-                self.schedulers = list(configs)
-                self.loop.leave_schedulers_alone()
-        self.is_watched |= any(config.reduce_on_plateau for config in self.schedulers)
+                self.options.schedulers = list(configs)
+                self.loop.leave_schedulers_alone(self.options.forget)
+        self.is_watched |= any(config.reduce_on_plateau for config in self.options.schedulers)
         return piece
-
-    @property
-    def groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.steps.trainer.optimizers for group in optimizer.param_groups]
 
     def turn(self, now: Tensors, draw: NetworkData | None = None) -> Path:
         self.steps.now, self.validates, self.steps.journals.items = now, False, []
-        pieces = [self.steps.record(self._train, draw or self.draw)]
+        pieces = [self._record(self._train, draw=draw)]
         if self.validates:
             pieces += self._validation(self._after_turn, self._end_of_turn, turns_done=1)
         needs, leaves = ({n: int(at[n]) for n in (STRUCTURE, GRADIENTS)} for at in (now, self.steps.now))
@@ -79,12 +75,11 @@ class TurnRecorder:
     def _train(self) -> Tensors:
         steps, loop = self.steps, self.loop
         self._set_clock(steps.inputs["step"])
-        with self._scheduled():
-            if steps.has_hook("on_train_epoch_start") and loop.starts_epoch:
-                loop.start_epoch()
-            if self.steps.trainer.accumulate_grad_batches != self.clock.cadence.accumulated:
-                self.findings.need("counts_batches")
-            self.ends_epoch = loop.train(self._batch_after)
+        if steps.has_hook("on_train_epoch_start") and loop.starts_epoch:
+            loop.start_epoch()
+        if self.steps.trainer.accumulate_grad_batches != self.clock.cadence.accumulated:
+            self.findings.need("counts_batches")
+        self.ends_epoch = loop.train(self._batch_after)
         steps.turns_done = 1
         logged = scoring.as_scores(self.logs.on_step, self.judge_names or [])
         results = (
@@ -123,35 +118,24 @@ class TurnRecorder:
             turns = reached.where(self.steps.array("progress/stopped"), turns)
         self._set_clock(turns, is_within_epoch and (turns > 0).long().item())
 
-    @contextmanager
-    def _scheduled(self) -> Iterator[None]:
-        """The optimisers' groups have this turn's rates, and whatever else a scheduler changes."""
-        steps, groups, step = self.steps, self.groups, self.steps.inputs["step"]
-        originals, schedule = [group.copy() for group in groups], scheduling.traced_factor(self.schedulers)
-        factor = schedule(step.double()) if schedule else None
-        for group, rate in zip(groups, steps.array("rates"), strict=False):
-            if not isinstance(group["lr"], Tensor):  # or else it is part of the state
-                group["lr"] = (rate if factor is None else rate * factor).item()
-        tables = {name: steps.array(name) for name in steps.given if name.startswith(run_ahead.TABLES)}
-        for name, value in run_ahead.values_at(tables, step).items():
-            run_ahead.set_option(steps.trainer.optimizers[0], name, number := value.item())
-            steps.numbers.never_zero |= set() if name.endswith("/lr") else {id(number)}
-        given = [group.copy() for group in groups]
-        yield
-        for group, before, original in zip(groups, given, originals, strict=True):
-            for key in (key for key in before if before[key] is not original[key]):
-                if group[key] is before[key]:
-                    group[key] = original[key]
-                elif self.schedulers:
-                    self.findings.need("steps_schedulers")
+    def _record(self, work: Work, turns_done: int = 0, draw: NetworkData | None = None) -> Piece:
+        def with_options() -> Tensors:
+            with self.options.as_inputs(is_for_update=work == self._train):
+                return work()
+
+        piece = self.steps.record(with_options, draw or self.draw, turns_done)
+        if any(
+            UNKNOWN_OPTION in p.inputs for p in (piece.program, *(branch.value for branch in piece.branches))
+        ):
+            self.findings.need("steps_schedulers")
+        return piece
 
     def _end_of_turn(self, is_cut_short: bool = False) -> Tensors:
         """After an epoch's last batch, its totals become scores and start afresh."""
         if not (self.ends_epoch or is_cut_short):
             return {}
         before = graphs.writes_so_far(), weights_of(self.module)
-        with self._scheduled():
-            self.loop.end_epoch()
+        self.loop.end_epoch()
         if self.steps.has_hook("on_train_epoch_end") and not is_cut_short and self._may_have_acted(*before):
             self.findings.need("validates_in_turn")  # since Lightning validates before that
         totals, self.logs.has_ended_an_epoch = self.logs.training, True
@@ -194,9 +178,7 @@ class TurnRecorder:
             pieces = []
             for actions, batches in runs:
                 before = self.steps.now, len(self.logs.validation.logs)
-                piece = self.steps.record(
-                    partial(work, actions, actions is runs[-1][0]), self.draw, turns_done
-                )
+                piece = self._record(partial(work, actions, actions is runs[-1][0]), turns_done)
                 pieces.append(self._repeated(piece, batches, *before) if batches else piece)
         return pieces
 
@@ -314,7 +296,7 @@ class TurnRecorder:
                 | (self._part_scores() if self.findings.validates_in_turn else {})
             )
 
-        return self._aside(now, lambda: [steps.record(work, self.draw)])
+        return self._aside(now, lambda: [self._record(work)])
 
     def end(self, now: Tensors) -> Path:
         def work() -> Tensors:
@@ -326,4 +308,4 @@ class TurnRecorder:
                 self.steps.journals.give_up(item.path)
             return {}
 
-        return self._aside(now, lambda: [self.steps.record(work, self.draw)])
+        return self._aside(now, lambda: [self._record(work)])

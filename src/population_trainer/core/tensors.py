@@ -12,7 +12,16 @@ from population_trainer.core.errors import InputError
 MAX_NETWORKS = 2_000_000
 MAX_VALUES = 200_000_000  # networks times parameters, and networks times data cells
 #: The methods by which a tensor's values leave PyTorch whole.
-ESCAPES = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__"}
+ESCAPES = {
+    "tolist",
+    "numpy",
+    "__array__",
+    "__dlpack__",
+    "data_ptr",
+    "__repr__",
+    "__format__",
+    "__reduce_ex__",
+}
 
 Tensors = dict[str, Tensor]
 

@@ -7,7 +7,7 @@ import torch
 from population_trainer.capture.graphs import Program, updates_among
 from population_trainer.capture.sharing import count_of, rows_of
 from population_trainer.compiler.blocks import Blocks
-from population_trainer.compiler.cpu import Compiled
+from population_trainer.compiler.cpu import NEVER_JUDGE, Compiled
 from population_trainer.compiler.cuda import solo, team
 from population_trainer.compiler.cuda.driver import DriverError, loaded
 from population_trainer.compiler.plan import Plan
@@ -68,7 +68,11 @@ class CompiledForCuda:
         self._launch("update", start, stop, self.interval, variants)
 
     def run(self, program: str, step: int) -> None:
-        self._launch(program, step, step + 1, self.interval)
+        if program in self.updates:  # which share one kernel
+            variants = torch.tensor([self.updates.index(program)], dtype=torch.uint8)
+            self._launch("update", step, step + 1, NEVER_JUDGE, variants)
+        else:
+            self._launch(program, step, step + 1, self.interval)
 
     def _launch(
         self, program: str, start: int, stop: int, interval: int, variants: torch.Tensor | None = None

@@ -91,8 +91,14 @@ class SteppedFit:
             for name in done:
                 del vars(self.module)[name]
 
-    def leave_schedulers_alone(self) -> None:
-        vars(self.epoch_loop).update(update_lr_schedulers=_nothing)
+    def leave_schedulers_alone(self, instead: Callable[[], None] = lambda: None) -> None:
+        """`instead` is called where Lightning would step them."""
+
+        def update(*_: Any, **__: Any) -> None:
+            if not self.epoch_loop._should_accumulate():
+                instead()
+
+        vars(self.epoch_loop).update(update_lr_schedulers=update)
 
     def go_to(self, updates: Any, batches: Any, is_within_epoch: Any = False) -> None:
         """To where so many are done. After an epoch's last batch, that is within it or before the next."""

@@ -39,7 +39,9 @@ class Runner:
             extras.pop("resume", None)
             extras.pop("unchecked", None)
         self.updates = int(self.population.progress["steps"].max())
-        self.step = self.population.extras.get(0, {}).get("turns") or self.schedule.turns_for(self.updates)
+        turns = [extras.pop("turns", 0) for extras in self.population.extras.values()]
+        is_counted = self.schedule.clock.pace is None  # then several turns may end on the same update
+        self.step = max(turns, default=0) if is_counted else self.schedule.turns_for(self.updates)
         self.is_judged = False  # at this step, by the backend as it trained
         self.reports = Reports(trace, backend, self.fit)
         # A validation may add to its metrics, so a step is never reported twice, even across a checkpoint.
