@@ -10,6 +10,7 @@ SECTIONS = {
     "commands": "whole commands against stock Lightning, plain PyTorch and JAX",
     "engines": "auto against each engine, on shapes from small to large",
     "eager": "the eager engine against a stock Trainer",
+    "sizes": "rows of the size of MNIST against a stock Trainer and JAX",
     "overheads": "a million networks and a second fit, against the kernel's own time",
     "updates": "the cost of one update against JAX and torch.func",
     "gpu": "the same on a GPU; it runs only if asked for",

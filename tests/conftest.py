@@ -1,3 +1,4 @@
+import atexit
 import gc
 import io
 import logging
@@ -15,6 +16,7 @@ from omegaconf import OmegaConf
 
 from gatelab.analysis.diagnosis import trials
 from gatelab.cli import evaluate, report, reproduce, train
+from gatelab.cli.app import hide_reports_of_leaks
 
 MAINS = {"train": train.main, "eval": evaluate.main, "report": report.main, "reproduce": reproduce.main}
 
@@ -25,6 +27,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
+    atexit.register(hide_reports_of_leaks)
     gc.freeze()  # or each full collection would walk through all of PyTorch
     gc.set_threshold(20_000)
 

@@ -54,7 +54,7 @@ def _is_in_results() -> bool:
 def import_lightning() -> None:
     """The import makes a million long-lived objects. Keeping the collector off them saves about a second."""
     if "lightning" not in sys.modules:
-        atexit.register(_hide_reports_of_leaks)
+        atexit.register(hide_reports_of_leaks)
         gc.disable()
         with _without_scipy_signal():
             import lightning  # noqa: F401
@@ -64,7 +64,7 @@ def import_lightning() -> None:
         gc.enable()
 
 
-def _hide_reports_of_leaks() -> None:
+def hide_reports_of_leaks() -> None:
     """Frozen objects are never freed, and Triton, which PyTorch imports, would list its own as it unloads."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
-
+from population_trainer.capture.arrays import arrays_for
 from population_trainer.capture.data_arrays import drawn, samplers_of
 from population_trainer.capture.exploring import Exploration, explore
 from population_trainer.capture.findings import Findings
@@ -15,7 +14,7 @@ from population_trainer.core.errors import Unsupported, stepping_down_on_errors
 from population_trainer.core.fit import Fit
 from population_trainer.core.grid import varying
 from population_trainer.core.grid.settings import GroupSettings
-from population_trainer.core.population import Population, blank
+from population_trainer.core.population import Population
 from population_trainer.core.state import named
 from population_trainer.core.tensors import Tensors
 
@@ -34,13 +33,14 @@ class _Validation(Exploration):
     def run(self) -> None:
         self.recorder.start()
         self._prepare_schedulers()
+        self.first_values = dict(self.steps.examples)
         if "current_epoch" in self.steps.structures.found[-1].snapshot.names_in_code:
             raise Unsupported("the recording does not know the length of an epoch")
         if self.is_test:
             self.recorder.loop.test_in_place_of_validation()
-        if not self.recorder.has_validation:
+        if not self.recorder.validation.is_enabled:
             raise Unsupported("the module makes its own loader")
-        self.recorder.is_watched = True
+        self.recorder.validation.is_watched = True
         self.pieces = self.recorder.report(self.steps.now | {"step": self.arrays["progress/steps"][0]}).pieces
 
 
@@ -62,10 +62,10 @@ def record_pass(
             _Test if is_test else _Validation,
         )
         recorded = [piece.program.with_outputs(_is_kept) for piece in found.pieces]
-        arrays = found.arrays | drawn(samplers, population.settings)
-        for program in recorded:
-            for name in {*program.inputs, *program.outputs} - {*arrays, *program.constants, "step"}:
-                arrays[name] = _array_for(name, found, program)
+        found.arrays |= drawn(samplers, population.settings)
+        arrays = found.arrays | arrays_for(found, recorded)
+        if any(name.startswith(named.STATE) for name in arrays):
+            raise Unsupported("it changes the module's attributes")
         simplify = partial(simplified, inputs=first_inputs(arrays), decomposer=decomposer)
         programs = {f"pass/{k}": simplify(p, select=lambda new, _: new) for k, p in enumerate(recorded)}
     branched_on = {name for piece in found.pieces for branch in piece.branches for name in branch.inputs}
@@ -81,18 +81,3 @@ def record_pass(
 
 def _is_kept(name: str) -> bool:
     return name.startswith(("watched/", "metrics/", "weights/"))
-
-
-def _array_for(name: str, found: Exploration, program: Program) -> torch.Tensor:
-    if name.startswith(named.STATE):
-        raise Unsupported("it changes the module's attributes")
-    start, count = found.steps.starts.get(name), len(found.population)
-    if varying.is_varying(start):
-        return found.group_settings.for_each_network(start)
-    if start is None:
-        return blank("metrics", program.results[name], count)
-    if name.startswith("numbers/"):
-        return start.expand(count, *start.shape)
-    return found.population.metrics.get(
-        name.removeprefix("metrics/"), start.expand(count, *start.shape)
-    ).contiguous()

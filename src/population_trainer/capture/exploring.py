@@ -44,7 +44,7 @@ def explore(
         except Again:
             continue
         except Exception:
-            if findings.has_live_metrics or not (found.has_metrics or found.has_long_validation):
+            if findings.has_live_metrics or not metrics.metrics_of(found.steps.module):
                 raise
             findings.has_live_metrics = True
         else:
@@ -57,19 +57,13 @@ class Exploration:
     def __init__(
         self, population: Population, fit: Fit, group_settings: GroupSettings, findings: Findings
     ) -> None:
-        self.population, self.fit, self.group_settings, self.findings = (
-            population,
-            fit,
-            group_settings,
-            findings,
-        )
+        self.population, self.fit = population, fit
+        self.group_settings, self.findings = group_settings, findings
         self.arrays = add_prefix("weights", population.weights) | add_prefix("progress", population.progress)
         self.arrays["keys/draws"] = draws.key_of(population.settings["seed"])
         self.draw = fit.data_source.sampler.draw(picked(population.settings, 0))
         self.recorder = self._recorder(findings)
         self.steps, self.clock = self.recorder.steps, self.recorder.clock
-        self.has_metrics = bool(metrics.metrics_of(self.steps.module))
-        self.has_long_validation = max(self.recorder.sampler.validation_sizes, default=0) > 1
         self.built = Snapshot(self.steps.module)
 
     def _recorder(self, findings: Findings) -> TurnRecorder:
@@ -101,23 +95,27 @@ class Exploration:
         self.needs_validation = False
         self.judges, self.reports = self._paths(self._judge), self._paths(self._report)
         self.ends = self._paths(self._end)
-        has_end, self.can_stop = (
-            steps.has_hook(*END_HOOKS),
-            self.fit.judging.can_stop or bool(self.fit.watchers),
-        )
-        # Each of the two gives the names that the other needs.
-        others = [self.judges, self.reports][:: 1 if scoring.has_judge(steps.module) else -1]
+        has_end = steps.has_hook(*END_HOOKS)
+        self.can_stop = self.fit.judging.can_stop or bool(self.fit.watchers)
+        # The names that `judge` gives decide which logs are scores. Without it, those decide the verdict.
         if scoring.has_judge(steps.module):
             self.judges.add(start)
+        others = [self.reports, self.judges] + [self.ends] * (has_end and self.can_stop)
         self.turns = self._paths(recorder.turn)
-        self.schedule = Schedule(
-            self.turns, others + [self.ends] * (has_end and self.can_stop), start, self.clock
-        )
+        self.schedule = Schedule(self.turns, others, start, self.clock)
         if has_end and not self.can_stop and self.schedule.last > 0:
             self.ends.add(self.schedule.final())
         self.schedule.close()
-        if steps.has_hook("on_train_epoch_end") and steps.has_changing_module:
+        if steps.has_hook("on_train_epoch_end") and self.changes_state:
             findings.need("validates_in_turn")  # since Lightning validates before that hook
+
+    @property
+    def changes_state(self) -> bool:
+        """Whether the turns change anything but the weights, the metrics and the optimisers' slots."""
+        numbers = [
+            number for path in self.turns for number in (path.needs[STRUCTURE], path.leaves[STRUCTURE])
+        ]
+        return self.steps.structures.differ_beyond_slots(numbers) or any(path.items for path in self.turns)
 
     def _unset(self, name: str) -> torch.Tensor:
         """A counter that does not exist yet."""
@@ -161,7 +159,7 @@ class Exploration:
 
     def _report(self, now: Tensors) -> Path:
         path = self.recorder.report(now)
-        if acts(path):
+        if _acts(path):
             self.findings.need("validates_in_turn")
         names = [name.removeprefix("scores/") for name in path.pieces[-1].program.outputs]
         is_needed = bool(self.fit.judging.needed_of(dict.fromkeys(names, torch.zeros(()))))
@@ -179,8 +177,9 @@ class Exploration:
     def _end(self, now: Tensors) -> Path:
         path = self.recorder.end(now)
         program = path.pieces[0].program.with_outputs(lambda name: name.startswith(("weights/", named.STATE)))
-        if any(name.startswith("weights/") for name in program.outputs):
-            self.findings.need("validates_in_turn")
+        changed = self.steps.structures.differences(path.needs[STRUCTURE], path.leaves[STRUCTURE])
+        if program.outputs or any(place.startswith("self") for place in changed):
+            self.findings.need("validates_in_turn")  # since Lightning's last validation is before that
         path.pieces = [path.pieces[0]._replace(program=program)]
         return path
 
@@ -214,7 +213,7 @@ class Exploration:
         return {name: start for name, start in self.steps.starts.items() if varying.is_varying(start)}
 
 
-def acts(path: Path) -> bool:
+def _acts(path: Path) -> bool:
     outputs = [name for piece in path.pieces for name in piece.program.outputs]
     return (
         path.leaves != path.needs

@@ -81,6 +81,7 @@ class Logs:
         self.validation = Totals("metrics/validation", {}, module, array)
         self.on_step: Tensors = {}
         self.latest: Tensors = {}  # what `trainer.callback_metrics` gives, if anything reads that
+        self.judge_names: list[str] | None = None  # which the logs of a module with a `judge` may repeat
         self.has_ended_an_epoch = False
 
     def log(

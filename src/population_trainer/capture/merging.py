@@ -1,11 +1,52 @@
 """Serves repeated samples as weighted rows, where `row_proof.py` shows that this changes nothing."""
 
+from functools import partial
+
 import torch
 
+from population_trainer.capture import row_proof
+from population_trainer.capture.exploring import Exploration
+from population_trainer.capture.findings import Again
+from population_trainer.capture.graphs import Program
+from population_trainer.capture.schedule import Path
+from population_trainer.core.data.sampler import NetworkData
+from population_trainer.core.loop.trainers import quiet_lightning
 from population_trainer.core.tensors import Tensors, check_size
 
 SAMPLES = "data/train/"
 WEIGHTS = f"{SAMPLES}w"
+
+
+def merged_programs(
+    found: Exploration, programs: dict[str, Program], paths: dict[str, Path], draw: NetworkData
+) -> dict[str, Program]:
+    """Those that read the samples, recorded again on the merged `draw`. None, unless all are proved exact."""
+    merged, sizes = {}, (len(found.draw.parts["train"].w), len(draw.parts["train"].w))
+    for name, plain in programs.items():
+        if not any(array.startswith(SAMPLES) for array in plain.inputs):
+            continue
+        if name not in paths or (name == "report" and not found.reports.are_alike):
+            return {}
+        path, record = paths[name], found.recorder.report if name == "report" else found.recorder.turn
+        try:
+            with quiet_lightning():
+                again = record(path.start, draw)
+        except (Exception, Again):  # the step runs on the samples, so it must rely on their number
+            return {}
+        is_kept = partial(_is_proved, plain)
+        merged[name] = again.pieces[0].program.with_outputs(is_kept)
+        is_alike = again.outcomes == path.outcomes and again.leaves.items() >= path.leaves.items()
+        if not (
+            is_alike
+            and row_proof.merging_is_exact(plain.with_outputs(is_kept), merged[name], WEIGHTS, *sizes)
+        ):
+            return {}
+    return merged
+
+
+def _is_proved(program: Program, name: str) -> bool:
+    """A sweep's logs come from the samples as they were drawn."""
+    return name in program.outputs and not name.startswith(("measured/", "validated/"))
 
 
 def without_undrawn_rows(arrays: Tensors) -> Tensors:

@@ -7,31 +7,28 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from population_trainer.capture import graphs, guards, merging, row_proof
+from population_trainer.capture import graphs, guards, merging
+from population_trainer.capture.arrays import arrays_for, before_the_end
 from population_trainer.capture.branches import are_taken
 from population_trainer.capture.data_arrays import Samplers, drawn, samplers_of
 from population_trainer.capture.exploring import Exploration, explore
 from population_trainer.capture.feeding import Feed
-from population_trainer.capture.findings import Again, Findings
+from population_trainer.capture.findings import Findings
 from population_trainer.capture.graphs import Program
 from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Paths
 from population_trainer.capture.trace import LOGS, Call, Trace, Turn, draws_in
-from population_trainer.core import scoring
 from population_trainer.core.building import sameness
 from population_trainer.core.building.factory import splitting_on_errors
-from population_trainer.core.data.sampler import NetworkData
 from population_trainer.core.data.streams import Streamed
 from population_trainer.core.errors import Unsupported, stepping_down_on_errors
 from population_trainer.core.fit import Fit
-from population_trainer.core.grid import varying
 from population_trainer.core.grid.settings import GroupSettings
 from population_trainer.core.loop.trainers import quiet_lightning
-from population_trainer.core.population import Population, blank
+from population_trainer.core.population import Population
 from population_trainer.core.state import named, saving
 from population_trainer.core.state.snapshot import Snapshot
-from population_trainer.core.tensors import Tensors, add_prefix, picked, strip_prefix
+from population_trainer.core.tensors import Tensors, picked, strip_prefix
 
-BEFORE_END = "before the end"  # in a population's `metrics`: what the hooks at the end of the fit replaced
 OWN_INPUTS = "weights/", "data/", "keys/", "numbers/", "rates"
 
 
@@ -61,7 +58,7 @@ class _Assembly:
         reports = found.reports[0].pieces
         if len(reports) == 1:
             reports = [reports[0]._replace(program=self._as_one(found.reports))]
-        elif not _are_alike(found.reports):
+        elif not found.reports.are_alike:
             raise Unsupported("in validation, many batches are treated differently from one step to another")
         pieces = [*reports, *(piece for path in found.turns for piece in path.pieces)]
         self.carried = self._carried([*others.values(), *(piece.program for piece in pieces)])
@@ -102,9 +99,8 @@ class _Assembly:
 
     def _starts_from_zero(self, first: Path, later: Path) -> bool:
         """Whether a later update is also the first, given zeros for the slots that the first one makes."""
-        before, after = (self.steps.structures.found[path.needs[STRUCTURE]].looks for path in (first, later))
-        changed = [path for path in before | after if before.get(path) != after.get(path)]
-        is_alike = _branches_of(first) == _branches_of(later)
+        changed = self.steps.structures.differences(first.needs[STRUCTURE], later.needs[STRUCTURE])
+        is_alike = first.outcomes == later.outcomes
         if not (changed and is_alike and all(path.startswith("optimizers[") for path in changed)):
             return False
         inputs, generator = self.found.inputs(), torch.Generator().manual_seed(0)
@@ -127,7 +123,7 @@ class _Assembly:
     def _as_one(self, paths: Paths) -> Program:
         """A program that runs all the paths, and keeps the results of the one that is taken."""
         programs = [path.pieces[0].program for path in paths]
-        if _are_alike(paths):
+        if paths.are_alike:
             return programs[0]
         if any({*program.outputs} != {*programs[0].outputs} for program in programs):
             raise Unsupported("what validation logs depends on the step; log the same names each time")
@@ -160,7 +156,7 @@ class _Assembly:
         programs = [path.pieces[0].program for path in self.found.ends]
         if not any(program.outputs for program in programs):
             return {}
-        if self.found.can_stop and (not _are_alike(self.found.ends) or "step" in programs[0].inputs):
+        if self.found.can_stop and (not self.found.ends.are_alike or "step" in programs[0].inputs):
             raise Unsupported(
                 "the networks stop on their own, and what their last hooks do depends on the step"
             )
@@ -190,34 +186,13 @@ class _Assembly:
         if sampler and not (
             draws_in(self.programs) or self.findings.validates_in_turn or "start" in self.programs
         ):
-            merged = self._merged(sampler.draw(picked(self.population.settings, 0)))
+            merged = merging.merged_programs(
+                self.found, self.programs, self.paths, sampler.draw(picked(self.population.settings, 0))
+            )
         if merged:
             samplers = [(members, sampler.merged() or sampler) for members, sampler in samplers]
         data = drawn(samplers, self.population.settings)
         self.arrays |= merging.without_undrawn_rows(data) if merged else data
-        return merged
-
-    def _merged(self, draw: NetworkData) -> dict[str, Program]:
-        recorder, merged = self.found.recorder, {}
-        sizes = len(self.found.draw.parts["train"].w), len(draw.parts["train"].w)
-        for name, plain in self.programs.items():
-            if not any(array.startswith(merging.SAMPLES) for array in plain.inputs):
-                continue
-            if name not in self.paths or (name == "report" and not _are_alike(self.found.reports)):
-                return {}
-            path, record = self.paths[name], recorder.report if name == "report" else recorder.turn
-            try:
-                with quiet_lightning():
-                    again = record(path.start, draw)
-            except (Exception, Again):  # the step runs on the samples, so it must rely on their number
-                return {}
-            merged[name] = again.pieces[0].program.with_outputs(partial(_is_proved, plain))
-            is_alike = (
-                _branches_of(again) == _branches_of(path) and again.leaves.items() >= path.leaves.items()
-            )
-            proved = plain.with_outputs(partial(_is_proved, plain))
-            if not (is_alike and row_proof.merging_is_exact(proved, merged[name], merging.WEIGHTS, *sizes)):
-                return {}
         return merged
 
     def trace(self, merged: dict[str, Program], samplers: Samplers) -> Trace:
@@ -226,7 +201,8 @@ class _Assembly:
         self.arrays |= found.recorder.first_draws.arrays(self.population) | (
             feed.tables_at(0) if feed else {}
         )
-        self._make_arrays()
+        self.arrays |= arrays_for(found, list(self.programs.values()))
+        self.arrays |= before_the_end(found)
         has_own_state = self._has_own_state()
         watched = strip_prefix("watched", self.programs[self.report[-1].program].results)
         guards.check_paths(found, watched, has_own_state)
@@ -269,26 +245,13 @@ class _Assembly:
             return None
         if recorder.first_draws.draws or self.found.clock.counts_batches:
             raise Unsupported("only Python can make the batches, and hooks draw or accumulate as well")
-        validation = self.fit.validation_interval if recorder.has_validation else None
+        validation = self.fit.validation_interval if recorder.validation.is_enabled else None
         return Feed(sampler, self.population, validation, self.found.schedule.last)
 
     def _has_own_state(self) -> bool:
-        steps, structures = self.steps, self.steps.structures.found
-        reached = [structures[number].looks for turn in self.turns for number in turn.structures]
-        changed = {
-            path
-            for looks in reached
-            for path in looks | reached[0]
-            if looks.get(path) != reached[0].get(path)
-        }
-        is_plain = (
-            steps.module.automatic_optimization and self.found.clock.is_usual and "end" not in self.programs
-        )
-        has_state = any(name.startswith((named.STATE, f"{GRADIENTS}/")) for name in self.carried)
-        has_state |= any(turn.items for turn in self.turns)
-        return (
-            has_state or not is_plain or not all(path.startswith("optimizers[0].state") for path in changed)
-        )
+        is_usual = self.steps.module.automatic_optimization and self.found.clock.is_usual
+        keeps_gradients = any(name.startswith(f"{GRADIENTS}/") for name in self.carried)
+        return not is_usual or keeps_gradients or self.found.changes_state or "end" in self.programs
 
     def _attributes(self) -> dict[int, saving.Changes]:
         """A checkpoint's networks are built again, and then get these changes."""
@@ -297,9 +260,8 @@ class _Assembly:
         for number in numbers | {
             path.leaves[STRUCTURE] for path in self.found.ends if not self.found.can_stop
         }:
-            looks, built = structures.found[number].looks, structures.found[0].looks
             changes[number] = {}
-            if any(looks.get(path) != built.get(path) for path in looks | built if path.startswith("self")):
+            if any(path.startswith("self") for path in structures.differences(0, number)):
                 structures.restore(number)
                 structures.load(number, self.steps.plain_value)
                 changes[number], unsaved = saving.changes_between(
@@ -308,53 +270,6 @@ class _Assembly:
                 for path in unsaved:
                     raise Unsupported(f"the step changes {path} to something that cannot be saved")
         return copy.deepcopy(changes)
-
-    def _make_arrays(self) -> None:
-        population, count = self.population, len(self.population)
-        results = {name: t for program in self.programs.values() for name, t in program.results.items()}
-        used = {
-            name
-            for program in self.programs.values()
-            for name in program.inputs
-            if name not in program.constants
-        }
-        for log in (log for log in self.findings.epoch_logs.values() if log.is_for_epoch and log.dtype):
-            unknown = scoring.as_scores(
-                {log.name: torch.zeros((), dtype=log.dtype)}, self.found.recorder.judge_names or []
-            )
-            results = add_prefix("scores", unknown) | results  # also if no epoch comes to its end
-        has_trained = bool(population.progress["steps"].any())
-        for name in sorted((used | results.keys()) - self.arrays.keys() - {"step"}):
-            part, _, key = name.partition("/")
-            if name.startswith(LOGS):
-                continue
-            if varying.is_varying(start := self.steps.starts.get(name)):
-                values = self.found.group_settings.for_each_network(start)
-            elif part in ("scores", "watched"):
-                values = blank("scores", results[name], count)
-            elif start is None or (part == "optimizer" and name not in self.found.first_values):
-                values = blank(part, results[name], count)
-            else:
-                values = start.expand(count, *start.shape)
-            if part == "scores" or (part in ("metrics", "optimizer") and has_trained):
-                values = getattr(population, part).get(key, values).to(values.dtype)
-            self.arrays[name] = values if part == "numbers" else values.contiguous()
-        self.arrays |= {
-            n: t for n, t in strip_prefix(BEFORE_END, population.metrics).items() if n in self.arrays
-        }
-
-
-def _are_alike(paths: Paths) -> bool:
-    return len({tuple(piece.program.text for piece in path.pieces) for path in paths}) == 1
-
-
-def _branches_of(path: Path) -> list[tuple[Hashable, float]]:
-    return [(branch.value.text, branch.outcome) for branch in path.pieces[0].branches]
-
-
-def _is_proved(program: Program, name: str) -> bool:
-    """A sweep's logs come from the samples as they were drawn."""
-    return name in program.outputs and not name.startswith(("measured/", "validated/"))
 
 
 def _reads_own(program: Program) -> bool:

@@ -4,7 +4,7 @@ A path depends on the turn's number and on counters, which are the same for all 
 many turns are guessed, and then checked all at once: a guess is right if each turn leads to the next one's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,6 +57,11 @@ class Path:
         return name in self.leaves or any(name in p.outputs and name not in p.inputs for p in counting)
 
     @property
+    def outcomes(self) -> list[tuple[Hashable, float]]:
+        """Equal for paths whose updates branch alike."""
+        return [(branch.value.text, branch.outcome) for branch in self.pieces[0].branches]
+
+    @property
     def has_branches(self) -> bool:
         return any(piece.branches for piece in self.pieces)
 
@@ -66,6 +71,10 @@ class Paths(list[Path]):
 
     def __init__(self, record: Callable[[Tensors], Path]) -> None:
         self.record: Callable[[Tensors], Path] | None = record
+
+    @property
+    def are_alike(self) -> bool:
+        return len({tuple(piece.program.text for piece in path.pieces) for path in self}) == 1
 
     def add(self, now: Tensors) -> None:
         if self.record is None:

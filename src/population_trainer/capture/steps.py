@@ -36,6 +36,7 @@ from population_trainer.core.state.snapshot import Snapshot, global_generators
 from population_trainer.core.tensors import Tensors, add_prefix, weights_of
 
 BATCH_INDEX = "numbers/validation batch"
+Work = Callable[[], Tensors]  # what a recording does, giving its outputs
 KNOWN_AHEAD = "step", BATCH_INDEX, named.STATE, "metrics/clock/"
 
 
@@ -90,17 +91,6 @@ class StepRecorder:
             self.module, self.trainer, self.callbacks, callback_metrics=self.logs.latest, **shared
         )
 
-    @property
-    def has_changing_module(self) -> bool:
-        """Whether any of its attributes has been seen to change since the fit started."""
-        first, *later = (
-            {p: look for p, look in s.looks.items() if p.startswith("self")}
-            for s in self.structures.found[1:]
-        )
-        return any(looks != first for looks in later) or any(
-            path.startswith("self") for path in self.findings.changing
-        )
-
     def has_hook(self, *names: str) -> bool:
         return guards.has_hook(self.module, self.callbacks, *names)
 
@@ -119,7 +109,7 @@ class StepRecorder:
             self.examples[name] = _as_tensor(varying.first_of(start)).detach().clone()
         self.starts[name] = start if varying.is_varying(start) else self.examples[name]
 
-    def record(self, work: Callable[[], Tensors], draw: NetworkData, turns_done: int = 0) -> Piece:
+    def record(self, work: Work, draw: NetworkData, turns_done: int = 0) -> Piece:
         """From the state `now`, which then becomes that after it. `turns_done` is 1 after the update."""
         start, present = int(self.now[STRUCTURE]), self.gradient_sets[int(self.now[GRADIENTS])]
         self.structures.restore(start)

@@ -4,6 +4,7 @@ The structure is all the rest, such as flags, which layers are frozen, and wheth
 A fit passes through a few structures, and a recording holds only for the one that it started in.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
@@ -56,6 +57,18 @@ class Structures:
         self.held: dict[str, Any] = {}  # by path, as the recording began
         self.entangled: set[str] = set()  # arrays whose tensors share their memory with others
         self._add(self._structure_of(self._checked_snapshot(), set()))
+
+    def differences(self, one: int, other: int) -> list[str]:
+        first, second = self.found[one].looks, self.found[other].looks
+        return [path for path in first | second if first.get(path) != second.get(path)]
+
+    def differ_beyond_slots(self, numbers: list[int]) -> bool:
+        """Whether they differ, or hold anything that changes, outside the optimisers' own tensors."""
+        has_values = any(
+            name.startswith(named.STATE) for number in numbers for name in self.found[number].places
+        )
+        paths = [path for number in numbers for path in self.differences(numbers[0], number)]
+        return has_values or not all(re.match(r"optimizers\[\d+]\.state", path) for path in paths)
 
     def load(self, number: int, input_for: Callable[[str, Any], Any]) -> None:
         """Goes back to a structure. `input_for` gives what stands for each value that changes."""

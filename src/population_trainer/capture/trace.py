@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from lightning.pytorch.utilities.types import LRSchedulerConfig
@@ -15,7 +15,7 @@ from population_trainer.capture.feeding import Feed
 from population_trainer.capture.graphs import Decomposer, Program
 from population_trainer.capture.journals import Item
 from population_trainer.capture.run_ahead import RunAhead
-from population_trainer.capture.schedule import Schedule
+from population_trainer.capture.schedule import LONGEST_WINDOW, Schedule
 from population_trainer.capture.sharing import READ_ONLY
 from population_trainer.core.building.factory import splitting_on_errors
 from population_trainer.core.data.sampler import NetworkData, Sampler
@@ -133,14 +133,13 @@ class Trace:
     def first_where(self, is_wanted: Callable[[Turn], bool], start: int, stop: int) -> int:
         """The first such turn from `start` on, or else `stop`."""
         wanted = torch.tensor([is_wanted(turn) for turn in self.turns])
-        if self.schedule.is_steady and not wanted[self.schedule.taken[-1]]:
-            searched = min(stop, max(start, len(self.schedule.taken)))
-        else:
-            searched = stop if wanted.any() else start
-        found: Any = (
-            wanted[self.schedule.places(start, searched).long()].nonzero() if searched > start else []
-        )
-        return start + int(found[0]) if len(found) else stop
+        is_over = self.schedule.is_steady and not wanted[self.schedule.taken[-1]]
+        searched = min(stop, len(self.schedule.taken)) if is_over else stop
+        for first in range(start, searched if wanted.any() else start, LONGEST_WINDOW):
+            places = self.schedule.places(first, min(searched, first + LONGEST_WINDOW))
+            if len(found := wanted[places.long()].nonzero()):
+                return first + int(found[0])
+        return stop
 
     def programs(self, decomposer: Decomposer) -> dict[str, Program]:
         """The recorded programs without writes, in the ops that `decomposer` leaves."""

@@ -1,7 +1,6 @@
 """Records each thing that a fit does as a path: its start, a turn, a verdict, a validation and its end."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,21 +8,16 @@ import torch
 from torch import Tensor
 
 from population_trainer.capture import graphs
-from population_trainer.capture.branches import are_taken
 from population_trainer.capture.feeding import FirstDraws
-from population_trainer.capture.journals import APPENDED
 from population_trainer.capture.options import UNKNOWN_OPTION, Options
 from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Piece
-from population_trainer.capture.steps import BATCH_INDEX, StepRecorder
+from population_trainer.capture.steps import StepRecorder, Work
+from population_trainer.capture.validations import ValidationRecorder
 from population_trainer.core import scoring, torch_internals
 from population_trainer.core.data.sampler import NetworkData
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.loop.clock import BATCHES, UPDATES, Clock
 from population_trainer.core.tensors import Tensors, add_prefix, strip_prefix, weights_of
-
-FEW_BATCHES = 4  # of a validation loader, which are recorded one by one
-MOST_UNROLLED = 200
-Work = Callable[[], Tensors]
 
 
 class TurnRecorder:
@@ -33,20 +27,16 @@ class TurnRecorder:
         self.sampler = self.fit.data_source.sampler
         pace = self.findings.paces.get(UPDATES, 1)
         self.clock = Clock(self.fit.cadence, self.fit.options, pace, self.findings.counts_batches)
-        self.judge_names: list[str] | None = None
         self.options = Options(steps)
-        self.is_watched, self.ends_epoch, self.validates = bool(self.fit.watchers), False, False
+        self.ends_epoch = self.validates = False  # in the turn that is being recorded
         self.first_draws = FirstDraws(steps.array)
-        self.loop.replace_validation(self._sanity_check)
+        self.validation = ValidationRecorder(steps)
 
     def start(self) -> Piece:
         def work() -> Tensors:
             with self.first_draws:
                 self.loop.start()
-            self.logs.training.changed.clear()
-            if self.logs.training.computed or any(
-                key.startswith(("on_train_start.", "on_fit_start.")) for key in self.logs.training.logs
-            ):
+            if self.logs.training.changed:
                 raise Unsupported("a hook logs in on_train_start")
             for group in self.options.groups:  # the other implementations compute the same, for speed alone
                 group.update({name: False for name in ("fused", "capturable", "foreach") if group.get(name)})
@@ -54,21 +44,22 @@ class TurnRecorder:
 
         piece = self.steps.record(work, self.draw)
         if configs := self.steps.trainer.lr_scheduler_configs:
-            if not (self.clock.is_usual and self.module.automatic_optimization) or self.steps.has_hook(
-                "lr_scheduler_step"
-            ):
+            is_usual = self.clock.is_usual and self.module.automatic_optimization
+            if not is_usual or self.steps.has_hook("lr_scheduler_step"):
                 self.findings.need("steps_schedulers")
             if not self.findings.steps_schedulers:
                 self.options.schedulers = list(configs)
                 self.loop.leave_schedulers_alone(self.options.forget)
-        self.is_watched |= any(config.reduce_on_plateau for config in self.options.schedulers)
+        self.validation.is_watched |= any(config.reduce_on_plateau for config in self.options.schedulers)
         return piece
 
     def turn(self, now: Tensors, draw: NetworkData | None = None) -> Path:
         self.steps.now, self.validates, self.steps.journals.items = now, False, []
         pieces = [self._record(self._train, draw=draw)]
         if self.validates:
-            pieces += self._validation(self._after_turn, self._end_of_turn, turns_done=1)
+            pieces += self.validation.pieces(
+                partial(self._record, turns_done=1), self._after_turn, self._end_of_turn
+            )
         needs, leaves = ({n: int(at[n]) for n in (STRUCTURE, GRADIENTS)} for at in (now, self.steps.now))
         return Path(pieces, now, needs, leaves, self.steps.journals.items)
 
@@ -81,11 +72,11 @@ class TurnRecorder:
             self.findings.need("counts_batches")
         self.ends_epoch = loop.train(self._batch_after)
         steps.turns_done = 1
-        logged = scoring.as_scores(self.logs.on_step, self.judge_names or [])
+        logged = scoring.as_scores(self.logs.on_step, self.logs.judge_names or [])
         results = (
             add_prefix("weights", weights_of(self.module)) | add_prefix("logged", logged) | self._counts()
         )
-        results |= add_prefix("scores", scoring.training_losses(self.logs.on_step, self.judge_names))
+        results |= add_prefix("scores", scoring.training_losses(self.logs.on_step, self.logs.judge_names))
         results |= add_prefix(
             "measured", self.logs.on_step | steps.measuring.measured if self.fit.is_followed else {}
         )
@@ -141,7 +132,9 @@ class TurnRecorder:
         totals, self.logs.has_ended_an_epoch = self.logs.training, True
         values, were_logged, results = totals.values(), totals.were_logged(), {}
         self.logs.note(values)
-        for name, value in {} if is_cut_short else scoring.as_scores(values, self.judge_names or []).items():
+        for name, value in (
+            {} if is_cut_short else scoring.as_scores(values, self.logs.judge_names or []).items()
+        ):
             if name in were_logged:
                 unknown = torch.full((), torch.nan, dtype=value.dtype)
                 value = value.where(were_logged[name], self.steps.array(f"scores/{name}", unknown))
@@ -152,103 +145,6 @@ class TurnRecorder:
     def _may_have_acted(self, writes: int, weights: Tensors) -> bool:
         is_replaced = any(value is not weights.get(name) for name, value in weights_of(self.module).items())
         return is_replaced or writes != graphs.writes_so_far()
-
-    def _validation(self, set_clock: Callable[[], None], then: Work, turns_done: int = 0) -> list[Piece]:
-        """The first and the last batch of a long loader are recorded, and one for all that lie between."""
-        runs: list[tuple[list[Callable[[], Any]], range | None]] = [([self._start_validation], None)]
-        for loader, count in enumerate(self.sampler.validation_sizes if self.has_validation else ()):
-            batch = partial(self._validate_batch, loader)
-            if count <= FEW_BATCHES or self.findings.unrolls_validation:
-                runs[-1][0].extend(partial(batch, index) for index in range(count))
-            else:
-                runs[-1][0].append(partial(batch, 0))
-                runs += [([batch], range(1, count - 1)), ([partial(batch, count - 1)], None)]
-
-        def work(actions: list[Callable[[], Any]], is_last: bool) -> Tensors:
-            set_clock()
-            if self.has_validation:
-                with torch.no_grad():
-                    self.steps.trainer.validating = True
-                    for action in actions:
-                        action()
-                    scores = self._end_validation() if is_last else self.logs.validation.changed
-            return (scores if self.has_validation else {}) | (then() if is_last else {})
-
-        with self._unrolled_on_failure(is_loop=len(runs) > 1):
-            pieces = []
-            for actions, batches in runs:
-                before = self.steps.now, len(self.logs.validation.logs)
-                piece = self._record(partial(work, actions, actions is runs[-1][0]), turns_done)
-                pieces.append(self._repeated(piece, batches, *before) if batches else piece)
-        return pieces
-
-    @property
-    def has_validation(self) -> bool:
-        return bool(self.sampler.validation_sizes) and self.steps.trainer.enable_validation
-
-    @contextmanager
-    def _unrolled_on_failure(self, is_loop: bool) -> Iterator[None]:
-        try:
-            yield
-        except Unsupported as refusal:
-            if (
-                is_loop
-                and sum(self.sampler.validation_sizes) <= MOST_UNROLLED
-                and self.findings.has_live_metrics
-            ):
-                self.findings.need("unrolls_validation")
-            raise Unsupported(f"in validation, {refusal}") from None
-
-    def _repeated(self, piece: Piece, batches: range, before: Tensors, logs: int) -> Piece:
-        """It must do the same for each of those batches, and leave the fit as it found it."""
-        own = [branch for branch in piece.branches if branch.inputs == {BATCH_INDEX}]
-        others = [branch for branch in piece.branches if BATCH_INDEX not in branch.inputs]
-        indices = torch.arange(batches.start, batches.stop)
-        is_alike = torch.vmap(lambda index: are_taken(own, {"step": index, BATCH_INDEX: index}))(
-            indices
-        ).all()
-        is_kept = before[STRUCTURE] == self.steps.now[STRUCTURE] and logs == len(self.logs.validation.logs)
-        counts = any(
-            name in self.findings.counters or name.startswith(APPENDED) for name in piece.program.outputs
-        )
-        if counts or not (is_alike and is_kept) or len(own) + len(others) < len(piece.branches):
-            raise Unsupported("its many batches are not all treated alike")
-        return piece._replace(branches=others, batches=batches)
-
-    def _start_validation(self) -> None:
-        self.logs.validation.logs, self.logs.validation.computed = {}, {}
-        self.loop.start_validation()
-
-    def _validate_batch(self, loader: int, index: int | None = None) -> None:
-        place: Any = self.steps.array(BATCH_INDEX, 1) if index is None else index
-        batch = self.sampler.validation_batch(self.steps.draw, loader, place)
-        self.loop.validate_batch(batch, place.item() if index is None else index, loader)
-
-    def _end_validation(self) -> Tensors:
-        totals = self.logs.validation
-        self.logs.note(totals.values())  # Lightning computes them before the last hooks, and again after
-        self.loop.end_validation()
-        self.logs.note(logged := totals.values())
-        totals.reset()
-        results = add_prefix("scores", scoring.as_scores(logged, self.judge_names))
-        return (
-            results
-            | add_prefix("watched", logged if self.is_watched else {})
-            | add_prefix("validated", logged)
-        )
-
-    def _whole_validation(self, most_batches: float = torch.inf) -> Tensors:
-        with torch.no_grad():
-            self._start_validation()
-            for loader, count in enumerate(self.sampler.validation_sizes):
-                for index in range(int(min(count, most_batches))):
-                    self._validate_batch(loader, index)
-            return self._end_validation()
-
-    def _sanity_check(self) -> None:
-        if self.has_validation:
-            self._whole_validation(self.steps.trainer.num_sanity_val_steps)
-            self.logs.latest.clear()
 
     def _aside(self, now: Tensors, record: Callable[[], list[Piece]]) -> Path:
         """What runs between two turns, and leaves no gradients for the next."""
@@ -264,12 +160,10 @@ class TurnRecorder:
 
     def report(self, now: Tensors, draw: NetworkData | None = None) -> Path:
         """What validation would log now, and the scores that no verdict needs."""
-        own, self.draw = self.draw, draw or self.draw
         parts = dict if self.findings.validates_in_turn else self._part_scores
-        try:
-            return self._aside(now, partial(self._validation, self._between_turns, parts))
-        finally:
-            self.draw = own
+        return self._aside(
+            now, partial(self.validation.pieces, partial(self._record, draw=draw), self._between_turns, parts)
+        )
 
     def _part_scores(self) -> Tensors:
         is_split = scoring.has_judge(self.module) and self.sampler.is_split
@@ -283,9 +177,9 @@ class TurnRecorder:
             scores: Tensors = {}
             if scoring.has_judge(self.module):
                 scores = scoring.judged(self.module, steps.draw.parts["table"])
-                self.judge_names = list(scores)
+                self.logs.judge_names = list(scores)
             elif needs_validation:
-                scores = judging.needed_of(strip_prefix("scores", self._whole_validation()))
+                scores = judging.needed_of(strip_prefix("scores", self.validation.whole()))
             before = {name: steps.array(f"progress/{name}") for name in scoring.no_progress(0)}
             updates, _ = self.clock.counts(steps.inputs["step"], lambda name: steps.array(name, 0))
             is_due = judging.is_due(updates, None if self.clock.pace == 1 else before["steps"])

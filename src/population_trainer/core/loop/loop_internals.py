@@ -164,7 +164,6 @@ class SteppedFit:
 
     def start_validation(self) -> None:
         if not self.trainer.sanity_checking:
-            self.trainer.validating = True
             call._call_lightning_module_hook(self.trainer, "on_validation_model_zero_grad")
         self.val_loop.setup_data()
         self.val_loop.reset()
@@ -175,7 +174,8 @@ class SteppedFit:
 
     def end_validation(self) -> None:
         self.val_loop.on_run_end()
-        self.trainer.training = not self.trainer.sanity_checking or self.trainer.training
+        if not self.trainer.sanity_checking:
+            self.trainer.training = True
 
     def end_epoch(self) -> None:
         self.fit_loop.on_advance_end()

@@ -37,6 +37,7 @@ LARGE_UPDATE = 10_000_000  # operations; above it, a replay costs about as much 
 UPDATES_FOR_A_REPLAY = 50
 NETWORKS_IN_THE_CACHE = 100_000  # with more, each pause reads them all from memory again
 UPDATES_FOR_A_PAUSE = 200
+LONGEST_GAP = 2**20  # turns between two replays, since the schedule is worked out that far ahead
 SMALL_UPDATE = 1_000_000  # operations; below it, PyTorch's threads only wait for each other
 
 
@@ -150,7 +151,12 @@ class Replays:
             yield step
             step += 1
             logged = schedule.turns_for((schedule.updates_after(step) // self.logging + 1) * self.logging)
-            regular = min(schedule.last, logged, (step // self.validation + 1) * self.validation) - 1
+            regular = (
+                min(
+                    schedule.last, step + LONGEST_GAP, logged, (step // self.validation + 1) * self.validation
+                )
+                - 1
+            )
             is_wanted = step < start + FIRST_CHECKED_STEPS or (watches_epochs and step % self.validation == 0)
             if step < schedule.last and not is_wanted:
                 step = self.trace.first_where(_changes_structure, step, regular)

@@ -8,10 +8,10 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from population_trainer.capture import sharing
+from population_trainer.capture.arrays import BEFORE_END
 from population_trainer.capture.data_arrays import replaced
 from population_trainer.capture.graphs import Program
 from population_trainer.capture.journals import APPENDED, Item
-from population_trainer.capture.recorder import BEFORE_END
 from population_trainer.capture.trace import Trace
 from population_trainer.core.data.sampler import NetworkData
 from population_trainer.core.history import LAST_STEP, is_logarithmic
