@@ -117,6 +117,8 @@ class Program:
 
     def with_outputs(self, is_kept: Callable[[str], bool]) -> "Program":
         """Without the other outputs, and without the ops and the inputs that only they need."""
+        if all(map(is_kept, self.outputs)):
+            return self
         graph = fx.Graph()
         results: Any = graph.graph_copy(self.graph, {})
         kept = {name: node for name, node in zip(self.outputs, results, strict=True) if is_kept(name)}
