@@ -1,6 +1,7 @@
 """Hooks, callbacks, optimisers and loaders as people write them: compiled, as stock, and resumed."""
 
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 import torch
@@ -221,6 +222,11 @@ class Stops(Callback):
         trainer.should_stop = True
 
 
+class Writes(Callback):
+    def on_train_end(self, *_):
+        Path("done.txt").write_text("done")
+
+
 class KeepsAView(Callback):
     def on_train_start(self, trainer, module):
         self.start = module.net[0].weight.detach()
@@ -231,6 +237,7 @@ class KeepsAView(Callback):
     [
         (Rescales, "part of the data"),
         (lambda _: Stops(), "sets the Trainer's should_stop"),
+        (lambda _: Writes(), "writes to done.txt"),
         (lambda _: KeepsAView(), "is a view of a weight"),
         (lambda _: lightnings.Timer("00:01:00:00"), "Timer has to see each network"),
     ],

@@ -1,8 +1,11 @@
-"""What a hook may ask of the Trainer while its fit is recorded. All else would be frozen unseen."""
+"""What a hook may do and ask of the Trainer while its fit is recorded. All else would be frozen unseen."""
 
+import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 from lightning import LightningModule, Trainer
 
@@ -77,6 +80,20 @@ def restrict(
     _extend(trainer, __getattribute__=get, __setattr__=put)
     loggers = {name: property(_refusal(name)) for name in ("logger", "loggers")}
     _extend(module, log=staticmethod(logs.log), **loggers)
+
+
+@contextmanager
+def without_output() -> Iterator[None]:
+    """What is printed would be of no real step. A file would be written for the first network alone."""
+    real_open = open
+
+    def open_to_read(file: Any, mode: str = "r", *others: Any, **keywords: Any) -> Any:
+        if set(mode) & set("wax+"):
+            raise Unsupported(f"a hook writes to {file}")
+        return real_open(file, mode, *others, **keywords)
+
+    with redirect_stdout(io.StringIO()), patch("builtins.open", open_to_read), patch("io.open", open_to_read):
+        yield
 
 
 def hide_the_clock(module: LightningModule) -> None:

@@ -1,8 +1,7 @@
 """A real fit of one network, whose pieces are run from any state that it can be in, and recorded."""
 
-import io
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -154,7 +153,7 @@ class StepRecorder:
             for context in (
                 *modes,
                 self.numbers.in_python(),
-                redirect_stdout(io.StringIO()),
+                access.without_output(),
                 self.draws.drawing,
             ):
                 stack.enter_context(context)

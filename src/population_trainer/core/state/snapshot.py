@@ -35,8 +35,8 @@ from population_trainer.core.state.kinds import (
 
 #: Their code is taken to keep no state that bears on a step, apart from the global generators.
 LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "lightning", "torchmetrics"}
-#: These give another answer each time, with no state to show for it.
-OUTSIDE_WORLD = {"time", "datetime", "secrets", "uuid"}
+#: These give another answer each time, or act outside the process, with no state to show for it.
+OUTSIDE_WORLD = {"time", "datetime", "secrets", "uuid", "signal", "subprocess", "socket"}
 OUTSIDE_WORLD_NAMES = {"urandom", "globals", "default_rng", "SystemRandom"}
 
 
