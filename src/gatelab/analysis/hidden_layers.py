@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gatelab.heads import Polynomial
+from gatelab.heads.scaling import scaled
 from population_trainer.core.tensors import Tensors
 
 ACTIVATIONS = nn.ReLU, nn.ELU, nn.GELU, nn.Sigmoid, nn.Tanh, nn.LeakyReLU, nn.Identity
@@ -68,3 +70,10 @@ def look_inside(head: nn.Module, x: Tensor, weights: Tensors | None = None) -> I
             wiring.append(Wiring(incoming, activation, call.weight))
             readout = call.linear if call.result is z else None
     return Inside(z, activations, layers, readout, wiring)
+
+
+def look_inside_any(head: nn.Module, x: Tensor) -> Inside:
+    """For pictures, in which a polynomial's factors stand for a hidden layer."""
+    if isinstance(head, Polynomial):
+        return Inside(head(x), [], [head.factors(scaled(head, x)).flatten(1)], None, [])
+    return look_inside(head, x)

@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatelab.analysis.hidden_layers import look_inside
+from gatelab.analysis.hidden_layers import look_inside_any
 from gatelab.baselines import Baseline, CommonestClass, Mean
-from gatelab.heads import Polynomial
-from gatelab.heads.scaling import scaled
 from gatelab.objectives import Objective, TanhMSE
 from gatelab.sampling import Batch
 from population_trainer.core.population import Population
@@ -37,6 +35,16 @@ def as_array(values: Tensor) -> np.ndarray:
     return values.double().where(values.isfinite(), torch.nan).numpy()
 
 
+def outputs_and_margins(objective: Objective, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Those of `Answers`, in ops that can be traced."""
+    outputs, decisions = objective.output(z).where(z.isfinite(), torch.nan), objective.decide(z)
+    if objective.units == 2:
+        outputs, distances = outputs[:, 1::2], z[:, 1::2] - z[:, ::2]
+    else:
+        distances = z[:, :: objective.units] - objective.threshold
+    return outputs, distances.abs() * (2 * decisions - 1)
+
+
 def earlier_weights(population: Population, replica: int) -> dict[int, Tensors]:
     """By step. Only the first few small networks of a population have any."""
     if replica >= population.history.snapshot_networks:
@@ -53,7 +61,7 @@ class Network:
         data = population.data(replica)
         self.data, self.task, self.parts = data.sampler, data.task, data.rows.parts
         self._keys = data.rows.keys
-        self.step = self.last_step = int(population.progress["steps"][replica])
+        self.last_step = int(population.progress["steps"][replica])
         self.table: Batch = self.parts["table"]  # the rows that are judged
         self.size = sum(parameter.numel() for parameter in self.head.parameters())
         self.affordable_rows = int(MOST_PRODUCTS / max(1, self.size))
@@ -142,23 +150,14 @@ class Network:
 
     def hidden(self, x: np.ndarray | Tensor) -> tuple[list[np.ndarray], nn.Linear | None]:
         """Each hidden layer as [rows, units], and the `nn.Linear` that turns the last into the result."""
-        x = torch.as_tensor(x).to(self.data.dtype)
-        if isinstance(self.head, Polynomial):
-            return [as_array(self.head.factors(scaled(self.head, x)).flatten(1))], None
-        inside = look_inside(self.head, x)
+        inside = look_inside_any(self.head, torch.as_tensor(x).to(self.data.dtype))
         return [as_array(layer) for layer in inside.layers], inside.readout
 
     def answers(self, x: np.ndarray | Tensor) -> Answers:
         return self.answers_from(self.raw(x))
 
     def answers_from(self, z: Tensor) -> Answers:
-        objective = self.objective
-        outputs, decisions = objective.output(z).where(z.isfinite(), torch.nan), objective.decide(z)
-        if objective.units == 2:
-            outputs, distances = outputs[:, 1::2], z[:, 1::2] - z[:, ::2]
-        else:
-            distances = z[:, :: objective.units] - objective.threshold
-        return Answers(as_array(outputs), as_array(distances.abs() * (2 * decisions - 1)))
+        return Answers(*map(as_array, outputs_and_margins(self.objective, z)))
 
     def is_wrong(self) -> np.ndarray:
         """For each cell of `rows`."""
@@ -178,13 +177,11 @@ class Network:
         """Takes the network through `steps`, and leaves it as it ended."""
         try:
             for step, weights in self.earlier_weights.items():
-                self.step = step
                 set_weights(self.module, weights)
-                yield self.step
+                yield step
         finally:
-            self.step = self.last_step
             set_weights(self.module, picked(self.population.weights, self.replica))
-        yield self.step
+        yield self.last_step
 
     def as_each(self, replicas: np.ndarray) -> Iterator[int]:
         """Makes the network answer as each of some others in turn, on its own rows."""

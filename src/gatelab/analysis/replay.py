@@ -4,32 +4,22 @@ A replica is the single run with its seed, bit for bit, so this shows what reall
 are compared all the same, since the code, the machine or the libraries may have changed.
 """
 
-import copy
 import os
-from collections.abc import Collection
-from pathlib import Path
 
 import torch
 
 from gatelab.analysis import side_runs
 from gatelab.analysis.network import Network, earlier_weights
-from gatelab.project.gatelab_project import PROJECT
 from population_trainer.core.errors import message_of
 from population_trainer.core.population import Population
 from population_trainer.core.tensors import picked
 from population_trainer.engines import choice
-from population_trainer.experiment.runs import trust
-from population_trainer.experiment.runs.job import Job, Setup
-from population_trainer.experiment.runs.opening import NOT_BUILT
-
-#: Trainer options that would write files, start processes or look at the clock.
-LEFT_OUT = "profiler", "default_root_dir", "strategy", "num_nodes", "max_time"
 
 
-def recover_training(network: Network, checkpoint: Path | None = None, named: Collection[str] = ()) -> str:
-    """Fills in `network.earlier_weights`, or else gives the reason why there is no slider.
+def recover_training(network: Network) -> str:
+    """Fills in `network.earlier_weights`, or else gives the reason why TensorBoard has no slider.
 
-    A network that came from a `checkpoint` may call only the callbacks that are trusted or `named`.
+    It calls the callbacks of the network's config, so that must be one which this process has trained.
     """
     if network.earlier_weights or not network.last_step:
         return ""
@@ -37,9 +27,6 @@ def recover_training(network: Network, checkpoint: Path | None = None, named: Co
         return "There is no slider, since this network is too large to keep its earlier weights."
     lead = f"There is no slider for the network with {network.which}"
     try:
-        if checkpoint:
-            built_now = {key: network.population.notes["config"][key] for key in NOT_BUILT if key != "logger"}
-            trust.check_config(PROJECT, built_now, checkpoint, named)
         with side_runs.unnoticed():
             again = _trained_again(network)
     except Exception as error:  # the user's own code runs here, and the other figures do not need it
@@ -57,25 +44,16 @@ def recover_training(network: Network, checkpoint: Path | None = None, named: Co
 
 def _trained_again(network: Network) -> Population:
     population, replica = network.population, [network.replica]
-    setup = _setup_of(population)
+    setup = side_runs.after_dry_run(side_runs.stored_job(population))
     if setup.fit.max_steps != network.last_step and not population.progress["stopped"][network.replica]:
-        setup = _setup_of(population, max_steps=network.last_step)  # it was interrupted, or ran out of time
+        # It was interrupted, or ran out of time.
+        setup = side_runs.after_dry_run(side_runs.stored_job(population, max_steps=network.last_step))
     settings, given = picked(population.settings, replica), picked(population.given_weights, replica)
     start = Population.untrained(setup.factory, settings, given)
     start.notes = population.notes
     return side_runs.train(
         start, setup.fit, population.engine if population.engine in choice.ENGINES else "auto"
     )
-
-
-def _setup_of(population: Population, **limits: int) -> Setup:
-    job = Job.stored_in(PROJECT, population)
-    job.start = population  # so that a table comes from the checkpoint, and not from its file
-    job.config = copy.deepcopy(job.config) | {"checkpoint_every": None}
-    options = {name: value for name, value in job.config["trainer"].items() if name not in LEFT_OUT}
-    device = {} if torch.cuda.is_available() else {"accelerator": "cpu"}
-    job.config["trainer"] = options | device | {"devices": 1} | limits
-    return side_runs.after_dry_run(job)
 
 
 def _ends_alike(network: Network, again: Population) -> bool:

@@ -40,6 +40,12 @@ def main() -> None:
         help="the network to look at, counted from 0 within the best setting or that of --rank",
     )
     parser.add_argument(
+        "--programs",
+        type=int,
+        metavar="N",
+        help="the most programs to compile for the playground, by default 16 to 48; 0 leaves it out",
+    )
+    parser.add_argument(
         "--class",
         dest="classes",
         action="append",
@@ -54,15 +60,13 @@ def main() -> None:
             raise refuse("--class", key, "give a key and a name, as in model._target_=my_parts.Head.")
         best = None if arguments.best is None else whole_number("--best", arguments.best, 0)
         choice = {"best": best, "rank": arguments.rank, "replica": arguments.replica}
-        for name, least in (("rank", 1), ("replica", 0)):
-            if choice[name] is not None:
-                whole_number(f"--{name}", choice[name], least)
+        for name, least in (("rank", 1), ("replica", 0), ("programs", 0)):
+            if (value := getattr(arguments, name)) is not None:
+                whole_number(f"--{name}", value, least)
                 if arguments.tables:
-                    raise refuse(
-                        f"--{name}", choice[name], "--tables draws nothing; leave out one of the two."
-                    )
+                    raise refuse(f"--{name}", value, "--tables draws nothing; leave out one of the two.")
         sources = [folder.resolve() for folder in arguments.folders]
-        report(sources, arguments.out, arguments.tables, choice, classes)
+        report(sources, arguments.out, arguments.tables, choice, classes, arguments.programs)
 
 
 def report(
@@ -71,6 +75,7 @@ def report(
     only_tables: bool,
     choice: dict[str, int | None],
     classes: dict[str, str],
+    programs: int | None,
 ) -> None:
     from gatelab.analysis import causes
     from population_trainer.core.system import terminal
@@ -92,7 +97,7 @@ def report(
     from gatelab.analysis.page.document import page
     from gatelab.analysis.plots.selection import chosen_settings
 
-    text = page(sources, collection, summary, chosen_settings(collection, summary, **choice))
+    text = page(sources, collection, summary, chosen_settings(collection, summary, **choice), programs)
     with replacing(root / PAGE) as file:
         file.write(text.encode())
     terminal.say(f"Report: {terminal.short(root / PAGE)}")

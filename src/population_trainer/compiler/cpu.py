@@ -21,6 +21,8 @@ from population_trainer.core.tensors import Tensors
 
 NEVER_JUDGE = 2**62
 ALWAYS_FIRST = torch.zeros(1, dtype=torch.uint8)
+#: Or a vector that is spilled to the stack may lie across two pages, which can nearly double the time.
+ALIGNED_STACK = f"alignstack({memory.ALIGNMENT})"
 
 # For each block in turn, all the steps: a block stays in the cache from its first update to its last.
 DRIVER = """
@@ -74,7 +76,7 @@ class Compiled:
             plan, arrays, lanes or tiling.lanes_for(update, plan.network_bytes, each_thread, vectors)
         )
         self.read, self.write = self.memory.read, self.memory.write
-        functions = {name: _function_text(nests, self.memory, vectors) for name, nests in plan.nests.items()}
+        functions = {name: function_text(nests, self.memory, vectors) for name, nests in plan.nests.items()}
         self.kernels = {name: machine.native(text, "program") for name, (text, _) in functions.items()}
         # The margins keep two threads' small areas off one cache line.
         scratch = max(needed for _, needed in functions.values()) + 4 * memory.ALIGNMENT
@@ -104,13 +106,14 @@ class Compiled:
         on_threads(drive, self.shares, self.threads)
 
 
-def _function_text(nests: list[Loop], blocks: Blocks, vectors: machine.Vectors) -> tuple[str, int]:
+def function_text(
+    nests: list[Loop], blocks: Blocks, vectors: machine.Vectors, attribute: str = ALIGNED_STACK
+) -> tuple[str, int]:
     """The IR of a program, and how many bytes of scratch it needs."""
     nests = with_staging(nests) if blocks.lanes == 1 else nests
     scratch, needed = memory.scratch_places(nests, blocks.lanes)
     code, places = Code(), blocks.places | scratch
-    # Or a vector that is spilled to the stack may lie across two pages, which can nearly double the time.
-    code.attributes += f" alignstack({memory.ALIGNMENT})"
+    code.attributes += f" {attribute}"
     for nest in nests:
         for segment in tiling.segments_of(nest, blocks.lanes, vectors):
             lanes = segment.width if segment.axis is not None or nest.is_shared else blocks.lanes

@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from gatelab.analysis.links import Links
 from gatelab.analysis.network import Network
 from population_trainer.core.loop.limits import updates_allowed
 from population_trainer.core.statistics.results import cell_of
@@ -25,8 +26,7 @@ class Command:
         self.job = job = Job.stored_in(project, population)
         own = population.settings_of(network.replica)
         self.config = keys.with_values(job.config, {key: own[key] for key in job.grid})
-        # A checkpoint's targets were vetted as they are, so none of them may follow another key.
-        self.links = {key: link for key, link in (job.links or {}).items() if not key.endswith("_target_")}
+        self.links = Links(job)
         self.typed = list(map(key_of, job.overrides))
         self.values = dict(keys.leaves(self.config)) | {group: job.choices.get(group) for group in GROUPS}
         self.values["weights"] = self.config.get("weights")
@@ -47,11 +47,7 @@ class Command:
             return False
         if key in GROUPS:
             return self._can_choose(key, value)
-        # A stored formula is never evaluated, so only a key that copies this one can be made to follow it.
-        others = " ".join(link for link in self.links.values() if link != f"${{{key}}}")
-        read = re.findall(r"[\w.]+", others)
-        changed = [key, *self.followers_of(key)]
-        return not any(f".{path.lstrip('.')}." in f".{name}." for path in read for name in changed)
+        return not self.links.is_in_formula(key)
 
     def _can_choose(self, group: str, name: str) -> bool:
         """The keys that the user set must be known, and the other option must have them too."""
@@ -60,7 +56,7 @@ class Command:
         # A preset may set a key to the very value that it had, which leaves no trace of it here.
         if group == "optimizer" and self.job.choices.get("experiment"):
             return False
-        is_read = any(re.search(rf"\b{group}\b", link) for link in self.links.values())
+        is_read = any(re.search(rf"\b{group}\b", link) for link in self.links.texts.values())
         return not is_read and self._set_by_user(group).keys() <= self.option(group, name).keys()
 
     def option(self, group: str, name: str | None) -> Config:
@@ -99,7 +95,7 @@ class Command:
         run_length.settle(config, [*self.typed, *changes])
         if changes.keys() & {run_length.STEPS, run_length.EPOCHS}:
             values[run_length.STEPS] = updates_allowed(config["trainer"], self.batches_per_epoch)
-        copies = {key: link[2:-1] for key, link in self.links.items() if key not in changes}
+        copies = {key: link[2:-1] for key, link in self.links.texts.items() if key not in changes}
         config = keys.with_values(config, {key: values[of] for key, of in copies.items() if of in values})
         listed = {key: self.job.folded[key] for key in self.job.project.listable if key in self.job.folded}
         if self.job.kept:  # the table's file may have changed, or gone
@@ -108,9 +104,6 @@ class Command:
         return replace(
             self.job, config=config, overrides=overrides, folded=listed | varied, drawn=[], span=None
         )
-
-    def followers_of(self, key: str) -> list[str]:
-        return [name for name, link in self.links.items() if link == f"${{{key}}}"]
 
 
 def as_typed(changes: Changes) -> str:

@@ -104,7 +104,7 @@ class Trials:
         columns = {
             key: [tuning.get(key, plain[key]) for tuning in tunings] for each in tunings for key in each
         }
-        columns |= {name: columns[key] for key in columns for name in self.command.followers_of(key)}
+        columns |= {name: columns[key] for key in columns for name in self.command.links.followers_of(key)}
         job = self.command.job_with(changes, {key: values[:1] for key, values in columns.items()})
         setup = self._after_dry_run(job)
         size = sum(parameter.numel() for parameter in setup.first_module().parameters())

@@ -10,26 +10,36 @@ import itables
 import jinja2
 import numpy as np
 import pandas as pd
+from matplotlib.colors import Colormap
 
 from gatelab.analysis import causes
 from gatelab.analysis.figures import FIGURES, draw_for_page, drawing
 from gatelab.analysis.page import listing, portraits
 from gatelab.analysis.page.opening import opening_of
 from gatelab.analysis.page.sections import Section, section_of
+from gatelab.analysis.playground.panel import playground_of
 from gatelab.analysis.plots import catalogue, style
 from gatelab.analysis.plots.selection import ChosenSetting
+from gatelab.analysis.sketches import TOP
 from gatelab.project.loading import load_population
+from population_trainer.core.statistics.tables import ranked_column
 from population_trainer.core.system import terminal
 from population_trainer.core.system.ledger import Ledger
 from population_trainer.core.tensors import picked
 from population_trainer.experiment.runs import provenance
 from population_trainer.experiment.runs.folders import RUN, SWEEP, Collection, Manifest
 
+COLOURS = "BLUE", "ORANGE", "GREEN", "INK", "GREY", "PALE"
+
 
 def page(
-    sources: list[Path], collection: Collection, summary: pd.DataFrame, settings: list[ChosenSetting]
+    sources: list[Path],
+    collection: Collection,
+    summary: pd.DataFrame,
+    settings: list[ChosenSetting],
+    programs: int | None,
 ) -> str:
-    """The figures are also saved, in the collection's folder."""
+    """The figures are also saved, in the collection's folder. `programs` limits the playground's."""
     folder = collection.root / FIGURES
     Ledger(collection.root).remove(f"{FIGURES}/rank_*/*")  # the ranks may have changed since
     notes: list[str] = []
@@ -38,7 +48,12 @@ def page(
     sections = [section_of(each, folder if is_one_run else folder / f"rank_{each.rank}") for each in settings]
     best = next((section for section in sections if section.setting.rank == 1), None)
     opening = opening_of(collection, summary, best)
-    data = _data(sources, collection, summary, sections) if len(summary) else None
+    playground, playground_notes = playground_of(collection, summary, programs)
+    for note in playground_notes:
+        terminal.say(note)
+    data = (
+        _data(sources, collection, summary, sections) | {"playground": playground} if len(summary) else None
+    )
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -49,6 +64,8 @@ def page(
         title=", ".join(source.name for source in sources),
         opening=opening,
         unfinished=collection.unfinished.to_dict("records"),
+        has_playground=bool(playground),
+        playground_notes=playground_notes,
         pictures=pictures,
         notes=notes,
         data=data and _as_json_and_bytes(data),
@@ -79,12 +96,20 @@ def _data(
         "settings": settings,
         "networksTable": listing.table_of(listed.assign(replica=replicas), collection.keys),
         "ranks": ranks,
+        "rankingScore": score
+        if (score := ranked_column(collection.results, collection.config)) != "status"
+        else None,
         **_portraits(collection, listed, sections),
         "report": provenance.command(arguments, "report"),
         "meanings": causes.MEANINGS,
-        "colours": {name.lower(): getattr(style, name) for name in ("BLUE", "ORANGE", "INK", "GREY", "PALE")},
-        "shades": style.OUTPUT_COLOURS(np.linspace(0, 1, portraits.TOP + 1), bytes=True)[:, :3].tolist(),
+        "colours": {name.lower(): getattr(style, name) for name in COLOURS},
+        "shades": _shades_of(style.OUTPUT_COLOURS),
+        "unitShades": _shades_of(style.UNIT_COLOURS),
     }
+
+
+def _shades_of(colours: Colormap) -> list[list[int]]:
+    return colours(np.linspace(0, 1, TOP + 1), bytes=True)[:, :3].tolist()
 
 
 def _portraits(collection: Collection, listed: pd.DataFrame, sections: list[Section]) -> dict[str, Any]:
@@ -117,14 +142,17 @@ def _portraits(collection: Collection, listed: pd.DataFrame, sections: list[Sect
 
 
 def _as_json_and_bytes(data: dict[str, Any]) -> list[bytes]:
-    """Arrays go into one block of bytes, and the JSON says where each lies."""
-    block = bytearray()
+    """Arrays and bytes go into one block, which has equal ones once. The JSON says where each lies."""
+    block, starts = bytearray(), {}
 
-    def placed(array: np.ndarray) -> dict[str, Any]:
-        block.extend(bytes(-len(block) % array.itemsize))
-        place = {"array": array.dtype.name, "start": len(block), "each": array[0].size}
-        block.extend(array.tobytes())
-        return place
+    def placed(array: np.ndarray | bytes) -> dict[str, Any]:
+        if (content := array if isinstance(array, bytes) else array.tobytes()) not in starts:
+            block.extend(bytes(-len(block) % 8))  # so that any type of number is aligned
+            starts[content] = len(block)
+            block.extend(content)
+        if isinstance(array, bytes):
+            return {"bytes": len(content), "start": starts[content]}
+        return {"array": array.dtype.name, "start": starts[content], "each": array[0].size}
 
     return [json.dumps(data, default=placed, separators=(",", ":"), allow_nan=False).encode(), bytes(block)]
 

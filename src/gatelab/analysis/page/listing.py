@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatelab.analysis import causes
-from gatelab.analysis.page import commands
+from gatelab.analysis import causes, commands
 from gatelab.analysis.plots.selection import manifests_of, ranks_of
 from gatelab.analysis.plots.swept import is_share, setting_name
 from population_trainer.experiment.runs.folders import Collection

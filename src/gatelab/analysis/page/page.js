@@ -7,9 +7,10 @@ function unpacked(script) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
 }
 
-// Each array becomes a function from a network's place to its part of the array.
+// Each array becomes a function from a network's place to its part of the array, and bytes become a view.
 function parsed(json, block) {
   return JSON.parse(new TextDecoder().decode(json), (_, value) => {
+    if (typeof value?.bytes === "number") return new Uint8Array(block, value.start, value.bytes);
     const Type = value && { uint8: Uint8Array, float32: Float32Array }[value.array];
     return Type ? (place) => new Type(block, value.start + place * value.each * Type.BYTES_PER_ELEMENT, value.each) : value;
   });
@@ -21,11 +22,12 @@ function showNetwork(data, row, neighbours) {
   const rank = data.ranks[row], setting = data.settings[rank - 1], number = cell("data.number"), cause = cell("diagnosis");
   const ownFunction = number === null || setting.name.includes("data.number=") ? [] : [`data.number=${number}`];
   byId("network-name").textContent = [`Seed ${cell("seed")}`, setting.name, ...ownFunction].filter(Boolean).join(", ");
-  const scores = data.networksTable.columns.filter(({ name }) => /(loss|accuracy|r2|rmse)$/.test(name) && cell(name) !== null);
+  const usual = Object.keys(columns).filter((name) => /(loss|accuracy|r2|rmse)$/.test(name));
+  const scores = [...new Set([data.rankingScore, ...usual])].filter((name) => cell(name) !== null);
   byId("network-verdict").replaceChildren(
     element("strong", {}, cell("status")),
     ` after ${text("steps")} updates`,
-    ...scores.map(({ name }) => `, ${name} ${text(name)}`),
+    ...scores.map((name) => `, ${name} ${text(name)}`),
     cause in data.meanings ? `. The diagnosis is “${cause}”: ${data.meanings[cause]}.` : ".",
   );
   const [canvases, note] = portrait(data.portraits[data.groups[row]], data.places[row], cell("steps"), data);
@@ -55,14 +57,23 @@ function showSetting(data, rank, networks) {
   byId("networks-heading").scrollIntoView();
 }
 
-async function startTables(scripts) {
-  const [code, style, json, block] = await Promise.all(scripts.map(unpacked));
+// The dialog is an entry in the history, so that Back closes it, as a phone's user expects.
+function startDialog(dialog) {
+  addEventListener("popstate", () => history.state === "dialog" || dialog.close());
+  dialog.onclose = () => history.state === "dialog" && history.back();
+  return () => {
+    if (history.state !== "dialog") history.pushState("dialog", "");
+    dialog.showModal();
+  };
+}
+
+async function startTables(data, code, style) {
   const { jQuery } = await import(URL.createObjectURL(new Blob([code], { type: "text/javascript" })));
   byId("style").before(element("style", {}, new TextDecoder().decode(style)));
-  const data = parsed(json, block), DataTable = jQuery.fn.dataTable;
+  const DataTable = jQuery.fn.dataTable, openDialog = startDialog(document.querySelector("dialog"));
   const networks = startTable(DataTable, byId("networks"), data.networksTable, "seed", (row) => {
     showNetwork(data, row, networks.shownRows());
-    document.querySelector("dialog").showModal();
+    openDialog();
   });
   if (data.settingsTable) startTable(DataTable, byId("settings"), data.settingsTable, "rank", (row) => showSetting(data, row + 1, networks));
   byId("every-setting").onclick = () => {
@@ -83,7 +94,10 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-document.querySelectorAll(".player").forEach(startPlayer);
 for (const button of document.querySelectorAll(".copy")) button.onclick = () => copy(button);
 const packed = [...document.querySelectorAll("script[type='application/gzip']")];
-if (packed.length) await startTables(packed);
+if (packed.length) {
+  const [code, style, json, block] = await Promise.all(packed.map(unpacked)), data = parsed(json, block);
+  if (data.playground) new Playground(data);
+  await startTables(data, code, style);
+}

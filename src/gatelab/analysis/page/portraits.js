@@ -1,11 +1,12 @@
-// Draws one network from the bytes of portraits.py, in the colours and shapes of the other figures.
+// Draws one network from the levels of sketches.py, in the colours and shapes of the other figures.
 
-const TOP = 254, BLANK = 255;
+const TOP = 254, BLANK = 255, NOT_FINITE = [221, 221, 221], BOUNDARY = [34, 34, 34];
 const WIDTH = 320, HEIGHT = 280;
 
-function sheet(label, height = HEIGHT) {
-  const canvas = element("canvas", { role: "img", ariaLabel: label, width: 2 * WIDTH, height: 2 * height });
-  canvas.style.width = `${WIDTH}px`;
+// Clears a canvas, and gives it two dots for each pixel.
+function sheet(label, height = HEIGHT, canvas = element("canvas"), width = WIDTH) {
+  Object.assign(canvas, { role: "img", ariaLabel: label, width: 2 * width, height: 2 * height });
+  canvas.style.width = `${width}px`;
   const pen = canvas.getContext("2d");
   pen.scale(2, 2);
   pen.textBaseline = "middle";
@@ -40,30 +41,45 @@ const shareOf = (byte) => (byte === BLANK ? NaN : byte / TOP);
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const tickText = (value) => (Math.abs(value) >= 1e6 ? value.toExponential(0) : numberText(Number(value.toPrecision(3))));
 
-function drawPlane(picture, place, { colours, shades }) {
-  const pen = sheet("The output over the plane of the two inputs"), { side } = picture;
-  const [left, top, size] = [50, 4, 250], dots = 2 * size;
-  const roots = picture.surface(place), values = Array.from(roots, (byte) => 2 * shareOf(byte) - 1).map((root) => root * Math.abs(root));
-  const field = Float32Array.from({ length: dots * dots }, (_, dot) => {
+// A square grid of levels, smoothed, with the boundary as a line of some thickness.
+function planeImage(levels, dots, thickness, { shades }) {
+  const side = Math.sqrt(levels.length), field = new Float32Array(dots * dots), image = new ImageData(dots, dots);
+  const values = Float32Array.from(levels, (level) => 2 * shareOf(level) - 1).map((root) => root * Math.abs(root));
+  for (let dot = 0; dot < field.length; dot++) {
     const x = (((dot % dots) + 0.5) / dots) * (side - 1), y = (1 - (Math.floor(dot / dots) + 0.5) / dots) * (side - 1);
-    const cell = Math.floor(y) * side + Math.floor(x), across = x % 1, up = y % 1;
-    const along = (start) => values[start] * (1 - across) + values[start + 1] * across;
-    return along(cell) * (1 - up) + along(cell + side) * up;
-  });
-  const image = new ImageData(dots, dots);
-  field.forEach((value, dot) => {
-    const isEdge = (dot % dots < dots - 3 && value * field[dot + 3] < 0) || value * field[dot + 3 * dots] < 0;
-    image.data.set(Number.isNaN(value) ? [221, 221, 221] : isEdge ? [34, 34, 34] : shades[Math.round(((value + 1) / 2) * TOP)], 4 * dot);
-    image.data[4 * dot + 3] = 255;
-  });
-  pen.putImageData(image, 2 * left, 2 * top);
-  if (values.every(Number.isNaN)) write(pen, "no finite output", left + size / 2, top + size / 2, "center", colours.ink);
+    const cell = Math.floor(y) * side + Math.floor(x), across = x - Math.floor(x), up = y - Math.floor(y);
+    const below = values[cell] * (1 - across) + values[cell + 1] * across, above = values[cell + side] * (1 - across) + values[cell + side + 1] * across;
+    field[dot] = below * (1 - up) + above * up;
+  }
+  for (let dot = 0, { data } = image; dot < field.length; dot++) {
+    const value = field[dot], under = dot + thickness * dots;
+    const isEdge = (dot % dots < dots - thickness && value * field[dot + thickness] < 0) || (under < field.length && value * field[under] < 0);
+    const shade = Number.isNaN(value) ? NOT_FINITE : isEdge ? BOUNDARY : shades[Math.round(((value + 1) / 2) * TOP)];
+    for (let channel = 0; channel < 3; channel++) data[4 * dot + channel] = shade[channel];
+    data[4 * dot + 3] = 255;
+  }
+  return image;
+}
+
+// The playground also shows the rows that a network is trained on.
+function drawTraining(pen, { "training/x": x, "training/y": y = [] }, at, colourOf) {
+  const inputs = x?.length / y.length;
+  y.forEach((target, row) => target === BLANK || trace(pen, [at(x.subarray(inputs * row), target)], `${colourOf(target)}99`, 3));
+}
+
+function drawPlane(picture, levels, look, canvas) {
+  const pen = sheet("The output over the plane of the two inputs", HEIGHT, canvas), { colours } = look;
+  const [left, top, size] = [50, 4, 250], { field, x, y, wrong } = levels;
+  const at = ([across, up]) => [left + size * shareOf(across), top + size * (1 - shareOf(up))];
+  pen.putImageData(planeImage(field, 2 * size, 3, look), 2 * left, 2 * top);
+  if (field.every((level) => level === BLANK)) write(pen, "no finite output", left + size / 2, top + size / 2, "center", colours.ink);
+  drawTraining(pen, levels, at, (target) => (target ? "#a86400" : "#004a75"));
   write(pen, shortened(picture.inputs[0], 30), left + size / 2, top + size + 14, "center", colours.ink);
   write(pen, shortened(picture.inputs[1], 7), left - 4, top + size / 2, "right", colours.ink);
 
-  const [x, y, wrong] = [picture.x(place), picture.y(place), picture.wrong(place)], radius = picture.rows <= 16 ? 10 : 3;
+  const radius = y.length <= 16 ? 10 : 3;
   y.forEach((target, row) => {
-    const across = left + size * shareOf(x[2 * row]), down = top + size * (1 - shareOf(x[2 * row + 1]));
+    const [across, down] = at(x.subarray(2 * row));
     if (wrong[row]) cross(pen, across, down, 1.7 * radius, colours.ink);
     const [label, colour] = { 0: ["0", colours.blue], [TOP]: ["1", colours.orange], [BLANK]: ["-", colours.grey] }[target];
     Object.assign(pen, { fillStyle: colour, strokeStyle: "white", lineWidth: radius / 7 });
@@ -77,13 +93,13 @@ function drawPlane(picture, place, { colours, shades }) {
 }
 
 // Axes with a grid. Each tick is a share of its axis and a label. Gives the place of a pair of shares.
-function frame(pen, title, across, xTicks, yTicks, colours) {
-  const at = (x, y) => [56 + x * (WIDTH - 76), HEIGHT - 44 - y * (HEIGHT - 84)];
+function frame(pen, title, across, xTicks, yTicks, colours, top = 40) {
+  const height = pen.canvas.height / 2, at = (x, y) => [56 + x * (WIDTH - 76), height - 44 - y * (height - 44 - top)];
   write(pen, shortened(title, 40), 56, 10, "left", colours.ink, "bold 13px");
-  write(pen, shortened(across, 30), at(0.5, 0)[0], HEIGHT - 12, "center", colours.ink);
+  write(pen, shortened(across, 30), at(0.5, 0)[0], height - 12, "center", colours.ink);
   for (const [share, label] of xTicks) {
     trace(pen, [at(share, 0), at(share, 1)], colours.pale);
-    write(pen, label, at(share, 0)[0], HEIGHT - 32, "center", colours.grey);
+    write(pen, label, at(share, 0)[0], height - 32, "center", colours.grey);
   }
   for (const [share, label] of yTicks) {
     trace(pen, [at(0, share), at(1, share)], colours.pale);
@@ -95,32 +111,36 @@ function frame(pen, title, across, xTicks, yTicks, colours) {
 const ticksBetween = (low, high, text = tickText) =>
   (high > low ? [0, 0.5, 1] : high === low ? [0] : []).map((share) => [share, text(low + share * (high - low))]);
 
-function drawFit(picture, place, { colours }) {
-  const pen = sheet("The network's fit to its targets"), [x, y, line, wrong] = ["x", "y", "line", "wrong"].map((name) => picture[name](place));
+function drawFit(picture, levels, { colours }, canvas) {
+  const pen = sheet("The network's fit to its targets", HEIGHT, canvas), { x, y, field, wrong } = levels, outputs = picture.outputs.length;
   const at = frame(pen, picture.outputs[0], picture.inputs[0], ticksBetween(...picture.across), ticksBetween(...picture.up), colours);
-  y.forEach((target, row) => {
-    const point = at(shareOf(x[row]), shareOf(target));
-    if (wrong[row * picture.outputs.length]) cross(pen, ...point, 3, colours.ink);
+  if (outputs === 1) drawTraining(pen, levels, ([input], target) => at(shareOf(input), shareOf(target)), () => colours.grey);
+  x.forEach((input, row) => {
+    const point = at(shareOf(input), shareOf(y[row * outputs]));
+    if (wrong[row * outputs]) cross(pen, ...point, 3, colours.ink);
     else trace(pen, [point], colours.ink, 3);
   });
-  trace(pen, Array.from(line, (byte, step) => at(step / (line.length - 1), shareOf(byte))), colours.orange, 2);
+  trace(pen, Array.from(field, (byte, step) => at(step / (field.length - 1), shareOf(byte))), colours.orange, 2);
   return [pen.canvas, "The line is the network and the dots are targets. A cross marks one that it misses."];
 }
 
-function drawTable(picture, place, { colours, shades }) {
-  const { inputs, outputs, rows, classes } = picture, [left, pitch] = [90, 17], width = (WIDTH - left) / rows;
-  const pen = sheet("The inputs, targets and outputs, row by row", pitch * (inputs.length + 2 * outputs.length + 1.5));
-  const grey = (byte) => `hsl(0 0% ${92 - 60 * shareOf(byte)}%)`;
-  const classOf = (byte) => Math.round(shareOf(byte) * (classes - 1));
-  const shade = (byte) => (classes > 2 ? `hsl(${137.5 * classOf(byte)} 55% 72%)` : `rgb(${shades[byte]})`);
-  const blocks = [["", inputs, picture.x, grey], ["target ", outputs, picture.y, shade], ["output ", outputs, picture.answers, shade]];
+function answerColour(byte, classes, { shades, colours }) {
+  if (byte === BLANK) return colours.pale;
+  return classes > 2 ? `hsl(${137.5 * Math.round(shareOf(byte) * (classes - 1))} 55% 72%)` : `rgb(${shades[byte]})`;
+}
+
+function drawTable({ inputs, outputs, classes }, levels, look, canvas) {
+  const { colours } = look, [left, pitch] = [90, 17], width = ((WIDTH - left) * inputs.length) / levels.x.length;
+  const pen = sheet("The inputs, targets and outputs, row by row", pitch * (inputs.length + 2 * outputs.length + 1.5), canvas);
+  const grey = (byte) => (byte === BLANK ? colours.pale : `hsl(0 0% ${92 - 60 * shareOf(byte)}%)`), shade = (byte) => answerColour(byte, classes, look);
+  const blocks = [["", inputs, levels.x, grey], ["target ", outputs, levels.y, shade], ["output ", outputs, levels.answers, shade]];
   let top = 0;
-  for (const [lead, names, array, colourOf] of blocks) {
-    const bytes = array(place), wrong = array === picture.answers ? picture.wrong(place) : [];
+  for (const [lead, names, bytes, colourOf] of blocks) {
+    const wrong = bytes === levels.answers ? levels.wrong : [];
     names.forEach((name, line) => write(pen, shortened(lead + name, 13), left - 5, top + pitch * (line + 0.5), "right", colours.ink));
     bytes.forEach((byte, cell) => {
       const x = left + width * Math.floor(cell / names.length), y = top + pitch * (cell % names.length);
-      pen.fillStyle = byte === BLANK ? colours.pale : colourOf(byte);
+      pen.fillStyle = colourOf(byte);
       pen.fillRect(x, y, width - 1, pitch - 1);
       if (wrong[cell]) cross(pen, x + width / 2 - 0.5, y + pitch / 2, Math.min(5, width / 2 - 1.5), colours.ink);
     });
@@ -130,13 +150,19 @@ function drawTable(picture, place, { colours, shades }) {
   return [pen.canvas, `A column is a row of the table, and dark inputs are high. ${legend}, and a cross marks a wrong output.`];
 }
 
-function drawCurves(panel, place, allSteps, last, { colours }) {
-  const pen = sheet(`The ${panel.score} through training`), [low, high, isLogarithmic] = panel.scales(place);
+const SKETCHES = { plane: drawPlane, fit: drawFit, table: drawTable };
+
+// A logarithmic axis of updates: the share of it at a step, and its ticks.
+function stepAxis(last) {
   const along = (step) => Math.log1p(Math.min(step, last)) / Math.log1p(Math.max(1, last));
   const decades = Array.from(String(last), (_, power) => 10 ** power).filter((_, power, all) => power % Math.ceil(all.length / 4) === 0);
-  const xTicks = [0, ...decades].filter((step) => step <= last && (step !== 1 || last < 1e4)).map((step) => [along(step), tickText(step)]);
+  return { along, ticks: [0, ...decades].filter((step) => step <= last && (step !== 1 || last < 1e4)).map((step) => [along(step), tickText(step)]) };
+}
+
+function drawCurves(panel, place, allSteps, last, { colours }) {
+  const pen = sheet(`The ${panel.score} through training`), [low, high, isLogarithmic] = panel.scales(place), { along, ticks } = stepAxis(last);
   const text = panel.isShare ? (share) => `${100 * share}%` : (value) => tickText(isLogarithmic ? 10 ** value : value);
-  const at = frame(pen, panel.score + (isLogarithmic ? ", on a logarithmic scale" : ""), "updates", xTicks, ticksBetween(low, high, text), colours);
+  const at = frame(pen, panel.score + (isLogarithmic ? ", on a logarithmic scale" : ""), "updates", ticks, ticksBetween(low, high, text), colours);
   let legendX = 56;
   panel.lines.forEach(([label, colour, style], line) => {
     const bytes = panel.values(place).subarray(line * allSteps.length), dashes = { "--": [7, 5], "-.": [7, 5, 1, 5], ":": [1, 4] }[style];
@@ -154,6 +180,7 @@ function portrait({ picture, panels, steps, problem }, place, lastStep, look) {
   if (problem) return [[], problem];
   const curves = panels.map((panel) => drawCurves(panel, place, steps, lastStep, look));
   if (!picture) return [curves, ""];
-  const [canvas, legend] = { plane: drawPlane, fit: drawFit, table: drawTable }[picture.kind](picture, place, look);
+  const levels = Object.fromEntries(Object.entries(picture.levels).map(([name, array]) => [name, array(place)]));
+  const [canvas, legend] = SKETCHES[picture.kind](picture, levels, look);
   return [[canvas, ...curves], `${picture.title}. ${legend} ${picture.note}`];
 }

@@ -1,4 +1,4 @@
-"""A close look at one setting: its figures, and the slider through the training of one of its networks."""
+"""A close look at one setting: its figures, its config and its command."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,17 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gatelab.analysis import commands
 from gatelab.analysis.figures import FIGURES, draw, draw_for_page, drawing
 from gatelab.analysis.network import Network
-from gatelab.analysis.page import commands
 from gatelab.analysis.plots import catalogue
-from gatelab.analysis.plots.scenes import Film
 from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.analysis.plots.style import Picture
-from gatelab.analysis.replay import recover_training
 from gatelab.project.checks import is_of_gates
-from population_trainer.core import checkpoint
-from population_trainer.core.system import terminal
 
 MOST_FRAMES = 24
 
@@ -28,7 +24,6 @@ class Section:
     command: str
     network: Network | None = None  # if it has a truth table, and could be rebuilt
     pictures: list[Picture] = field(default_factory=list)
-    films: list[Film] = field(default_factory=list)  # each has a frame for every step of the network
     notes: list[str] = field(default_factory=list)
 
 
@@ -56,7 +51,7 @@ def section_of(setting: ChosenSetting, folder: Path) -> Section:
 
 
 def _thinned(steps: list[int]) -> list[int]:
-    """Frames are most of a report's time and size. The first few updates change least, and lose the most."""
+    """Frames are slow to draw. The first few updates change least, and lose the most."""
     if len(steps) <= MOST_FRAMES:
         return steps
     places = (np.linspace(0, 1, MOST_FRAMES) ** 0.6 * (len(steps) - 1)).round().astype(int)
@@ -66,14 +61,5 @@ def _thinned(steps: list[int]) -> list[int]:
 def _add_network(section: Section, network: Network, replicas: np.ndarray, folder: Path) -> None:
     for drawings in (catalogue.of_run, catalogue.in_depth):
         section.pictures += draw_for_page(drawings(network, replicas), folder, section.notes)
-    if not catalogue.has_slider(network):
-        return
-    file = checkpoint.find(section.setting.folder)
-    if note := recover_training(network, file, section.setting.classes.values()):
-        terminal.say(note)
-        section.notes.append(note)
     network.earlier_weights = {step: network.earlier_weights[step] for step in _thinned(network.steps)[:-1]}
-    for scene in catalogue.through_training(network):
-        section.films.append(film := scene.film())
-        if scene.name in catalogue.ANIMATED:
-            draw([film.gif], folder, section.notes)
+    draw(catalogue.through_training(network), folder, section.notes)

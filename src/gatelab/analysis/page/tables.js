@@ -24,22 +24,28 @@ function cellText(column, row) {
   return column.kind === "text" || column.isName ? String(cell) : numberText(Number(cell));
 }
 
-// A filter for one column: "8" is that number, ">8" compares, and text must begin a word of the cell.
+// A filter for one column: "8" is that number, "4,8" is either, ">8" compares, and text must begin a word of the cell.
 // So 8 does not find 128, nor "solved" "unsolved".
 function matcher(column, typed) {
   const [, relation = "=", wanted] = typed.trim().toLowerCase().match(/^(>=|<=|!=|>|<|=)?\s*(.*)$/s);
   if (!wanted) return () => true;
+  const isCell = (text) => column.cells.some((cell) => String(cell).toLowerCase() === text);
+  const hasThousands = !column.isName && /^-?\d{1,3}(,\d{3})+(\.\d*)?$/.test(wanted);
+  const options = isCell(wanted) || hasThousands ? [wanted] : wanted.split(/,(?![^[]*\])\s*/).filter(Boolean);
   const numberIn = (text) => (text.trim() ? Number(text.replace(/%$|,(?=\d{3})/g, "")) : NaN);
-  const number = numberIn(wanted);
-  const isWhole = column.cells.some((cell) => String(cell).toLowerCase() === wanted); // so adam is not adamw
-  const hasWords = (text) => (isWhole ? text === wanted : ` ${text}`.includes(` ${wanted}`));
-  return (row) => {
-    const text = cellText(column, row).toLowerCase();
-    const value = numberIn(text.replace("infinite", "Infinity"));
-    const isEqual = Number.isNaN(number) ? hasWords(text) : value === number;
-    const answers = { ">": value > number, "<": value < number, ">=": value >= number, "<=": value <= number };
-    return { "=": isEqual, "!=": !isEqual, ...answers }[relation];
-  };
+  const tests = options.map((option) => {
+    // A share is shown as a percentage, and 0.9 without a sign means 90%.
+    const isFraction = column.kind === "share" && !option.endsWith("%") && numberIn(option) <= 1;
+    const number = isFraction ? Number((100 * numberIn(option)).toPrecision(12)) : numberIn(option);
+    const isWhole = isCell(option); // so adam is not adamw
+    const hasWords = (text) => (isWhole ? text === option : ` ${text}`.includes(` ${option}`));
+    return (text) => {
+      const value = numberIn(text.replace("infinite", "Infinity"));
+      const answers = { ">": value > number, "<": value < number, ">=": value >= number, "<=": value <= number };
+      return answers[relation] ?? (Number.isNaN(number) ? hasWords(text) : value === number);
+    };
+  });
+  return (row) => tests.some((test) => test(cellText(column, row).toLowerCase())) !== (relation === "!=");
 }
 
 // One term of the box above a table, such as "model.width=8". It gives null if there is no such column.
@@ -101,7 +107,7 @@ function startTable(DataTable, holder, { columns, length }, opener, open) {
 
   let isWanted = () => true;
   function filter() {
-    const terms = search.value.replace(/\s*([<>=!]+)\s*/g, "$1").split(/,?\s+/).filter(Boolean);
+    const terms = search.value.replace(/\s*([<>=!]+)\s*/g, "$1").replace(/,\s+(?=[\d.])/g, ",").split(/,?\s+/).filter(Boolean);
     const tests = terms.map((term) => termMatcher(columns, term));
     const unknown = terms.find((_, place) => !tests[place]);
     problem.textContent = unknown ? `${unknown} names no column; use one of the headings.` : "";

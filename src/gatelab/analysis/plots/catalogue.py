@@ -10,7 +10,6 @@ from gatelab.analysis.network import Network
 from gatelab.analysis.plots import classes, curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery_of
 from gatelab.analysis.plots.hidden_plane import hidden_plane
-from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
 from gatelab.analysis.plots.swept import (
@@ -36,7 +35,6 @@ from population_trainer.experiment.runs.folders import Collection
 Drawing = Callable[[], Picture]
 MOST_FITS = 9
 MOST_ALONG_AXIS = 100  # settings; the bars of more would merge
-ANIMATED = "surface", "hidden_plane", "fit"  # the scenes that are also saved as GIFs
 
 
 def of_run(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
@@ -71,26 +69,19 @@ def in_depth(network: Network, replicas: np.ndarray) -> Iterator[Drawing]:
     if any(np.isfinite(layer).any() for layer in hidden):
         if network.has_surface and readout:
             yield lambda: hidden_plane(network).still()
-        yield lambda: (layers.unit_tiles if network.has_surface else layers.unit_lines)(network).still()
+        yield partial(layers.unit_tiles if network.has_surface else layers.unit_lines, network)
 
 
-def has_slider(network: Network) -> bool:
-    return network.has_surface or fits.has_fit(network)
-
-
-def through_training(network: Network) -> list[Scene]:
-    """The scenes that a report's slider moves together."""
-    if (frames := len(network.steps)) == 1 or not has_slider(network):
-        return []
-    if not network.has_surface:
-        return [fits.fit(network), curves.loss_so_far(network)]
-    hidden, readout = network.hidden(network.rows.x[:2])
-    return [
-        surface(network, frames),
-        *([hidden_plane(network, frames)] if readout else []),
-        curves.loss_so_far(network),
-        *([layers.unit_tiles(network, frames)] if hidden else []),
-    ]
+def through_training(network: Network) -> Iterator[Drawing]:
+    """GIFs, if its run kept its earlier weights."""
+    if (frames := len(network.steps)) == 1:
+        return
+    if network.has_surface:
+        yield lambda: surface(network, frames).gif()
+        if network.hidden(network.rows.x[:2])[1]:
+            yield lambda: hidden_plane(network, frames).gif()
+    elif fits.has_fit(network):
+        yield lambda: fits.fit(network).gif()
 
 
 def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]:

@@ -9,11 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from gatelab.analysis.network import Network
-from gatelab.analysis.plots.scenes import Scene
 from gatelab.analysis.plots.style import (
     BLUE,
     GREEN,
-    INK,
     ORANGE,
     PINK,
     Picture,
@@ -194,13 +192,3 @@ def score_curves(population: Population, replicas: np.ndarray) -> Picture:
             _draw_median(panel, steps[is_measured], band[:, is_measured], color=BLUE)
             _draw_bands(panel, steps[is_measured], band[:, is_measured], BLUE, band)
     return rendered("curves", figure)
-
-
-def loss_so_far(network: Network) -> Scene:
-    figure, (panel,) = sheet("Loss", "Of this one network.", (3.3, 3), left=0.85)
-    _draw_score(panel, network, np.array([network.replica]), "loss")
-
-    def paint() -> None:
-        panel.axvline(network.step, color=INK, linewidth=1.2, clip_on=False)
-
-    return Scene("loss", network, figure, paint)

@@ -4,22 +4,21 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from gatelab.analysis.network import Network
+from gatelab.analysis.network import Network, sample_of
 from gatelab.analysis.plots.fits import has_fit, inputs_along
-from gatelab.analysis.plots.scenes import Scene
-from gatelab.analysis.plots.style import colour_bar, scatter, sheet
-from gatelab.analysis.plots.surface import Plane
+from gatelab.analysis.plots.style import UNIT_COLOURS, Picture, colour_bar, rendered, scatter, sheet
+from gatelab.analysis.plots.surface import LABELLED_ROWS, Plane
 from gatelab.analysis.plots.truth_table import shown_rows
 from gatelab.heads import Polynomial
 
 SHOWN_LAYERS, SHOWN_UNITS = 4, 10
-SHOWN_LINES = 32
+SHOWN_LINES, MOST_DOTS = 32, 400
 TILE, GUTTER = 40, 3
 
 
 def _colours(layers: list[np.ndarray]) -> ScalarMappable:
     values = np.concatenate([layer[np.isfinite(layer)] for layer in layers]).clip(-1e30, 1e30)
-    return ScalarMappable(Normalize(values.min(initial=0), values.max(initial=1)), "cividis")
+    return ScalarMappable(Normalize(values.min(initial=0), values.max(initial=1)), UNIT_COLOURS)
 
 
 def _left_out(layers: list[np.ndarray], most: int) -> str:
@@ -32,13 +31,16 @@ def _layer_names(network: Network, count: int) -> list[str]:
     return ["factors"] if isinstance(network.head, Polynomial) else [f"layer {k + 1}" for k in range(count)]
 
 
-def unit_tiles(network: Network, frames: int = 1) -> Scene:
+def unit_tiles(network: Network) -> Picture:
     """Every unit over the input plane. The tiles are one image, as a panel for each would be slow."""
-    plane = Plane(network, frames, TILE)
+    plane = Plane(network, finest=TILE)
     final = network.hidden(plane.points)[0]
     rows, columns = min(len(final), SHOWN_LAYERS), min(max(layer.shape[1] for layer in final), SHOWN_UNITS)
     inches, pitch = min(1.5, 7.5 / columns, 4 / rows), plane.side + GUTTER
-    caption = f"Over the same plane as the surface; dots are the rows.{_left_out(final, SHOWN_UNITS)}"
+    x = network.rows.x.numpy()
+    dotted = x[sample_of(len(x), MOST_DOTS)]
+    which = "the rows" if len(dotted) == len(x) else f"{len(dotted)} of the {len(x):,} rows, taken at random"
+    caption = f"Over the same plane as the surface; dots are {which}.{_left_out(final, SHOWN_UNITS)}"
     figure, (panel,) = sheet(
         "Each hidden unit's response", caption, (inches * columns, inches * rows), right=0.85
     )
@@ -48,22 +50,20 @@ def unit_tiles(network: Network, frames: int = 1) -> Scene:
     panel.set_xticks(np.arange(columns) + 0.5, [str(unit + 1) for unit in range(columns)])
     panel.set_yticks(np.arange(rows) + 0.5, _layer_names(network, rows))
     panel.tick_params(length=0)
-    across, up = (plane.cells_of(network.rows.x.numpy()[:16]).T + 0.5) / pitch
-
-    def paint() -> None:
-        mosaic, dots = np.full((rows, pitch, columns, pitch), np.nan), []
-        for row, layer in enumerate(network.hidden(plane.points)[0][:rows]):
-            for column, unit in enumerate(layer.T[:columns]):
-                mosaic[row, GUTTER:, column, :-GUTTER] = unit.reshape(plane.side, -1)[::-1]
-                dots.append([column + across, row + 1 - up])
-        image = colours.to_rgba(mosaic.reshape(rows * pitch, -1).clip(*colours.get_clim()))
-        panel.imshow(image, extent=(0, columns, rows, 0), origin="upper", aspect="auto")
-        scatter(panel, np.hstack(dots).T, 12, "white", edgecolors="black", linewidths=0.6)
-
-    return Scene("hidden_units", network, figure, paint)
+    across, up = (plane.cells_of(dotted).T + 0.5) / pitch
+    mosaic, dots = np.full((rows, pitch, columns, pitch), np.nan), []
+    for row, layer in enumerate(final[:rows]):
+        for column, unit in enumerate(layer.T[:columns]):
+            mosaic[row, GUTTER:, column, :-GUTTER] = unit.reshape(plane.side, -1)[::-1]
+            dots.append([column + across, row + 1 - up])
+    image = colours.to_rgba(mosaic.reshape(rows * pitch, -1).clip(*colours.get_clim()))
+    panel.imshow(image, extent=(0, columns, rows, 0), origin="upper", aspect="auto")
+    area, rim = (12, 0.6) if len(x) <= LABELLED_ROWS else (1.5, 0.1)
+    scatter(panel, np.hstack(dots).T, area, "white", edgecolors="black", linewidths=rim)
+    return rendered("hidden_units", figure)
 
 
-def unit_lines(network: Network) -> Scene:
+def unit_lines(network: Network) -> Picture:
     """Every unit as a line of cells: along the input of a regression, or else across the table's rows."""
     x = inputs_along(network) if has_fit(network) else network.rows.x[shown_rows(network)].numpy()
     final = network.hidden(x)[0]
@@ -82,4 +82,4 @@ def unit_lines(network: Network) -> Scene:
         )
         panel.set(ylabel=name, xlabel="input" if has_fit(network) else "rows, as in the truth table's figure")
         panel.locator_params(integer=True, min_n_ticks=1)
-    return Scene("hidden_units", network, figure, lambda: None)
+    return rendered("hidden_units", figure)

@@ -1,4 +1,4 @@
-"""A figure that follows a network through training: as a still, as frames, and as a GIF."""
+"""A figure that follows a network through training: as a still, and as a GIF."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,39 +12,6 @@ from gatelab.analysis.plots.style import Picture, encoded, pixels_of, rendered
 
 FRAME_MS = 100
 NEARLY_WHITE = 248
-STEP_LABEL_DOTS = 20
-
-
-@dataclass
-class Film:
-    name: str
-    description: str
-    frames: list[Image.Image]
-    moving: tuple[int, int, int, int]  # the left, top, right and bottom of the part that changes
-
-    def backdrop(self) -> Picture:
-        return self._webp(self.frames[-1], 90)
-
-    def moving_parts(self) -> list[Picture]:
-        """To lay over the backdrop, since hundreds of whole frames would make a page large."""
-        return [self._webp(frame.crop(self.moving), 70) for frame in self.frames]
-
-    def _webp(self, image: Image.Image, quality: int) -> Picture:
-        return Picture(
-            f"{self.name}.webp", self.description, encoded(image, "webp", quality=quality, method=0)
-        )
-
-    def gif(self) -> Picture:
-        # One palette for all frames keeps the text from flickering, and lets a frame store only its changes.
-        samples = np.vstack([np.asarray(frame) for frame in self.frames[:: -max(1, len(self.frames) // 5)]])
-        palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE)
-        colours = np.reshape(palette.getpalette() or [], (-1, 3))
-        colours[colours.min(1) >= NEARLY_WHITE] = 255  # or the background could come out tinted
-        palette.putpalette(colours.ravel().tolist())
-        first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in self.frames)
-        # It plays once, since most viewers cannot pause a GIF.
-        content = encoded(first, "gif", save_all=True, append_images=rest, duration=FRAME_MS)
-        return Picture(f"{self.name}.gif", self.description, content)
 
 
 @dataclass
@@ -58,7 +25,20 @@ class Scene:
         self.paint()
         return rendered(self.name, self.figure)
 
-    def film(self) -> Film:
+    def gif(self) -> Picture:
+        frames = self._frames()
+        # One palette for all frames keeps the text from flickering, and lets a frame store only its changes.
+        samples = np.vstack([np.asarray(frame) for frame in frames[:: -max(1, len(frames) // 5)]])
+        palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE)
+        colours = np.reshape(palette.getpalette() or [], (-1, 3))
+        colours[colours.min(1) >= NEARLY_WHITE] = 255  # or the background could come out tinted
+        palette.putpalette(colours.ravel().tolist())
+        first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+        # It plays once, since most viewers cannot pause a GIF.
+        content = encoded(first, "gif", save_all=True, append_images=rest, duration=FRAME_MS)
+        return Picture(f"{self.name}.gif", f"{self.figure.get_label()} Through training.", content)
+
+    def _frames(self) -> list[Image.Image]:
         """A frame for each of the network's steps. Text and ticks are slow, so they are drawn only once."""
         canvas, panel = self.figure.canvas, self.figure.axes[0]
         canvas.draw()
@@ -73,6 +53,4 @@ class Scene:
                 panel.draw_artist(artist)
                 artist.remove()
             frames.append(pixels_of(self.figure))
-        (left, bottom), (right, top) = panel.bbox.padded(3).get_points().round().astype(int).tolist()
-        moving = left, frames[0].height - top - STEP_LABEL_DOTS, right, frames[0].height - bottom
-        return Film(self.name, f"{self.figure.get_label()} Through training.", frames, moving)
+        return frames

@@ -77,10 +77,12 @@ def chosen_settings(
         best = len(summary) if len(summary) <= FEW_SETTINGS else 1
     wanted = dict.fromkeys(range(1, min(best, len(summary)) + 1)) | asked
     ranks = ranks_of(collection, summary)
-    return [_setting(collection, collection.results[ranks == k], k, wanted[k]) for k in sorted(wanted)]
+    return [setting_at(collection, collection.results[ranks == k], k, wanted[k]) for k in sorted(wanted)]
 
 
-def _setting(collection: Collection, rows: pd.DataFrame, rank: int, replica: int | None) -> ChosenSetting:
+def setting_at(
+    collection: Collection, rows: pd.DataFrame, rank: int, replica: int | None = None
+) -> ChosenSetting:
     place = 0 if replica is None else whole_number("--replica", replica, 0, len(rows) - 1)
     (shown,) = rows.iloc[[place]].to_dict("records")
     home, keys = shown["folder"], collection.keys

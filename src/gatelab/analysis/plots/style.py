@@ -31,6 +31,7 @@ INK, GREY, PALE = "#222222", "#666666", "#dddddd"
 OUTPUT_COLOURS = LinearSegmentedColormap.from_list("output", ["#4a9fd4", "#f7f7f7", "#f0ae35"]).with_extremes(
     bad=PALE
 )
+UNIT_COLOURS = matplotlib.colormaps["cividis"]
 DOTS_PER_INCH = 110
 STYLE = {
     "text.parse_math": False,  # a $ in a user's column name is text

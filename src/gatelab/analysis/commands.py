@@ -33,6 +33,11 @@ def without_seeds(run: Manifest, row: dict[Any, Any]) -> str:
     return " ".join(map(provenance.quoted, [*_program_and_flags(run.command), *overrides]))
 
 
+def job_of(folder: str) -> str:
+    """The folder of a job, from its own or that of one of its parts."""
+    return re.sub(r"/networks_\d+-\d+$", "", folder)
+
+
 def with_seeds(command: str, seeds: Sequence[int], folders: Iterable[str]) -> str:
     """`command` is from `without_seeds`, and `folders` are those in which the seeds were trained."""
     seeds = sorted(set(seeds))
@@ -40,8 +45,7 @@ def with_seeds(command: str, seeds: Sequence[int], folders: Iterable[str]) -> st
         return f"{command} seed={seeds[0]}"
     is_range = seeds[-1] - seeds[0] == len(seeds) - 1
     # Seeds may have had a job each because something reads the seed, which replicas would not follow.
-    jobs = {re.sub(r"/networks_\d+-\d+$", "", folder) for folder in set(folders)}
-    if is_range and len(jobs) == 1:
+    if is_range and len(set(map(job_of, set(folders)))) == 1:
         return f"{command.removesuffix(' replicas=1')} seed={seeds[0]} replicas={len(seeds)}"
     listed = f"range({seeds[0]},{seeds[-1] + 1})" if is_range else ",".join(map(str, seeds))
     return f"{command.replace(' hydra.mode=RUN', '')} {provenance.quoted(f'seed={listed}')} -m"

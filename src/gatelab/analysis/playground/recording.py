@@ -1,0 +1,123 @@
+"""All that the playground takes from a trace."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from population_trainer import compiler
+from population_trainer.capture import graphs, guards
+from population_trainer.capture.data_arrays import flattened
+from population_trainer.capture.graphs import Program
+from population_trainer.capture.lifting import Lifting
+from population_trainer.capture.numbers import ScalarsAsTensors
+from population_trainer.capture.recorder import record
+from population_trainer.capture.trace import Trace, first_inputs
+from population_trainer.core.building.factory import splitting_on_errors
+from population_trainer.core.data.source import DataSource
+from population_trainer.core.errors import Unsupported, stepping_down_on_errors
+from population_trainer.core.fit import Fit
+from population_trainer.core.grid.settings import GroupSettings
+from population_trainer.core.grid.varying import Varying
+from population_trainer.core.population import Population
+from population_trainer.core.scoring import evaluating
+from population_trainer.core.tensors import Tensors, add_prefix, weights_of
+
+#: The arrays that follow from a network's setting alone, whatever its seed.
+OF_SETTINGS = "numbers/", "rates"
+MOST_SCHEDULED = 100_000  # updates, since the page holds a scheduler's every value
+
+#: From a module and one network's arrays to more arrays.
+Measurement = Callable[[Any, Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class Recording:
+    programs: dict[str, Program]
+    arrays: Tensors  # at the start, with the networks along the first axis
+    schedules: Tensors  # [settings, steps], for the arrays that hold one window of a scheduler's values
+    timetable: dict[str, Any]  # which program runs at which step
+
+
+def data_of(data_source: DataSource, settings: Tensors) -> Tensors:
+    """One network's arrays of data, before any samples are merged."""
+    data_source.choose(settings)
+    return flattened(data_source.sampler.draw(settings))
+
+
+def part_of(arrays: Tensors, part: str) -> list[Tensor]:
+    """The inputs, targets and weights of a task's "table" or "train" rows, if it has those."""
+    return [arrays[name] for field in "xyw" if (name := f"data/{part}/{field}") in arrays]
+
+
+def recorded(
+    population: Population,
+    fit: Fit,
+    group_settings: GroupSettings,
+    steps: int,
+    measurements: dict[str, Measurement],
+    inputs: Tensors,
+) -> Recording:
+    """Raises `Split` if the settings need different programs, and `Unsupported` if a page cannot run them.
+
+    Each measurement becomes a program too. `inputs` are further arrays for those, which all networks share.
+    """
+    guards.check_fit(fit)
+    guards.check_hooks(population.trainable(0), fit.data_source.data)
+    guards.check_setup(population)
+    trace = record(population, fit, group_settings)
+    if trace.plateau or fit.watchers:
+        raise Unsupported("a callback or a scheduler acts on its validation scores, which needs Python")
+    programs = trace.programs(compiler.decomposer)
+    arrays = dict(trace.arrays) | {name: t.expand(len(population), *t.shape) for name, t in inputs.items()}
+    with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"):
+        module = population.factory.build(group_settings.values())
+        for name, measure in measurements.items():
+            programs[name] = _program_of(partial(measure, module), module, arrays, group_settings)
+            results = programs[name].results
+            arrays |= {key: t.new_zeros(()).expand(len(population), *t.shape) for key, t in results.items()}
+        schedules = _schedules(trace, group_settings.firsts, steps)
+    paths = trace.update_paths.between(0, steps)
+    timetable = {
+        "updates": graphs.updates_among(programs),
+        "paths": None if paths is None else paths.numpy().tobytes(),
+        "judgeEvery": trace.interval,
+        "reportEvery": fit.validation_interval if trace.validation_has_state else None,
+    }
+    return Recording(programs, arrays, schedules, timetable)
+
+
+def _program_of(
+    measure: Callable[[Tensors], Tensors], module: Any, arrays: Tensors, group_settings: GroupSettings
+) -> Program:
+    """The swept numbers that it turns out to read are added to `arrays`."""
+    own, numbers = first_inputs(arrays) | add_prefix("weights", weights_of(module)), ScalarsAsTensors()
+
+    def input_for(number: Varying) -> Tensor:
+        if (name := f"numbers/{hash(number.values)}") not in own:
+            arrays[name] = group_settings.for_each_network(number)
+            own[name] = arrays[name][0].clone()
+            graphs.add_input(name, own[name])
+        return own[name]
+
+    def run() -> Tensors:
+        with evaluating(module), numbers, Lifting(input_for), numbers.in_python():
+            return measure(own)
+
+    program = graphs.record(run, dict(own))
+    return graphs.simplify(program, first_inputs(arrays), compiler.decomposer)
+
+
+def _schedules(trace: Trace, networks: Tensor, steps: int) -> Tensors:
+    if not (run_ahead := trace.run_ahead):
+        return {}
+    if steps > MOST_SCHEDULED:
+        raise Unsupported(f"its scheduler runs in Python for more than {MOST_SCHEDULED:,} updates")
+    windows = [
+        {name: table[networks] for name, table in run_ahead.tables_at(step).items()}
+        for step in range(0, steps + 1, run_ahead.window)
+    ]
+    return {name: torch.cat([window[name] for window in windows], 1) for name in windows[0]}
