@@ -37,6 +37,7 @@ class Sketch:
     def __init__(self, network: Network) -> None:
         self.network, self.classes = network, network.task.classes
         x, y = network.rows.x.numpy(), network.rows.y.numpy()
+        self.outputs = network.output_range
         self.inputs: Any = x.min(0), x.max(0)
         self.targets: Any = (y.min(0), y.max(0)) if self.classes is None else (0, self.classes - 1)
 
@@ -76,7 +77,7 @@ class Sketch:
 
     def _answers(self, objective: Objective, z: Tensor) -> Tensors:
         answers = outputs_and_margins(objective, z)[0] if self.classes in (2, None) else objective.decide(z)
-        ends = self.network.output_range if self.classes == 2 else self.targets
+        ends = self.outputs if self.classes == 2 else self.targets
         return {"answers": as_levels(answers.to(z.dtype), *ends)}
 
 
@@ -100,7 +101,7 @@ class _OverPlane(_WithField):
         return torch.from_numpy(plane.points).to(self.network.data.dtype)
 
     def field(self, objective: Objective, z: Tensor) -> Tensor:
-        (outputs, margins), (low, high) = outputs_and_margins(objective, z), self.network.output_range
+        (outputs, margins), (low, high) = outputs_and_margins(objective, z), self.outputs
         # The root spends the levels near the boundary, and the margin's sign keeps each point on its side.
         sureness = (2 * (outputs - low) / (high - low) - 1).abs().clamp(0, 1)
         levels = (SURFACE_LEVELS * sureness.sqrt()).ceil().clamp(min=1)

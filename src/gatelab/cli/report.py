@@ -43,7 +43,7 @@ def main() -> None:
         "--programs",
         type=int,
         metavar="N",
-        help="the most programs to compile for the playground, by default 16 to 48; 0 leaves it out",
+        help="the most programs to compile for the playground, by default 12 to 48; 0 leaves it out",
     )
     parser.add_argument(
         "--class",

@@ -6,22 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from gatelab.analysis import side_runs
+from gatelab.analysis.playground.forks import try_in_forks
 from gatelab.analysis.playground.seeds import Copies
 from gatelab.analysis.playground.shapes import Shape
 from gatelab.analysis.plots.selection import ChosenSetting, ranks_of, setting_at
 from gatelab.analysis.plots.swept import label_of, setting_name
 from population_trainer.core.errors import Unsupported, message_of
 from population_trainer.core.statistics import tables
-from population_trainer.core.system import forking, terminal
-from population_trainer.core.system.interruption import Interruption
-from population_trainer.core.system.pool import Pool
+from population_trainer.core.system import terminal
 from population_trainer.experiment.runs.folders import Collection
 
 #: Unless the user says how many programs to compile, each entry of the menus gets its own and one more.
-FEWEST_PROGRAMS, MOST_PROGRAMS, PROGRAMS_EACH = 16, 48, 2
+FEWEST_PROGRAMS, MOST_PROGRAMS, PROGRAMS_EACH = 12, 48, 2
 
 
 def playground_of(
@@ -61,9 +59,8 @@ def playground_of(
         else:
             shapes.append(shape | {"rank": setting.rank, "options": [label_of(row[key]) for key in menus]})
     if len(settings) < len(entries):
-        notes.append(
-            f"The playground has the best {len(settings):,} of {len(entries):,} shapes; raise --programs for more."
-        )
+        counts = f"{len(settings):,} of the sweep's {len(entries):,} shapes"
+        notes.append(f"The playground has the best {counts}; raise --programs for more.")
     rates = {count: _rates_among(count) for count in {len(shape["networks"]) for shape in shapes}}
     return ({"menus": menus, "shapes": shapes, "rates": rates} if shapes else None), notes
 
@@ -91,21 +88,13 @@ def _each(work: Callable[[ChosenSetting], Any], settings: list[ChosenSetting]) -
     done: dict[int, Any] = {}
     with terminal.progress_bar("Compiling the playground", len(settings) > 1) as show:
 
-        def receive(found: tuple[int, Any]) -> None:
-            done[found[0]] = found[1]
+        def receive(place: int, result: Any) -> None:
+            done[place] = result
             show(len(done) / len(settings))
 
-        if len(settings) > 1 and forking.can_fork():
-            pool = Pool(
-                lambda k, send: send((k, work(settings[k]))),
-                range(len(settings)),
-                torch.get_num_threads(),
-                receive,
-            )
-            with pool, Interruption() as interruption:
-                pool.wait(interruption)
+        try_in_forks(work, settings, receive)
         for place in [place for place in range(len(settings)) if place not in done]:
-            receive((place, work(settings[place])))
+            receive(place, work(settings[place]))
     return [done[place] for place in range(len(settings))]
 
 

@@ -93,7 +93,7 @@ class Fitting:
         return slider._replace(changes_start=True)
 
     def _trimmed(self, slider: Slider, stops: tuple[float, ...]) -> tuple[Slider, list[Tensors]]:
-        """Without the stops at either end that are refused. It also gives how a network starts at the ends."""
+        """Without the stops at either end that are refused, and with how a network starts at the ends."""
         kept, starts = list(stops), []
         for end in (0, -1):
             while kept[end] != slider.value:

@@ -35,7 +35,7 @@ MOST_STEPS = 2**22
 
 
 class Shape:
-    """It starts at one setting. `swept` has the values that a sweep gave its floats, and `fixed` its menus."""
+    """It starts at one setting. `swept` has a sweep's values of its floats, and `fixed` its menus' keys."""
 
     def __init__(self, setting: ChosenSetting, swept: dict[str, list[float]], fixed: list[str]) -> None:
         self.setting, self.swept = setting, swept

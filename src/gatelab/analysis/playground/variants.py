@@ -6,12 +6,13 @@ here for each stop, so the page only looks its inputs up.
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
 
+from gatelab.analysis.playground.forks import try_in_forks
 from gatelab.analysis.playground.pictures import Pictures
 from gatelab.analysis.playground.recording import OF_SETTINGS, Recording, recorded
 from gatelab.analysis.playground.seeds import Seeds
@@ -48,27 +49,32 @@ class Variants:
         self.refused: dict[Box, str] = {}
 
     def compile(self, most: int) -> None:
-        while len(self.found) < most and (box := self.next_box()) is not None:
+        while len(self.found) < most and (box := next(self._untried(), None)) is not None:
             try:
-                try:
-                    self.found.append(self._variant(box))
-                except _Branches as branches:
-                    self._divide(box, branches.sides)
+                self._compile_or_divide(box)
             except Unsupported as refusal:
                 if not self.found:
                     raise
                 self.refused[box] = str(refusal)
+            if len(self.found) == 1:  # by now nearly every branch is known
+                boxes = list(itertools.islice(self._untried(), most - 1))
+                try_in_forks(self._variant, boxes, lambda _, variant: self.found.append(variant))
 
-    def next_box(self) -> Box | None:
-        done = [*(variant["stops"] for variant in self.found), *self.refused]
+    def _compile_or_divide(self, box: Box) -> None:
+        try:
+            self.found.append(self._variant(box))
+        except _Branches as branches:
+            self._divide(box, branches.sides)
+
+    def _untried(self) -> Iterator[Box]:
+        tried = [*(variant["stops"] for variant in self.found), *self.refused]
         branching = [k for k, sides in enumerate(self.sides) if len(sides) > 1]
         for count in range(len(branching) + 1):
             for moved in itertools.combinations(branching, count):
                 sides = (own[1:] if k in moved else own[:1] for k, own in enumerate(self.sides))
                 for box in itertools.product(*sides) if len({*moved} & {*self.of_data}) <= 1 else ():
-                    if not any(all(map(set.issubset, map(set, box), other)) for other in done):
-                        return box
-        return None
+                    if not any(all(map(set.issubset, map(set, box), other)) for other in tried):
+                        yield box
 
     def _centre(self, box: Box) -> Choice:
         return tuple(
@@ -78,8 +84,8 @@ class Variants:
     def _choices(self, box: Box) -> tuple[list[Choice], list[Choice]]:
         """Those that are traced, and those of them that start the networks in a way of their own.
 
-        Each slider moves alone from the box's centre, and again from its far corner, where no factor of 0 hides
-        what it does. The data's sliders never move together, as each combination would be more data.
+        Each slider moves alone from the box's centre, and again from its far corner, where no factor
+        of 0 hides what it does. The data's sliders never move together, as each combination is more data.
         """
         centre, every = self._centre(box), range(len(box))
         corner = tuple(
@@ -100,7 +106,7 @@ class Variants:
         return list(dict.fromkeys(traced)), list(dict.fromkeys(starts))
 
     def _recorded(self, traced: list[Choice], starts: list[Choice]) -> Recording:
-        """Its networks are the first seed for each of `traced`, and then all the seeds for each of `starts`."""
+        """Its networks are the first seed for each of `traced`, then all the seeds for each of `starts`."""
         count, pictures = len(self.seeds), self.pictures
         values = {
             choice: {
