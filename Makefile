@@ -4,11 +4,22 @@ ARGS ?= model=deep
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint .constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+PLAYGROUND := outputs/playground
+PLAYGROUND_SWEEP := data=and,or,xor,nand,nor,xnor,blobs,circles,moons,spiral model=perceptron,narrow,wide,deep,quadratic
 
-.PHONY: train tensorboard check test lint benchmark gpu environment torch
+.PHONY: train playground tensorboard check test lint benchmark gpu environment torch
 
 train: .venv/.base
 	$(BIN)/python scripts/train.py $(ARGS)
+
+playground: $(PLAYGROUND)/report.html
+	$(BIN)/python -m webbrowser "file://$(abspath $<)#playground&data=xor&model=narrow"
+
+# All seeds share one sample, which keeps the page small. A sweep refuses a folder that older code filled.
+$(PLAYGROUND)/report.html: .venv/.base $(shell find src/gatelab conf -type f ! -name "*.pyc")
+	rm -rf $(PLAYGROUND)
+	$(BIN)/python scripts/train.py -m $(PLAYGROUND_SWEEP) replicas=100 data.seed=0 logger=none figures=false hydra.sweep.dir=$(PLAYGROUND)
+	$(BIN)/python scripts/report.py $(PLAYGROUND) --programs 200
 
 tensorboard: .venv/.base
 	$(BIN)/tensorboard --logdir outputs --samples_per_plugin images=200

@@ -17,5 +17,6 @@ class Links:
     def is_in_formula(self, key: str) -> bool:
         """Whether anything but a copy would change with it."""
         others = " ".join(link for link in self.texts.values() if link != f"${{{key}}}")
-        read, changed = re.findall(r"[\w.]+", others), [key, *self.followers_of(key)]
+        read = [path for path in re.findall(r"[\w.]+", others) if not path[0].isdigit()]
+        changed = [key, *self.followers_of(key)]
         return any(f".{path.lstrip('.')}." in f".{name}." for path in read for name in changed)

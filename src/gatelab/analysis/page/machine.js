@@ -86,7 +86,7 @@ class Training {
       this.slice = Math.ceil(((this.step - start) * SLICE_MS) / (performance.now() - began + 1));
       for (const { name, window, values } of this.schedules) if (this.step % window === 0) this.machine.write(name, values.subarray(this.step));
       if (this.step === mark) this.records.push(this.scores());
-      else if (this.step % reportEvery === 0) this.scores();
+      if (this.step % reportEvery === 0) this.validate();
     }
   }
 
@@ -100,6 +100,11 @@ class Training {
         if ((step + 1) % judgeEvery === 0) programs.judge(block, shared, scratch, BigInt(step + 1));
       }
     this.step = stop;
+  }
+
+  validate() {
+    this.scores();
+    this.machine.run("watch", this.step, this.everyone);
   }
 
   // A validation may add to its metrics, so no step is scored twice.

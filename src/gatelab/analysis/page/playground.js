@@ -10,8 +10,9 @@ class Playground {
     this.code = URL.createObjectURL(new Blob([byId("machine").textContent], { type: "text/javascript" }));
     byId("play").onclick = () => this.play(!this.isPlaying);
     byId("one-step").onclick = () => {
+      const target = Math.max(this.step, this.run.stepTarget) + 1; // an earlier click may still be on its way
       this.play(false);
-      this.ask(this.step + 1);
+      this.ask((this.run.stepTarget = target));
     };
     byId("reset").onclick = () => {
       this.play(false);
@@ -112,7 +113,7 @@ class Playground {
     this.worker = new Worker(this.code);
     this.worker.onmessage = ({ data }) => this.receive(data);
     this.worker.onerror = ({ message }) => this.fail(`This browser could not train it: ${message}`);
-    this.run = { choice, records: [], frame: null, began: performance.now(), isWaiting: false, target: 0, hasFailed: false };
+    this.run = { choice, records: [], frame: null, began: performance.now(), isWaiting: false, target: 0, stepTarget: 0, hasFailed: false };
     this.ask(0, {
       variant: {
         ...variant,
@@ -196,7 +197,7 @@ class Playground {
 
     const each = scores[0] && this.lineOf(run, scores[0].name, (record) => record.scores[scores[0].name]);
     drawWall(byId("wall"), shape, run.frame, !shape.picture && each && { score: scores[0], each: each.bands, along: each.steps.map(stepAxis(shape.steps).along) }, look);
-    byId("wall-note").textContent = `${TILE_LEGENDS[shape.picture?.kind]}${solved ? " A green frame means solved." : ""} Click one to see it large.`;
+    byId("wall-note").textContent = `${TILE_LEGENDS[shape.picture?.kind]}${solved ? " A green frame means solved." : ""} Click one to ${shape.picture ? "see it large" : "follow it in the charts"}.`;
     this.drawCharts(scores);
     const moves = previous?.choice.entries.map((entry) => entry.join("=")).join(" ") || "the run's own values";
     byId("charts-note").textContent = `The line is the median, with bands for the middle 50% and 80%, and the dashes are the chosen seed.${previous ? ` Grey is the previous run, with ${moves}.` : ""}`;

@@ -39,7 +39,7 @@ function cross(pen, x, y, reach, colour) {
 
 const shareOf = (byte) => (byte === BLANK ? NaN : byte / TOP);
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-const tickText = (value) => (Math.abs(value) >= 1e6 ? value.toExponential(0) : numberText(Number(value.toPrecision(3))));
+const tickText = (value) => (Math.abs(value) >= 1e6 || (value && Math.abs(value) < 1e-3) ? value.toExponential(0) : numberText(Number(value.toPrecision(3))));
 
 // A square grid of levels, smoothed, with the boundary as a line of some thickness.
 function planeImage(levels, dots, thickness, { shades }) {

@@ -39,7 +39,7 @@ const TILE_LEGENDS = {
   plane: "Each tile is one seed's decision surface.",
   fit: "Each tile is one seed's fit, with the target in grey.",
   table: "Each tile is one seed's outputs, row by row, and a dark spot marks a wrong one.",
-  undefined: "Each tile is one seed's first curve.",
+  undefined: "Each tile is one seed's curve of the first score.",
 };
 
 function drawWall(canvas, shape, { wall, close, latest, shown }, curve, look) {

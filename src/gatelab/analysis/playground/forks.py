@@ -11,7 +11,9 @@ from population_trainer.core.system.interruption import Interruption
 from population_trainer.core.system.pool import Pool, Send
 
 
-def try_in_forks(work: Callable[[Any], Any], items: Sequence[Any], receive: Callable[[int, Any], None]) -> None:
+def try_in_forks(
+    work: Callable[[Any], Any], items: Sequence[Any], receive: Callable[[int, Any], None]
+) -> None:
     """`receive` gets the place and result of each item that a fork finished. The caller does the rest."""
 
     def send_result(place: int, send: Send) -> None:

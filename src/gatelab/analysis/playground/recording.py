@@ -24,7 +24,8 @@ from population_trainer.core.grid.settings import GroupSettings
 from population_trainer.core.grid.varying import Varying
 from population_trainer.core.population import Population
 from population_trainer.core.scoring import evaluating
-from population_trainer.core.tensors import Tensors, add_prefix, weights_of
+from population_trainer.core.tensors import Tensors, add_prefix, strip_prefix, weights_of
+from population_trainer.engines.fast.watchers import Watchers
 
 #: The arrays that follow from a network's setting alone, whatever its seed.
 OF_SETTINGS = "numbers/", "rates"
@@ -69,12 +70,15 @@ def recorded(
     guards.check_hooks(population.trainable(0), fit.data_source.data)
     guards.check_setup(population)
     trace = record(population, fit, group_settings)
-    if trace.plateau or fit.watchers:
-        raise Unsupported("a callback or a scheduler acts on its validation scores, which needs Python")
     programs = trace.programs(compiler.decomposer)
     arrays = dict(trace.arrays) | {name: t.expand(len(population), *t.shape) for name, t in inputs.items()}
     with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"):
-        module = population.factory.build(group_settings.values())
+        module, watchers = population.factory.build(group_settings.values()), Watchers(trace, fit, population)
+        if is_watched := bool(watchers.stoppers or watchers.plateau):
+            arrays |= _state_of(watchers)
+            own = first_inputs(arrays)
+            watch = graphs.record(partial(_after_validation, watchers, own), own)
+            programs["watch"] = graphs.simplify(watch, own, compiler.decomposer)
         for name, measure in measurements.items():
             programs[name] = _program_of(partial(measure, module), module, arrays, group_settings)
             results = programs[name].results
@@ -85,7 +89,7 @@ def recorded(
         "updates": graphs.updates_among(programs),
         "paths": None if paths is None else paths.numpy().tobytes(),
         "judgeEvery": trace.interval,
-        "reportEvery": fit.validation_interval if trace.validation_has_state else None,
+        "reportEvery": fit.validation_interval if trace.validation_has_state or is_watched else None,
     }
     return Recording(programs, arrays, schedules, timetable)
 
@@ -109,6 +113,28 @@ def _program_of(
 
     program = graphs.record(run, dict(own))
     return graphs.simplify(program, first_inputs(arrays), compiler.decomposer)
+
+
+def _state_of(watchers: Watchers) -> Tensors:
+    state = add_prefix("watchers/plateau", watchers.plateau.state if watchers.plateau else {})
+    for k, stopper in enumerate(watchers.stoppers):
+        state |= {f"watchers/{k}/best": stopper.best, f"watchers/{k}/waited": stopper.waited}
+    return state
+
+
+def _after_validation(watchers: Watchers, own: Tensors) -> Tensors:
+    """The engine's own rules for early stopping and for a plateau, on a population of one network."""
+    arrays = {name: values[None] for name, values in own.items()}
+    scores, stopped = strip_prefix("watched", arrays), arrays["progress/stopped"]
+    is_running = arrays["progress/steps"] == arrays["step"]
+    for k, stopper in enumerate(watchers.stoppers):
+        stopper.best, stopper.waited = strip_prefix(f"watchers/{k}", arrays).values()
+        stopped = stopped | stopper.stops(scores, is_running)
+    if plateau := watchers.plateau:
+        plateau.state, plateau.rates = strip_prefix("watchers/plateau", arrays), arrays["rates"]
+        plateau.step(scores, is_running & (arrays["step"] % watchers.period == 0))
+    after = _state_of(watchers) | watchers.rates() | {"progress/stopped": stopped}
+    return {name: values[0] for name, values in after.items()}
 
 
 def _schedules(trace: Trace, networks: Tensor, steps: int) -> Tensors:

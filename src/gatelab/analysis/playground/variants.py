@@ -158,6 +158,7 @@ class Variants:
     def _variant(self, box: Box) -> dict[str, Any]:
         traced, starts = self._choices(box)
         recording, count = self._recorded(traced, starts), len(self.seeds)
+        written = {name for program in recording.programs.values() for name in program.outputs}
         arrays, tables = {}, {}
         for name, values in recording.arrays.items():
             if name.startswith(OF_SETTINGS):
@@ -165,7 +166,8 @@ class Variants:
             else:
                 own = dict(zip(starts, map(_once_if_alike, values[len(traced) :].split(count)), strict=True))
             tables[name] = self._table(own, self.of_data if name.startswith("data/") else [])
-            is_shared = name.startswith(READ_ONLY) and all(len(entry) == 1 for entry in own.values())
+            is_alike = all(len(entry) == 1 for entry in own.values())
+            is_shared = is_alike and name.startswith(READ_ONLY) and name not in written
             arrays[name] = (
                 values[:1].expand(count, *values.shape[1:]) if is_shared else values[-count:].contiguous()
             )
