@@ -15,6 +15,7 @@ from lightning.fabric.utilities import registry
 from omegaconf import OmegaConf
 
 from gatelab.analysis.diagnosis import trials
+from gatelab.analysis.playground import panel
 from gatelab.cli import evaluate, report, reproduce, train
 from gatelab.cli.app import hide_reports_of_leaks
 
@@ -52,6 +53,12 @@ def advice_budget():
     """Many tests end with unsolved networks, and only those that ask for `tried_advice` pay for trials."""
     usual, trials.BUDGET = trials.BUDGET, 0
     return usual
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_program():
+    """Each takes about a second to compile, and a test that wants more passes --programs."""
+    panel.MOST_PROGRAMS = 1
 
 
 @pytest.fixture

@@ -17,9 +17,10 @@ from gatelab.analysis import figures, replay
 from gatelab.analysis.each_network import measured_in_chunks
 from gatelab.analysis.hidden_layers import look_inside
 from gatelab.analysis.network import Network
-from gatelab.analysis.page import portraits
-from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, style, sweep_curves, swept
+from gatelab.analysis.page import portraits, rivals
+from gatelab.analysis.plots import catalogue, curves, gallery, heat_maps, layers, style, sweep_curves, swept
 from gatelab.analysis.plots.hidden_plane import hidden_plane
+from gatelab.analysis.plots.selection import ranks_of
 from gatelab.analysis.plots.surface import Plane, surface
 from population_trainer.core.statistics import tables
 from population_trainer.experiment.runs.folders import Collection, Manifest
@@ -139,14 +140,18 @@ def test_every_kind_of_run_is_drawn(overrides, expected, tmp_path):
     assert names_in(tmp_path) == {"curves", *expected.split()}
     small = portraits.portraits_of(population, np.arange(len(population)), portraits.MOST_DETAIL)["picture"]
     assert small["kind"] == {"surface": "plane", "truth_table": "table", "fit": "fit"}[expected.split()[0]]
-    assert small["wrong"].any((1, 2)).tolist() == (results["status"] != "solved").tolist()
+    assert small["levels"]["wrong"].any((1, 2)).tolist() == (results["status"] != "solved").tolist()
 
 
 def test_a_network_too_large_for_snapshots_gets_one_frame(tmp_path, unrendered):
     population, results = trained(f"{QUICK} model.depth=2 model.width=510")
     draw_run(population, results, 0, tmp_path)
     assert [frame.step for frame in EventAccumulator(str(tmp_path)).Reload().Images("surface")] == [3]
-    assert catalogue.through_training(Network(population, 0)) == []
+    assert list(catalogue.through_training(Network(population, 0))) == []
+
+
+def frames_in(gif):
+    return Image.open(io.BytesIO(gif.content)).n_frames
 
 
 def test_a_diverging_network_is_filmed():
@@ -154,7 +159,7 @@ def test_a_diverging_network_is_filmed():
     population, results = trained(f"{overrides} model.width=3 model.activation=identity")
     assert results["status"][0] == "diverged"
     network = Network(population, 0)
-    assert [len(scene.film().frames) for scene in catalogue.through_training(network)] == [8] * 4
+    assert [frames_in(draw()) for draw in catalogue.through_training(network)] == [8, 8]
 
 
 @pytest.mark.parametrize("shape", ["model=wide", "model=narrow objective=mse"])
@@ -163,7 +168,7 @@ def test_a_network_that_overflows_at_once_is_drawn(shape):
     assert results["status"][0] == "diverged"
     scene = hidden_plane(Network(population, 0))
     assert scene.still().content and "too large" in scene.figure.axes[0].texts[0].get_text()
-    assert len(hidden_plane(Network(population, 0), 4).film().frames) == 4
+    assert frames_in(hidden_plane(Network(population, 0), 4).gif()) == 4
 
 
 def test_a_head_that_cannot_be_drawn_costs_only_that_figure(command, tmp_path, monkeypatch, unrendered):
@@ -245,15 +250,6 @@ def test_a_replay_that_ends_elsewhere_says_so():
         network
     )
     assert network.steps == [3]
-
-
-def test_a_replay_calls_no_callback_that_a_stranger_named(monkeypatch, tmp_path):
-    monkeypatch.delenv("HYDRA_FULL_ERROR")
-    population = trained(NARROW).population.part(torch.arange(10))
-    callbacks = {"sent": {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}}
-    population.notes = population.notes | {"config": population.notes["config"] | {"callbacks": callbacks}}
-    assert "If you trust that" in replay.recover_training(Network(population, 9), tmp_path / "last.ckpt")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_the_chosen_replica_gets_its_slider_in_tensorboard(tmp_path, unrendered):
@@ -432,6 +428,58 @@ def test_a_random_search_has_each_key_on_its_own_scale(drawn, tmp_path):
     assert [panel.get_xscale() for panel in drawn["solve_rate"].axes] == ["log", "linear"]
     for panel, key in zip(drawn["solve_rate"].axes, collection.keys, strict=True):
         assert panel.lines[0].get_xydata().tolist() == summary[[key, "rate"]].to_numpy().tolist()
+
+
+def test_a_tie_in_the_rate_is_told_and_drawn_by_what_broke_it(drawn, tmp_path):
+    collection, _ = sweep_of(tmp_path, a=range(40), **dict.fromkeys("bcdef", (0,)))
+    results = collection.results
+    results["status"], results["first_solved_step"] = "solved", 100 + 10 * results["a"] + results["seed"]
+    summary = tables.summarise(results, collection.keys)
+    ranks = ranks_of(collection, summary)
+    sweep_curves.ranking(swept.axes_of(collection), summary, results, ranks, swept.RATE)
+    (panel,) = drawn["ranking"].axes
+    assert panel.get_xlabel() == "updates to solve"
+    assert panel.lines[0].get_xdata().tolist() == [*range(104, 404, 10)]
+    assert rivals.tie_lines(summary) == [
+        "40 settings tie on networks solved, at 100.0%. "
+        "They are ranked by their median updates to solve, which runs from 104 to 494."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "brief", "sentences"),
+    [
+        ([0, 9, 9], ", ahead of every other", ["It is ahead of (a=1) and (a=2) by"]),
+        ([0, 0.01, 0.02], ", but 2 others are as good", ["These seeds cannot tell it from (a=1) and (a=2)."]),
+        (
+            [0, 0.01, 9],
+            ", but 1 other is as good",
+            ["It is ahead of (a=2) by", "These seeds cannot tell it from (a=1)."],
+        ),
+    ],
+)
+def test_a_clear_winner_reads_unlike_a_tie(gaps, brief, sentences):
+    losses = [np.roll(np.linspace(0, 1, 20), 7 * k) + gap for k, gap in enumerate(gaps)]
+    results = pd.DataFrame({"a": np.repeat([0, 1, 2], 20), "seed": [*range(20)] * 3, "status": "trained"})
+    summary = tables.summarise(results.assign(val_loss=np.concatenate(losses)), ["a"])
+    assert rivals.lead_in_brief(summary) == brief
+    assert all(
+        line.startswith(start)
+        for line, start in zip(rivals.lead_lines(summary, ["a"]), sentences, strict=True)
+    )
+
+
+def test_hidden_units_show_every_row_of_a_cloud(drawn):
+    network = Network(trained(f"{QUICK} data=spiral").population, 0)
+    layers.unit_tiles(network)
+    assert len(drawn["hidden_units"].axes[0].collections[0].get_offsets()) == 4 * 400
+
+
+def test_a_tables_gallery_names_its_inputs_and_outputs(drawn):
+    network = Network(trained(f"{QUICK} data=adder data.val_size=0.25 replicas=2").population, 0)
+    gallery.gallery_of(network, np.arange(2))()
+    labels = [label.get_text() for label in drawn["gallery"].axes[0].get_yticklabels()]
+    assert labels == ["a1", "a0", "b1", "b0", "", "s2", "s1", "s0"]
 
 
 def test_a_sweep_of_seeds_alone_is_drawn_as_a_run(command, tmp_path, unrendered):

@@ -11,11 +11,12 @@ import pytest
 import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
-from gatelab.analysis.page import commands, listing, opening, sections
+from gatelab.analysis import commands
+from gatelab.analysis.page import listing, opening, sections
 from gatelab.analysis.plots.style import Picture
 
 QUICK = "engine=eager", "trainer.max_steps=3"
@@ -24,47 +25,7 @@ MARKUP = "</script><img src=x onerror=alert(1)>$^$"
 FAST = "optimizer=adam", "model.activation=tanh", "judge_every=1", "trainer.max_steps=40"
 RUN = "model=narrow", "replicas=10", "optimizer.lr=0.3", *FAST
 SWEEP = "-m", "model.width=2,8", "optimizer.lr=0.008,0.3", "replicas=10", *FAST
-PROGRAMS = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}
-in_both_browsers = pytest.mark.parametrize("visit", PROGRAMS, indirect=True)
-
-
-@pytest.fixture(scope="module")
-def browsers():
-    """Gives a function that starts the system's own browser, once."""
-    started = {}
-
-    def browser(name):
-        if not (program := next(filter(None, map(shutil.which, PROGRAMS[name])), None)):
-            pytest.skip(f"{name} is not on PATH")
-        if name not in started:
-            channel = "moz-firefox" if name == "firefox" else None
-            started[name] = playwright[name].launch(executable_path=program, channel=channel)
-        return started[name]
-
-    with sync_playwright() as playwright:
-        yield browser
-        for each in started.values():
-            each.close()
-
-
-@pytest.fixture
-def visit(browsers, request):
-    """Opens a report offline. A script error, a dialog or a request for anything else fails the test."""
-    context = browsers(getattr(request, "param", "chromium")).new_context(offline=True)
-    page, faults = context.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on("request", lambda r: r.url.startswith(("file:", "blob:", "data:")) or faults.append(r.url))
-
-    def open_report(folder):
-        alone = shutil.copy(folder / "report.html", folder.parent)  # so that it can use no other file
-        page.goto(folder.parent.joinpath(alone).as_uri())
-        page.locator("#networks tbody tr").first.wait_for(timeout=60_000)
-        return page
-
-    yield open_report
-    context.close()
-    assert not faults
+in_both_browsers = pytest.mark.parametrize("visit", ["chromium", "firefox"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -74,24 +35,6 @@ def fewer_pictures(monkeypatch, request):
     if "run_folder" not in request.fixturenames:
         monkeypatch.setattr(Picture, "fits_phone", True)
         monkeypatch.setattr(FigureCanvasAgg, "draw", FigureCanvasAgg.get_renderer)
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    return tmp_path_factory.mktemp("reports")
-
-
-@pytest.fixture
-def reported(made, command):
-    """Trains and reports once, for all the tests that look at the result."""
-
-    def report(name, *arguments):
-        if not (folder := made / name).exists():
-            command("train", *arguments, f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}")
-            assert "left out" not in command("report", folder)
-        return folder
-
-    return report
 
 
 @pytest.fixture
@@ -152,6 +95,14 @@ def test_a_failed_seed_is_found_and_seen(run_folder, visit):
     assert trained_by(page, "#network-command").results["fingerprint"].tolist() == [last["fingerprint"]]
     expect(page.locator("#report-command")).to_contain_text(f"--replica {last['replica']}")
 
+    address = page.url
+    page.evaluate("history.back()")
+    expect(page.locator("dialog")).to_be_hidden()
+    assert page.url == address
+    table.locator("tbody tr").first.click()
+    page.get_by_role("button", name="Close").click()
+    page.wait_for_function("history.state === null")  # so the next Back leaves the page
+
 
 @in_both_browsers
 def test_a_sweep_is_filtered_and_leads_to_its_seeds(sweep_folder, visit):
@@ -164,6 +115,9 @@ def test_a_sweep_is_filtered_and_leads_to_its_seeds(sweep_folder, visit):
         assert filtered(settings, text, "model.width") == ["8", "8"]
     assert len(filtered(settings, "solved", "rank")) == (summary["solved"] > 0).sum() < len(summary)
     assert len(filtered(settings, "rate>=50%", "rank")) == (summary["rate"] >= 0.5).sum()
+    assert 0 < len(filtered(settings, "rate>=0.9", "rank")) == (summary["rate"] >= 0.9).sum() < len(summary)
+    for text, count in {"width=2,8": 4, "width=4,8": 2, "width=4, 8": 2, "width!=2,8": 0}.items():
+        assert len(set(filtered(settings, text, "rank")) - {"Nothing matches."}) == count
     filtered(settings, "depth=2", "rank")
     expect(settings.get_by_role("status").first).to_contain_text("depth=2 names no column")
     settings.get_by_label("Filter optimizer.lr").fill("0.3")
@@ -180,20 +134,19 @@ def test_a_sweep_is_filtered_and_leads_to_its_seeds(sweep_folder, visit):
     assert page.locator("#portrait canvas:visible").count() == 3
 
 
-def test_the_best_setting_has_its_own_config_command_and_slider(sweep_folder, visit):
+def test_the_best_setting_has_its_own_config_command_and_slider_in_tensorboard(sweep_folder, visit):
     page, best = visit(sweep_folder), pd.read_csv(sweep_folder / "summary.csv").iloc[0]
     assert best["optimizer.lr"] == 0.3  # so it is not the first of its job, and has no snapshots of its own
     expect(page.locator("section dt:text-is('optimizer.lr') + dd")).to_have_text("0.3")
     rows = pd.read_csv(sweep_folder / "results.csv").merge(best[["model.width", "optimizer.lr"]].to_frame().T)
     assert trained_by(page, "section pre").results["fingerprint"].tolist() == rows["fingerprint"].tolist()
-    expect(page.locator("output")).to_have_text("update 40")
     events = EventAccumulator(str(sweep_folder / "tensorboard/figures"), {"images": 0}).Reload()
     assert [frame.step for frame in events.Images("surface")] == gatelab.load_population(
         sweep_folder / "1"
     ).snapshot_steps
 
 
-def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(run_folder, visit):
+def test_a_runs_page_opens_with_the_verdict_and_has_gifs_beside_it(run_folder, visit):
     results, page = pd.read_csv(run_folder / "results.csv"), visit(run_folder)
     expect(page.locator("#subject")).to_contain_text("2-2-1 tanh")
     expect(page.locator("h1")).to_contain_text(f"XOR: {(results['status'] == 'solved').sum()} of 10 solved")
@@ -204,31 +157,19 @@ def test_a_runs_page_opens_with_the_verdict_and_plays_its_training(run_folder, v
     expected = ["never" if pd.isna(step) else f"{step:.0f}" for step in steps]
     assert column(page.locator("#networks"), "first_solved_step", clicks=1) == expected
 
-    def frames():
-        return [image.get_attribute("src") for image in page.locator(".frames img:visible").all()]
-
-    last, slider, label = frames(), page.get_by_role("slider"), page.locator("output")
-    expect(label).to_have_text("update 40")
-    slider.press("Home")
-    expect(label).to_have_text("update 0")
-    assert len(last) == 4  # the surface, the hidden plane, the loss and the units
-    assert all(first != final for first, final in zip(frames(), last, strict=True))
-    page.get_by_role("button", name="Play").click()
-    expect(label).not_to_have_text("update 0")
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("img[src^='data:image/gif']").count() == 0
     for name in ("surface", "hidden_plane"):
         with Image.open(run_folder / f"figures/{name}.gif") as gif:
-            assert gif.n_frames == int(slider.get_attribute("max")) + 1
+            assert gif.n_frames == sections.MOST_FRAMES
             assert "loop" not in gif.info
 
 
-def test_on_a_phone_figures_keep_their_size_and_the_slider_stays_in_view(run_folder, visit):
+def test_on_a_phone_figures_keep_their_size_and_the_diagnosis_comes_first(run_folder, visit):
     page = visit(run_folder)
     page.set_viewport_size({"width": 390, "height": 700})
     page.reload()
-    page.locator(".film").nth(2).evaluate("film => film.scrollIntoView()")
-    expect(page.get_by_role("slider")).to_be_in_viewport()
+    assert page.locator("#remarks").bounding_box()["y"] < page.locator("header img").bounding_box()["y"]
     scales = page.locator("picture img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
     assert len(scales) == 5 and min(scales) > 0.68
     assert page.evaluate("[...document.querySelectorAll('html, figure')].every(e => e.scrollWidth <= 390)")
@@ -346,13 +287,19 @@ def test_a_run_of_any_module_gets_its_scores_and_their_curves(command, tmp_path)
     assert page.count('src="data:image/png') == 1
 
 
-def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path):
+def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path, visit):
     swept = "module._target_=plain_modules.Classifier", "+module.lr=0.0,0.5", "optimized_metric=val_acc"
     command("train", "-m", *QUICK, *OWN, *swept, "replicas=2", "hydra.sweep.dir=sweep")
     assert "left out" not in command("report", "sweep")
     page = (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
     assert "<h1>Best of 2 settings by val_acc: module.lr=0.5</h1>" in page
     assert page.count('src="data:image/png') == 3  # the score against module.lr, and each setting's curves
+    rows = pd.read_csv("sweep/results.csv").query("`module.lr` == 0.5")
+    assert f"have a val_acc from {rows['val_acc'].min():.4g} to {rows['val_acc'].max():.4g}." in page
+    assert "too few seeds to compare it with (module.lr=0)" in page
+    opened = visit(tmp_path / "sweep")
+    opened.locator("#networks tbody tr").first.click()
+    expect(opened.locator("#network-verdict")).to_contain_text(f"val_acc {rows['val_acc'].iloc[0]:.4g}")
 
     text, results = command("eval", "ckpt_path=sweep", "replica=1"), pd.read_csv("sweep/results.csv")
     best = results[(results["module.lr"] == 0.5) & (results["seed"] == 1)]

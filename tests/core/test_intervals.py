@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gatelab
-from gatelab.analysis.plots import sweep_curves, swept
+from gatelab.analysis.plots import selection, sweep_curves, swept
 from population_trainer.core.statistics import tables
 from population_trainer.experiment.runs import folders
 
@@ -62,8 +62,9 @@ def test_a_sweep_tells_its_settings_apart_even_in_a_folder_of_format_1(command, 
     pd.testing.assert_frame_equal(pd.read_csv("sweep/summary.csv"), summary)
 
     monkeypatch.setattr(sweep_curves, "rendered", lambda _, figure: figure)
-    axes = swept.axes_of(folders.collect([Path("sweep")], Path("sweep")))
-    figure = sweep_curves.ranking(axes, summary)
+    collection = folders.collect([Path("sweep")], Path("sweep"))
+    ranks = selection.ranks_of(collection, summary)
+    figure = sweep_curves.ranking(swept.axes_of(collection), summary, collection.results, ranks, swept.RATE)
     lengths = [bar[1, 0] - bar[0, 0] for bar in figure.axes[0].collections[0].get_segments()]
     assert [length == 0 for length in lengths] == summary["identical"].tolist()
     assert "In 1 of 2, every seed gives the identical network" in figure.get_label()

@@ -12,7 +12,13 @@ import torch
 from fitting import fit
 from lightning.pytorch.loggers import CSVLogger
 from plain_modules import Classifier
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import api_pb2, get_experiment, list_session_groups
+from tensorboard.plugins.hparams.backend_context import Context
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import gatelab
@@ -80,10 +86,11 @@ def test_a_run_grows_while_it_trains_and_is_whole_after_ctrl_c(process, command,
     assert last_step("r") == hparams("r")["trainer.max_steps"] == longer
 
 
-def test_a_sweep_in_other_processes_grows_while_it_trains(process, tmp_path):
-    launcher = "hydra/launcher=cores", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=s"
-    child = process("train", "-m", *ENDLESS, *launcher, "optimizer.lr=0.5", "seed=range(40)")
-    folder = tmp_path / "s/tensorboard/all"  # its one setting is divided between the two workers
+@pytest.mark.parametrize("launcher", ["cores hydra.launcher.n_jobs=2", "submitit_local"])
+def test_a_sweep_in_other_processes_grows_while_it_trains(process, tmp_path, launcher):
+    launching = *f"hydra/launcher={launcher}".split(), "hydra.sweep.dir=s"
+    child = process("train", "-m", *ENDLESS, *launching, "optimizer.lr=0.5", "seed=range(40)")
+    folder = tmp_path / "s/tensorboard/all"  # its one setting is divided among the workers
     wait_until(lambda: last_step(folder) > 0, child)
     early = last_step(folder)
     wait_until(lambda: last_step(folder) > early, child)
@@ -127,10 +134,11 @@ def test_a_setting_of_a_sweep_logs_what_its_own_run_does(command, engine):
     command("train", "-m", *shared, "optimizer.lr=0.5,2", "hydra.sweep.dir=s")
     command("train", *shared, "optimizer.lr=2", "trainer.gradient_clip_val=9", "hydra.run.dir=r")
     swept, alone = scalars("s/tensorboard/with-lr=2.0"), scalars("r")
-    for tag in ("loss/median", "loss/q90", "solved/share", "val/loss"):
+    for tag in ("loss/median", "loss/q90", "solved/share", "first_seed/val/loss"):
         np.testing.assert_allclose(swept[tag]["value"], alone[tag]["value"], rtol=1e-5)
     late = int(engine == "compiled")  # Lightning measures before the update that it labels
-    for tag in ("weight_norm/layers.0", "grad_norm/layers.1", "train/loss"):
+    assert "train/loss" not in swept | alone  # which would pass for the population's
+    for tag in ("first_seed/weight_norm/layers.0", "first_seed/grad_norm/layers.1", "first_seed/train/loss"):
         np.testing.assert_allclose(swept[tag]["value"][: 20 - late], alone[tag]["value"][late:], rtol=1e-4)
 
     summary = pd.read_csv("s/summary.csv").set_index("optimizer.lr")
@@ -140,6 +148,7 @@ def test_a_setting_of_a_sweep_logs_what_its_own_run_does(command, engine):
     assert min(map(len, swept.values())) >= 20
     assert hparams("s/tensorboard/with-lr=2.0")["Rank"] == summary.index.get_loc(2) + 1
     assert hparams("r").items() >= {"seed": 0, "trainer.gradient_clip_val": 9, "optimizer.lr": 2}.items()
+    assert "Rank" not in hparams("r")
 
 
 @pytest.mark.parametrize("can_map", [True, False])
@@ -200,6 +209,69 @@ def test_quantiles_are_numpys_and_take_infinities():
         curves.quantiles(values, [0.1, 0.5]), np.nanquantile(values, [0.1, 0.5], 1), 1e-5
     )
     assert curves.quantiles(np.array([[1, 3, 5, np.inf, np.inf]]), [0.5, 0.9]).tolist() == [[5], [np.inf]]
+
+
+def drawn_in_parallel_coordinates(folder):
+    """By TensorBoard's own backend. The view starts with five columns of each kind, and needs them all."""
+    events = EventMultiplexer().AddRunsFromDirectory(folder)
+    events.Reload()
+    context, request = (
+        Context(TBContext(data_provider=MultiplexerDataProvider(events, folder))),
+        RequestContext(),
+    )
+    table = get_experiment.Handler(
+        request, context, "", api_pb2.GetExperimentRequest(hparams_limit=999)
+    ).run()
+    keys, tags = [info.name for info in table.hparam_infos[:5]], [i.name.tag for i in table.metric_infos[:5]]
+    wanted = api_pb2.ListSessionGroupsRequest(allowed_statuses=api_pb2.Status.values(), slice_size=99)
+    rows = {}
+    for row in list_session_groups.Handler(request, context, "", wanted).run().session_groups:
+        values = {metric.name.tag: metric.value for metric in row.metric_values if metric.name.tag in tags}
+        if len(values) == 5 and np.isfinite([*values.values()]).all() and set(keys) <= set(row.hparams):
+            rows[row.name.split()[0]] = values
+    return rows
+
+
+def test_parallel_coordinates_survive_a_divergence_and_a_module_of_ones_own(command):
+    swept = "objective=mse", "optimizer.lr=0.1,100", "seed=range(3)"
+    command("train", "-m", *QUICK, "trainer.max_steps=50", *swept, "hydra.sweep.dir=all/s")
+    own = (
+        "~data.gate",
+        "~data.samples",
+        "data._target_=plain_modules.Clouds",
+        "module._target_=plain_modules.Classifier",
+    )
+    command(
+        "train", "figures=false", "trainer.max_steps=50", *own, "+data.batch_size=8", "hydra.run.dir=all/own"
+    )
+    rows = drawn_in_parallel_coordinates("all")
+    assert sorted(rows) == ["optimizer.lr=0.1", "optimizer.lr=100.0"]
+    sound, diverged = (rows[name]["Result/median_loss"] for name in sorted(rows))
+    assert (
+        sound == pytest.approx(pd.read_csv("all/s/summary.csv")["median_loss"][0]) and sound < diverged < 10
+    )
+    assert scalars("all/s/tensorboard/with-lr=100.0")["Result/share_diverged"]["value"].iloc[-1] == 1
+    assert len(drawn_in_parallel_coordinates("all/own")) == 1
+    row = hparams("all/own")
+    assert (row["model"], row["data"]) == ("Classifier", "Clouds") and "optimizer.lr" not in row
+
+
+def test_a_resumed_run_keeps_its_name(command):
+    command("train", *QUICK, "trainer.max_steps=2")
+    for steps in (4, 6):
+        newest = max(Path("outputs").iterdir(), key=lambda folder: folder.stat().st_mtime)
+        command("train", f"ckpt_path={newest}/checkpoints/last.ckpt", f"trainer.max_steps={steps}")
+    names = sorted(folder.name.split("_", 1)[1].rpartition("_")[0] for folder in Path("outputs").iterdir())
+    assert names == [names[0], *[f"{names[0]}_resumed"] * 2] and "model-narrow" in names[0]
+    starts = (
+        value.metadata.plugin_data
+        for f in Path("outputs").iterdir()
+        for _, value in values_in(f, "*.hparams")
+    )
+    assert (
+        len({parse_session_start_info_plugin_data(start.content).group_name.split()[0] for start in starts})
+        == 1
+    )
 
 
 def test_a_long_name_keeps_the_model_and_cuts_no_number():

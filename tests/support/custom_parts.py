@@ -101,6 +101,19 @@ class Penalised(GateModule):
         self.log("val/largest", self(batch.x).max(), batch_size=1)
 
 
+class Pulled(GateModule):
+    """Python multiplies two of its floats, one is in its picture, and the last needs a single value."""
+
+    def __init__(self, *parts, pull: float, times: float, gain: float, power: float):
+        super().__init__(*parts)
+        self.strength, self.power = pull * times, power
+        self.head.register_forward_hook(lambda _head, _inputs, z: z * gain)
+
+    def training_step(self, batch, batch_idx):
+        penalty = self.head.layers[0].weight.abs().pow(self.power).sum()
+        return super().training_step(batch, batch_idx) + self.strength * penalty
+
+
 class Unweighted(GateModule):
     def training_step(self, batch, batch_idx):
         return nn.functional.binary_cross_entropy_with_logits(self.head(batch.x), batch.y)

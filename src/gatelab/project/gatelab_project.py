@@ -96,12 +96,15 @@ class GatelabProject:
             config = config | {
                 "model.hidden": hidden_widths(config["model.hidden"], *shape)
             }  # not the preset's
-        shown = {*PARTS, "experiment"} - {"weights"}
-        return {
-            key: value
-            for key, value in config.items()
-            if key.split(".")[0] in shown or key == "trainer.max_steps"
-        }
+        # A module of the user's own builds none of the other parts, and its class is the model.
+        is_stock = "model._target_" in config and _extends_template(config["module._target_"])
+        shown = {*PARTS, "experiment"} - {"weights"} if is_stock else {"data", "module", "experiment"}
+        hparams = {key: value for key, value in config.items() if key.split(".")[0] in shown}
+        for group, section in (("data", "data"), ("model", "model" if is_stock else "module")):
+            target = str(config.get(f"{section}._target_"))
+            if not (hparams.get(group) and target.startswith("gatelab.")):  # the option's name would mislead
+                hparams[group] = target.rpartition(".")[2]
+        return hparams | {"trainer.max_steps": config.get("trainer.max_steps")}
 
     def drawings_of_run(
         self, job: Job, population: Population, results: pd.DataFrame, events: Path | None
@@ -113,6 +116,12 @@ class GatelabProject:
 
     def draw_sweep(self, collection: Collection, summary: pd.DataFrame, events: Path | None) -> None:
         """Without the analysis, there is nothing to draw."""
+
+
+def _extends_template(target: str) -> bool:
+    """By name, since a fork may have replaced the class."""
+    bases = getattr(targets.imported("module._target_", target), "__mro__", ())
+    return any(base.__name__ == "GateModule" for base in bases)
 
 
 PROJECT = GatelabProject()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any
 
 import llvmlite.binding as llvm
 import torch
@@ -28,29 +28,20 @@ FUSED = re.compile(r"@llvm\.fma\.v(\d+)f(32|64)")
 SPLITTER = 2.0**27 + 1  # cuts a float64 into halves whose products are exact
 
 
-class Place(NamedTuple):
-    """In a block, each of an array's cells holds the values of all the block's networks, side by side."""
-
-    is_shared: bool
-    start: int  # in bytes, within a block or within the shared memory
-    cells: int
-    dtype: torch.dtype
-
-
 @dataclass(frozen=True)
 class Modules:
     """Each exports `program(block, shared, scratch, step)`, which runs it for the networks of one block.
 
-    They import their memory, a stack pointer and an empty table. The host lays the memory out by `places`.
+    They import their memory, a stack pointer and an empty table. `layout` is plain data for the host:
+
+    | "lanes" | the networks in a block, whose values lie side by side in each cell |
+    | "sizes" | the bytes of a block, of the shared memory and of the scratch memory |
+    | "arrays" | the place of each array and constant, and of "failed" if a program checks values |
     """
 
     binaries: dict[str, bytes]
-    places: dict[str, Place]  # of the arrays, the constants and, if a program checks values, "failed"
     constants: Tensors
-    lanes: int  # networks in a block
-    block_bytes: int
-    shared_bytes: int
-    scratch_bytes: int
+    layout: dict[str, Any]
 
 
 def modules_of(programs: dict[str, Program], arrays: Tensors) -> Modules:
@@ -61,14 +52,22 @@ def modules_of(programs: dict[str, Program], arrays: Tensors) -> Modules:
     functions = {name: function_text(nests, blocks, VECTORS, EXPORTED) for name, nests in plan.nests.items()}
     constants = {f"constants/{number}": buffer for number, buffer in enumerate(plan.constants)}
     buffers = plan.buffers | constants | ({"failed": FAILED} if plan.has_checks else {})
+    places = {
+        name: {
+            "isShared": buffer.is_shared,
+            "start": blocks.places[buffer].start,
+            "cells": buffer.size,
+            "shape": list(plan.shapes.get(name, [buffer.size])),
+            "type": str(buffer.dtype).removeprefix("torch."),
+        }
+        for name, buffer in buffers.items()
+    }
+    scratch = max(needed for _, needed in functions.values())
+    sizes = {"block": blocks.block_bytes, "shared": len(blocks.shared), "scratch": scratch}
     return Modules(
-        binaries={name: _binary_of(text) for name, (text, _) in functions.items()},
-        places={n: Place(b.is_shared, blocks.places[b].start, b.size, b.dtype) for n, b in buffers.items()},
-        constants={name: plan.constants[buffer] for name, buffer in constants.items()},
-        lanes=blocks.lanes,
-        block_bytes=blocks.block_bytes,
-        shared_bytes=len(blocks.shared),
-        scratch_bytes=max(needed for _, needed in functions.values()),
+        {name: _binary_of(text) for name, (text, _) in functions.items()},
+        {name: plan.constants[buffer] for name, buffer in constants.items()},
+        {"lanes": blocks.lanes, "sizes": sizes, "arrays": places},
     )
 
 

@@ -55,6 +55,8 @@ def placed(spec: dict[str, Any], folder: Path, name: str, is_one_of_many: bool =
 
 def begin(logger: Logger, config: dict[str, Any], step: int = 0) -> None:
     """`step` is the one that a resumed run starts from."""
+    if isinstance(logger, Board):
+        logger.has_many_networks = config["networks"] > 1
     if isinstance(logger, CSVLogger):
         _keep_earlier_metrics(logger)
     if isinstance(logger, WandbLogger):

@@ -9,6 +9,7 @@ import torch
 from gatelab.analysis import causes, kept_remarks
 from gatelab.analysis.figures import drawing
 from gatelab.analysis.network import Network
+from gatelab.analysis.page import rivals
 from gatelab.analysis.page.sections import Section
 from gatelab.analysis.plots.selection import ChosenSetting
 from gatelab.analysis.plots.style import Picture
@@ -19,7 +20,7 @@ from gatelab.project.introduction import lines_about
 from population_trainer.core.statistics import tables
 from population_trainer.core.statistics.results import scores_in
 from population_trainer.experiment.runs.folders import SWEEP, Collection
-from population_trainer.experiment.runs.ranking import comparison_lines, divergence_lines, score_text
+from population_trainer.experiment.runs.ranking import divergence_lines, score_text
 from population_trainer.experiment.sweeps.conclusion import RETEST
 
 
@@ -56,12 +57,13 @@ def opening_of(collection: Collection, summary: pd.DataFrame, best: Section | No
         opening.details = [
             opening.headline,
             *opening.details,
-            *comparison_lines(summary),
+            *(rivals.spread_lines(collection, summary, ranked) if ranked else []),
+            *(rivals.tie_lines(summary) if "rate" in summary and not score else []),
+            *rivals.lead_lines(summary, collection.keys),
             *_retest(collection),
         ]
-        opening.headline = (
-            f"Best of {len(summary):,} settings{order}: {setting_name(record, collection.keys)}"
-        )
+        best_name = setting_name(record, collection.keys) + rivals.lead_in_brief(summary)
+        opening.headline = f"Best of {len(summary):,} settings{order}: {best_name}"
         total = _outcome(summary.sum(numeric_only=True).to_dict(), has_interval=False)
         opening.overall = [f"Over all settings: {total}.", *causes.counted_lines(collection.results)]
     opening.details += divergence_lines(collection.results, collection.config)

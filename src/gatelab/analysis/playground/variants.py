@@ -182,28 +182,12 @@ class Variants:
             return self._variant(box)
         modules = wasm.modules_of(recording.programs, arrays)
         tables |= {name: self._table({self.home: value}, []) for name, value in modules.constants.items()}
-        return {
-            "stops": box,
-            "programs": modules.binaries,
-            "lanes": modules.lanes,
-            "sizes": {
-                "block": modules.block_bytes,
-                "shared": modules.shared_bytes,
-                "scratch": modules.scratch_bytes,
-            },
-            "arrays": {
-                name: {
-                    "isShared": place.is_shared,
-                    "start": place.start,
-                    "cells": place.cells,
-                    "shape": list(arrays[name].shape[1:]) if name in arrays else [place.cells],
-                    "type": str(place.dtype).removeprefix("torch."),
-                    **tables.get(name, {}),
-                }
-                for name, place in modules.places.items()
-            },
-            **recording.timetable,
-        }
+        places = {name: place | tables.get(name, {}) for name, place in modules.layout["arrays"].items()}
+        return (
+            modules.layout
+            | recording.timetable
+            | {"stops": box, "programs": modules.binaries, "arrays": places}
+        )
 
     def _table(self, entries: dict[Choice, Tensor], kept: list[int]) -> dict[str, Any]:
         """An array's bytes by the stops of the sliders that it depends on, and of those that are `kept`."""

@@ -10,6 +10,7 @@ from gatelab.analysis.network import Network
 from gatelab.analysis.plots import classes, curves, fits, heat_maps, layers, sweep_curves
 from gatelab.analysis.plots.gallery import gallery_of
 from gatelab.analysis.plots.hidden_plane import hidden_plane
+from gatelab.analysis.plots.selection import ranks_of
 from gatelab.analysis.plots.style import Picture
 from gatelab.analysis.plots.surface import surface
 from gatelab.analysis.plots.swept import (
@@ -89,6 +90,7 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
         return
     is_regression = _is_regression(collection)
     measures = _measures(collection, summary, is_regression)
+    ranking = partial(sweep_curves.ranking, axes, summary, collection.results, ranks_of(collection, summary))
     if len(axes) == 1 and not (axes[0].is_numeric and len(summary) > MOST_ALONG_AXIS):
         yield from (
             partial(sweep_curves.along_axis, m, axes[0], summary, collection.results) for m in measures
@@ -98,9 +100,11 @@ def of_sweep(collection: Collection, summary: pd.DataFrame) -> Iterator[Drawing]
     else:
         is_ranked_by_rate = "rate" in summary and not threshold_score(collection.results)
         if is_ranked_by_rate:
-            yield partial(sweep_curves.ranking, axes, summary)
+            yield partial(ranking, RATE)
         if not is_ranked_by_rate or len(summary) > MOST_TICKS:  # the ranking says all about a few
             yield from (partial(sweep_curves.by_each_axis, measure, axes, summary) for measure in measures)
+    if len(axes) > 1 and "rate" not in summary and summary["networks"].max() > 1:  # a map shows no spread
+        yield from (partial(ranking, measure) for measure in measures)
     if is_regression and (collection.results["checkpoint"] != "").all():
         yield partial(_typical_fits, collection, axes)
 

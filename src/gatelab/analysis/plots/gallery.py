@@ -11,9 +11,15 @@ from gatelab.analysis import causes
 from gatelab.analysis.diagnosed_results import diagnosed_results
 from gatelab.analysis.each_network import measured_in_chunks
 from gatelab.analysis.network import Network, sample_of
-from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet
+from gatelab.analysis.plots.style import INK, RED, Picture, rendered, sheet, shortened
 from gatelab.analysis.plots.surface import Plane
-from gatelab.analysis.plots.truth_table import paint_outputs, shown_rows
+from gatelab.analysis.plots.truth_table import (
+    SHOWN_LINES,
+    label_lines,
+    paint_inputs,
+    paint_outputs,
+    targets_of,
+)
 
 MOST_NETWORKS, MOST_OUTCOMES = 2000, 12
 #: Outputs between these shares of their range are undecided. Rows that tie sit at 1/3, 1/2 or 2/3.
@@ -66,9 +72,16 @@ def _gallery(network: Network, replicas: np.ndarray, sample: np.ndarray, outcome
         caption += (
             f" {len(rest):,} rarer outcomes make up the other {rest['networks'].sum() / len(sample):.1%}."
         )
-    size, most = ((1.6, 1.6), 6) if network.has_surface else ((2.6, 0.8), 3)
+    inputs, labels = network.task.input_names[:SHOWN_LINES], []
+    size, most, left = (1.6, 1.6), 6, 0.15
+    if not network.has_surface:
+        labels = [shortened(name, 14) for name in (*inputs, "", *targets_of(network)[0][:SHOWN_LINES])]
+        size, most, left = (2.6, 0.14 * len(labels)), 3, 0.25 + 0.065 * max(map(len, labels))
+        caption += (
+            " A column is a row: its inputs, dark for 1, and then its outputs, blue for 0 and orange for 1."
+        )
     columns = -(-len(shown) // -(-len(shown) // most))  # rows of equal length
-    figure, panels = sheet(title, caption, size, len(shown), columns, 0.15, 0.15, 0.45, (0.14, 0.72))
+    figure, panels = sheet(title, caption, size, len(shown), columns, left, 0.15, 0.45, (left - 0.01, 0.72))
 
     plane = Plane(network, len(shown)) if network.has_surface else None
     typical = network.as_each(shown["replica"].to_numpy())
@@ -77,9 +90,9 @@ def _gallery(network: Network, replicas: np.ndarray, sample: np.ndarray, outcome
             plane.frame(panel)
             plane.paint(panel, 110)
         else:
-            paint_outputs(panel, network)
-            panel.set(xlim=(0, len(shown_rows(network))), xticks=[], yticks=[], frame_on=False)
-            panel.invert_yaxis()
+            paint_inputs(panel, network)
+            paint_outputs(panel, network, len(inputs) + 1)
+            label_lines(panel, network, labels, size=8)
         share, status = row["networks"] / len(sample), row["status"]
         heading = f"{share:.1%} {status}" if share >= 0.001 else f"<0.1% {status}"
         panel.set_title(heading, weight="bold", color=INK if status == "solved" else RED, pad=4)

@@ -24,6 +24,7 @@ from gatelab.analysis.plots.swept import (
     STEPS,
     Measure,
     SweptAxis,
+    deciding_measures,
     label_of,
     networks_in_each,
 )
@@ -33,9 +34,9 @@ MOST_RANKED = 30
 PANEL = 4.6, 2.6
 
 
-def _quartiles(measure: Measure, axis: SweptAxis, results: pd.DataFrame) -> np.ndarray:
-    """[2, values]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
-    score, places = measure.column.removeprefix("median_"), axis.places(results)
+def quartiles(measure: Measure, results: pd.DataFrame, places: np.ndarray) -> np.ndarray:
+    """[2, places]. As in the summary, an unsolved network is infinitely slow and a diverged one the worst."""
+    score = measure.column.removeprefix("median_")
     direction = "minimize" if measure.is_lower_better else "maximize"
     config = {"optimized_metric": score, "optimized_direction": direction}
     groups = per_network(results, score, config, places).groupby(places)
@@ -88,7 +89,8 @@ def along_axis(measure: Measure, axis: SweptAxis, summary: pd.DataFrame, results
     elif measure is RATE:
         low, high, legend = _intervals(summary)
     else:
-        (low, high), legend = _quartiles(measure, axis, results), "Medians, with bars over the middle half."
+        low, high = quartiles(measure, results, axis.places(results))
+        legend = "Medians, with bars over the middle half."
     if measure is STEPS:
         legend += " A bar is dotted if over a quarter are unsolved, and absent if over half are."
     elif measure is not RATE and not np.isfinite([low, high]).all():
@@ -128,23 +130,51 @@ def _short_label(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def ranking(axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
-    shown = summary.head(MOST_RANKED)
+def ranking(
+    axes: list[SweptAxis], summary: pd.DataFrame, results: pd.DataFrame, ranks: np.ndarray, measure: Measure
+) -> Picture:
+    """`ranks` has that of each network's setting. A tie in the rate gets a panel for what broke it."""
+    shown, measures, legends = summary.head(MOST_RANKED), [measure], [networks_in_each(summary)]
+    if measure is RATE:
+        deciding = [each for each, _ in deciding_measures(summary)]
+        measures = [each for each in deciding if shown[each.column].nunique(dropna=False) > 1] or measures
+        if RATE not in measures:
+            legends.append(
+                f"All of these solve {shown['rate'].iloc[0]:.1%}, so this shows what broke the tie."
+            )
+    legends += [_intervals(shown)[2]] * (RATE in measures)
+    legends += [
+        f"{'The others are medians' if RATE in measures else 'Medians'}, with bars over the middle half."
+    ] * (measures != [RATE])
     rows = shown[[axis.key for axis in axes]].astype(object).to_numpy()
     labels = [shortened(", ".join(map(_short_label, row)), 60) for row in rows]
-    title = "Networks solved" + f": the best {len(shown)} of {len(summary):,} settings" * (
-        len(shown) < len(summary)
+    title = measures[0].title + "".join(f", then {each.label}" for each in measures[1:])
+    title += f": the best {len(shown)} of {len(summary):,} settings" * (len(shown) < len(summary))
+    caption = " ".join([*legends, f"Labels give {', '.join(axis.key for axis in axes)}."])
+    left, size = (
+        0.3 + 0.075 * max(map(len, labels)),
+        (4 if len(measures) == 1 else 2.6, 0.4 + 0.2 * len(shown)),
     )
-    keys = ", ".join(axis.key for axis in axes)
-    low, high, legend = _intervals(shown)
-    caption = f"{networks_in_each(summary)} {legend} Labels give {keys}."
-    left = 0.3 + 0.075 * max(map(len, labels))
-    figure, (panel,) = sheet(title, caption, (4, 0.4 + 0.2 * len(shown)), left=left, narrowest=1.8)
-    panel.hlines(range(len(shown)), 100 * low, 100 * high, color=BLUE)
-    panel.plot(100 * shown["rate"], range(len(shown)), "o", color=BLUE, markersize=4.5)
-    panel.set_yticks(range(len(shown)), labels)
-    panel.set(xlim=(-3, 103), ylim=(len(shown) - 0.4, -0.6), xlabel=f"{RATE.label}, %")
-    panel.grid()
+    figure, panels = sheet(title, caption, size, len(measures), left=left, gap=(left, 0.7), narrowest=1.8)
+    is_shown, places = ranks <= len(shown), np.arange(len(shown))
+    for panel, each in zip(panels, measures, strict=True):
+        x = shown[each.column].astype(float).to_numpy()
+        ends = _intervals(shown)[:2] if each is RATE else quartiles(each, results[is_shown], ranks[is_shown])
+        low, high = (np.where(np.isfinite(end), end, x) for end in ends)
+        has_point = np.isfinite(x)
+        panel.hlines(places[has_point], low[has_point], high[has_point], color=BLUE)
+        panel.plot(x[has_point], places[has_point], "o", color=BLUE, markersize=4.5)
+        if each.is_share:
+            panel.xaxis.set_major_formatter(PercentFormatter(1))
+        else:
+            panel.set_xscale("log" if spans_decades(np.concatenate([low, high])) else "linear")
+            plain_ticks(panel.xaxis)
+        panel.set_yticks(places, labels)
+        panel.set(
+            xlim=(-0.03, 1.03) if each is RATE else None, ylim=(len(shown) - 0.4, -0.6), xlabel=each.label
+        )
+        panel.grid()
+        keep_apart(panel.get_xticklabels())
     return rendered("ranking", figure)
 
 

@@ -1,6 +1,6 @@
 """The axes of a sweep, whose values may be numbers, text, lists or null, and what is measured along them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,21 @@ def ranked_score(collection: Collection, summary: pd.DataFrame) -> Measure | Non
         return None
     is_lower_better = objective.is_lower_better(collection.config, column)
     return Measure("score", column, column.removeprefix("median_"), is_lower_better)
+
+
+def deciding_measures(summary: pd.DataFrame) -> list[tuple[Measure, int]]:
+    """For settings that rank by their rate: each measure that it takes to find the best one.
+
+    Each comes with the number of settings that are still level with the best after it.
+    """
+    loss = objective.column_of({}, [name.removeprefix("median_") for name in summary.filter(like="median_")])
+    found, level = [], summary
+    for measure in (RATE, STEPS, replace(LOSS, column=str(loss))):
+        if measure.column in summary and len(level) > 1:
+            values = level[measure.column].astype(float).fillna(np.inf)
+            level = level[values == values.iloc[0]]
+            found.append((measure, len(level)))
+    return found
 
 
 def label_of(value: Any) -> str:

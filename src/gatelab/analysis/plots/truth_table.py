@@ -1,5 +1,7 @@
 """A network's outputs against the truth table, for the tasks that have no surface to draw."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -43,6 +45,19 @@ def targets_of(network: Network) -> tuple[list[str], np.ndarray]:
     )
 
 
+def paint_inputs(panel: Axes, network: Network) -> None:
+    cells = network.rows.x.double().numpy()[shown_rows(network), :SHOWN_LINES]
+    # One input of a table may write false as 0, and another as -1.
+    darkness = cells == 1 if np.isin(cells, (-1, 0, 1)).all() else Normalize()(cells).data
+    _paint_cells(panel, colormaps["Greys"](0.12 + 0.6 * darkness), 0)
+
+
+def label_lines(panel: Axes, network: Network, labels: list[str], **font: Any) -> None:
+    panel.set(xlim=(0, len(shown_rows(network))), ylim=(len(labels), 0), xticks=[], frame_on=False)
+    panel.set_yticks(np.arange(len(labels)) + 0.5, labels, **font)
+    panel.tick_params(length=0)
+
+
 def paint_outputs(panel: Axes, network: Network, top: int = 0) -> None:
     """A column for each shown row and a line for each output, downwards from `top`."""
     rows = shown_rows(network)
@@ -78,24 +93,14 @@ def truth_table(network: Network) -> Picture:
     caption = f"{network.caption} {_legend(network, len(rows), len(names))}"
     figure, (table, spread) = sheet(network.title, caption, size, 2, left=1.5, gap=(1.5, 0))
 
-    cells = x[rows, :SHOWN_LINES]
-    # One input of a table may write false as 0, and another as -1.
-    darkness = cells == 1 if np.isin(cells, (-1, 0, 1)).all() else Normalize()(cells).data
-    _paint_cells(table, colormaps["Greys"](0.12 + 0.6 * darkness), 0)
+    paint_inputs(table, network)
     _paint_cells(table, OUTPUT_COLOURS(targets[rows, :SHOWN_LINES].astype(float)), len(inputs) + 1)
     paint_outputs(table, network, len(inputs) + len(outputs) + 2)
     if is_marked:
         held = np.flatnonzero(network.is_held_out[rows])
         table.scatter(held + 0.5, np.full(len(held), len(labels) - 0.5), 10, INK, marker="^")
-    table.set(
-        xlim=(0, len(rows)),
-        ylim=(len(labels), 0),
-        xticks=[],
-        frame_on=False,
-        xlabel="a column is a row of the table",
-    )
-    table.set_yticks(np.arange(len(labels)) + 0.5, [shortened(label, 20) for label in labels])
-    table.tick_params(length=0)
+    label_lines(table, network, [shortened(label, 20) for label in labels])
+    table.set_xlabel("a column is a row of the table")
     low, high = network.output_range
     colour_bar(table, ScalarMappable(Normalize(low, high), OUTPUT_COLOURS), "", ticks=[low, high])
 
@@ -105,8 +110,7 @@ def truth_table(network: Network) -> Picture:
     for target, colour, direction in ((1, ORANGE, 1), (0, BLUE, -1)):
         counts, _ = np.histogram(values[(targets == target) & np.isfinite(values)], bins)
         spread.stairs(direction * counts, bins, fill=True, color=colour, label=f"target {target}")
-    spread.set(xlabel="output", ylabel="count")
-    spread.set_title(f"All outputs on {len(x):,} rows", loc="left")
+    spread.set(xlabel=f"output, on {len(x):,} rows", ylabel="count")
     spread.axhline(0, color=INK, linewidth=0.6)
     spread.yaxis.set_major_formatter(lambda count, _: f"{abs(count):,.0f}")
     spread.locator_params(axis="y", integer=True, nbins=4)

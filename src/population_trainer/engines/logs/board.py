@@ -20,6 +20,8 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from population_trainer.core.statistics.results import cell_of
 
 EVENTS = "events.out.tfevents.*"
+FIRST_SEED = "first_seed"
+IN_EVERY_ROW = {name: name for name in ("data", "model", "networks", "seed")} | {"steps": "trainer.max_steps"}
 
 
 class _OnUse:
@@ -35,6 +37,7 @@ class Board(TensorBoardLogger):
 
     def __init__(self, save_dir: str | Path, **keywords: Any) -> None:
         super().__init__(save_dir, **keywords)
+        self.has_many_networks = False
         self._file: Path | None = None
         self._unwritten: list[bytes] = []
         self._events: dict[tuple[str, ...], tuple[Event, list[Any]]] = {}  # to fill in again, by their tags
@@ -57,6 +60,13 @@ class Board(TensorBoardLogger):
     def log_metrics(
         self, metrics: Mapping[str, Any], step: int | None = None, when: float | None = None
     ) -> None:
+        """What a module or a callback logs is of one network, and must not pass for the population's."""
+        if self.has_many_networks:
+            metrics = {f"{FIRST_SEED}/{tag}": value for tag, value in metrics.items()}
+        self.log_as_named(metrics, step, when)
+
+    @rank_zero_only
+    def log_as_named(self, metrics: Mapping[str, Any], step: int | None, when: float | None) -> None:
         step = int(step or 0)
         if self._prefix:
             metrics = {f"{self._prefix}{self.LOGGER_JOIN_CHAR}{tag}": value for tag, value in metrics.items()}
@@ -108,6 +118,8 @@ class Board(TensorBoardLogger):
             for key, value in dict(self.hparams).items()
             if value is not None
         }
+        # It starts with five columns, and its plots leave out a run that lacks one. Every run has these.
+        columns |= {f"With {name}": columns[key] for name, key in IN_EVERY_ROW.items() if key in columns}
         # It averages trials of one name, and two sweeps can have the same setting.
         trial = f"{columns.pop('setting', folder.name)} {zlib.crc32(bytes(folder.resolve())):08x}"
         # Without an experiment summary it finds the columns itself, so unlike runs can share a table.

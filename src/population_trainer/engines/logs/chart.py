@@ -45,7 +45,7 @@ class Chart:
             rows.append(self._row(so_far, self.finished))
         for step, values in next((piece.logs for piece in pieces if piece.logs), {}).items():
             if step > self.logged_alone:
-                rows.append(self._row(values, step, furthest.times.get(step)))
+                rows.append(self._row(values, step, furthest.times.get(step))._replace(is_of_first_seed=True))
                 self.logged_alone = step
         deliver(self.logger, rows)
 

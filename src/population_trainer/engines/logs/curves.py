@@ -14,6 +14,7 @@ from population_trainer.core.statistics.tables import wilson_interval
 from population_trainer.core.statistics.worst_case import quantiles_of_sorted, with_worst, worst_of
 
 QUANTILES = {"median": 0.5, "q10": 0.1, "q90": 0.9}
+BOUND_FACTOR = 4
 VALUES_AT_ONCE = 2_000_000
 Lines = dict[str, np.ndarray]  # by tag, with a value for each step
 
@@ -122,7 +123,11 @@ def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
 
 
 def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
-    """The HParams tab shows each tag's last value, and starts with the first five: hence `Result`."""
+    """The HParams tab shows each tag's last value, and starts with the first five: hence `Result`.
+
+    Its plots leave out a run that lacks one of them. So every module's loss has the same tag, and a module's
+    other scores sort after the solve rate.
+    """
     lines: Lines = {}
     scores, are_identical = list(pieces[0].latest), np.zeros(len(steps), bool)
     loss, curves = loss_among(scores), counted_at(steps, pieces)
@@ -133,12 +138,23 @@ def lines_at(steps: np.ndarray, pieces: list[Curves]) -> Lines:
         lines |= {f"{name}/{label}": line for label, line in zip(wanted, found, strict=True)}
         if name == loss and values.shape[1] > 1 and not np.ptp(_joined(np.array([0]), name, pieces)):
             are_identical = (values == values[:, :1]).all(1)
-        if name == loss or (name in scores and solved is None):
-            lines[f"Result/median_{name}"] = found[0]
+        if name == loss:
+            lines["Result/median_loss"] = np.minimum(found[0], _bound_of(name, pieces))
+            lines["Result/share_diverged"] = np.isinf(values).mean(1)
+        elif name in scores and solved is None:
+            bound = _bound_of(name, pieces)
+            lines[f"Result/score/median_{name}"] = np.nan_to_num(found[0], True, np.nan, bound, -bound)
     if solved is not None:
         first_solved = np.concatenate([piece.first_solved for piece in pieces])
         lines |= _verdicts(steps, solved == 1, first_solved, are_identical)
     return lines
+
+
+def _bound_of(name: str, pieces: list[Curves]) -> float:
+    """What stands for infinity, which would break an axis: some times the score's first median."""
+    first = min(piece.measured_from.get(name, np.inf) for piece in pieces)
+    start = quantiles(_joined(np.array([first]), name, pieces), [0.5]).item() if np.isfinite(first) else 0
+    return max(1.0, BOUND_FACTOR * abs(start)) if np.isfinite(start) else 1.0
 
 
 def _verdicts(steps: np.ndarray, solved: np.ndarray, first: np.ndarray, are_identical: np.ndarray) -> Lines:

@@ -14,13 +14,15 @@ class Row(NamedTuple):
     values: dict[str, float]
     step: int
     when: float | None  # the time at which the networks reached the step
+    is_of_first_seed: bool = False
 
 
 def deliver(logger: Logger, rows: list[Row]) -> None:
     rows = [row for row in rows if row.values]
     if isinstance(logger, Board):
         for row in rows:
-            logger.log_metrics(*row)
+            write = logger.log_metrics if row.is_of_first_seed else logger.log_as_named
+            write(row.values, row.step, row.when)
     elif _takes_batches(logger, rows):
         _to_mlflow(logger, rows)  # type: ignore[arg-type]
     else:

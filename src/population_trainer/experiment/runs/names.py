@@ -34,6 +34,8 @@ def run_name(overrides: Iterable[str], kind: str = "") -> str:
     pairs = [line.lstrip("+~").partition("=")[::2] for line in overrides if kind != "sweep"]
     pairs = [(key, value) for key, value in pairs if key.split(".")[0] not in UNNAMED]
     words = [_word(*pair) for pair in sorted(pairs, key=lambda pair: pair[0] not in FIRST_NAMED)]
+    if (checkpoint := dict(pairs).get("ckpt_path", "null")) != "null":  # a resumed run keeps its name
+        words = [*_words_of_run(checkpoint), "resumed"]
     kept: list[str] = []
     for word in words:  # whole or not at all, since a number that is cut short is another number
         kept += [word] if len("_".join([*kept, word])) <= LONGEST_NAME else []
@@ -44,7 +46,17 @@ def run_name(overrides: Iterable[str], kind: str = "") -> str:
 
 def _word(key: str, value: str) -> str:
     value = re.split(r"[/\\]", value)[-1] if key.endswith("path") else value
-    word = "resumed" if key == "ckpt_path" else f"{key.split('.')[-1]}-{value}"
+    return _plain(f"{key.split('.')[-1]}-{value}")
+
+
+def _words_of_run(checkpoint: str) -> list[str]:
+    """The name of the folder that a checkpoint is in, without its time and its tail."""
+    folder = re.sub(r"([/\\]checkpoints)?([/\\][^/\\]*\.ckpt)?[/\\]*$", "", checkpoint.strip("'\""), count=1)
+    name = re.sub(r"^\d{6}-\d{6}(.*?)(_resumed)?_[0-9a-f]{6}$", r"\1", re.split(r"[/\\]", folder)[-1])
+    return list(filter(None, _plain(name).strip(".").split("_")))
+
+
+def _plain(word: str) -> str:
     return re.sub(r"[^\w.]+", "-", word, flags=re.ASCII).strip("-")
 
 

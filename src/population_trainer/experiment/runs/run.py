@@ -59,7 +59,7 @@ def _call_train(
         }
         job.kept = job.kept if job.start else job.project.kept_of(factory)
         on_setup(Setup(job, fit, factory, settings))
-        return job.notes
+        return job.notes | {"name": _label(job)}
 
     given = as_it_stands()
     span, observer = slice(*job.span or [None]), replace(context.observer, on_fit=on_fit)
@@ -131,7 +131,7 @@ def train_into(job: Job, on_progress: Progress | None = None, show: Show | None 
     finally:
         if setups and (logger := setups[-1].fit.logger):
             if results is not None and isinstance(logger, Board):
-                logger.log_hyperparams({"Rank": 1, "identical": tables.are_identical(results)})
+                logger.log_hyperparams({"identical": tables.are_identical(results)})
             loggers.end(logger, is_finished=results is not None)
     if is_first_process():
         if is_continuing_here:
@@ -148,8 +148,11 @@ def train_into(job: Job, on_progress: Progress | None = None, show: Show | None 
 
 
 def _label(job: Job) -> str:
-    shown = [line for line in job.overrides if folders.key_of(line) not in folders.NOT_SETTINGS - {"seed"}]
-    return ",".join(shown) or "defaults"
+    """A resumed run keeps the one that it had, whatever is typed now."""
+    notes = job.start.notes if job.start else {}
+    overrides = notes.get("overrides", job.overrides)
+    shown = [line for line in overrides if folders.key_of(line) not in folders.NOT_SETTINGS - {"seed"}]
+    return notes.get("name") or ",".join(shown) or "defaults"
 
 
 def _begin_logging(logger: Logger, setup: Setup) -> None:

@@ -110,7 +110,8 @@ class Charts:
                 logger.log_hyperparams({f"Swept {key}": value for key, value in setting.values.items()})
                 if setting.name in ranked:
                     rank, record = ranked[setting.name]
-                    logger.log_hyperparams({"Rank": rank, "identical": record["identical"]})
+                    logger.log_hyperparams({"identical": record["identical"]})
+                    logger.log_hyperparams({"Rank": rank} if len(self.settings) > 1 else {})
                 loggers.end(logger, setting.has_ended)
             elif setting.chart and not setting.has_ended:
                 loggers.end(setting.chart.logger, is_finished=False)
