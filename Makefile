@@ -18,7 +18,7 @@ playground: $(PLAYGROUND)/report.html
 # All seeds share one sample, which keeps the page small. A sweep refuses a folder that older code filled.
 $(PLAYGROUND)/report.html: .venv/.base $(shell find src/gatelab conf -type f ! -name "*.pyc")
 	rm -rf $(PLAYGROUND)
-	$(BIN)/python scripts/train.py -m $(PLAYGROUND_SWEEP) replicas=100 data.seed=0 logger=none figures=false hydra.sweep.dir=$(PLAYGROUND)
+	$(BIN)/python scripts/train.py -m $(PLAYGROUND_SWEEP) replicas=100 data.seed=0 hydra.sweep.dir=$(PLAYGROUND)
 	$(BIN)/python scripts/report.py $(PLAYGROUND) --programs 200
 
 tensorboard: .venv/.base

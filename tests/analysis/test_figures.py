@@ -449,12 +449,16 @@ def test_a_tie_in_the_rate_is_told_and_drawn_by_what_broke_it(drawn, tmp_path):
 @pytest.mark.parametrize(
     ("gaps", "brief", "sentences"),
     [
-        ([0, 9, 9], ", ahead of every other", ["It is ahead of (a=1) and (a=2) by"]),
-        ([0, 0.01, 0.02], ", but 2 others are as good", ["These seeds cannot tell it from (a=1) and (a=2)."]),
+        ([0, 9, 9], ", ahead of every other", ["The best is ahead of (a=1) and (a=2) by"]),
+        (
+            [0, 0.01, 0.02],
+            ", but 2 others may be as good",
+            ["These seeds cannot tell the best from (a=1) and (a=2)."],
+        ),
         (
             [0, 0.01, 9],
-            ", but 1 other is as good",
-            ["It is ahead of (a=2) by", "These seeds cannot tell it from (a=1)."],
+            ", but 1 other may be as good",
+            ["The best is ahead of (a=2) by", "These seeds cannot tell the best from (a=1)."],
         ),
     ],
 )

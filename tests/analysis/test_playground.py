@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from functools import cache
 
 import pytest
 import torch
@@ -22,8 +23,7 @@ PAGES = {
     "dropout": ("model=wide optimizer=adam model.dropout=0.2 replicas=64 trainer.max_steps=100", 1),
     "edited": (f"model=narrow replicas=64 {' '.join(PULLED)} +module.power=2.0", 1),
     "watched": ("model=narrow schedule=plateau callbacks=early_stopping optimizer.lr=5 replicas=20", 1),
-    "cycle": ("model=narrow schedule=one_cycle optimizer.lr=2 replicas=20 trainer.max_steps=200", 1),
-    "curve": ("data=curve optimizer=adam replicas=3 trainer.max_steps=50 data.batch_size=50", 1),
+    "curve": ("data=curve schedule=one_cycle replicas=3 trainer.max_steps=150 data.batch_size=50", 1),
     "own": (f"{' '.join(OWN)} module._target_=plain_modules.WithMetrics replicas=3 trainer.max_steps=30", 1),
     "sweep": (
         "-m model=quadratic data=xor,majority optimizer.lr=0.03,0.7 seed=range(9) trainer.max_steps=60",
@@ -62,8 +62,13 @@ def moved(page, key, presses):
     return float(slider.get_attribute("aria-valuetext"))
 
 
+@cache
+def trained(command):
+    return gatelab.train(*shlex.split(command)[1:])
+
+
 def by_command(page):
-    return gatelab.train(*shlex.split(page.locator("#playground-command").inner_text())[1:])
+    return trained(page.locator("#playground-command").inner_text())
 
 
 def assert_as_command(page, loss="loss"):
@@ -130,12 +135,12 @@ def test_sliders_that_branch_or_change_the_start_and_those_that_cannot_go_togeth
 
 
 @pytest.mark.parametrize(
-    ("name", "slider"),
-    [("watched", "optimizer.lr"), ("cycle", "optimizer.lr"), ("curve", "data.noise"), ("own", "")],
+    ("name", "sliders"),
+    [("watched", "optimizer.lr"), ("curve", "data.noise optimizer.lr"), ("own", "")],
 )
-def test_watchers_schedulers_noise_and_any_module_train_as_their_command(opened, name, slider):
+def test_watchers_schedulers_noise_and_any_module_train_as_their_command(opened, name, sliders):
     page = opened(name)
-    if slider:
+    for slider in sliders.split():
         moved(page, slider, 1)
     assert_as_command(played(page), "val/loss" if name == "own" else "loss")
 

@@ -296,7 +296,7 @@ def test_a_sweep_of_any_module_is_ranked_by_its_score(command, tmp_path, visit):
     assert page.count('src="data:image/png') == 3  # the score against module.lr, and each setting's curves
     rows = pd.read_csv("sweep/results.csv").query("`module.lr` == 0.5")
     assert f"have a val_acc from {rows['val_acc'].min():.4g} to {rows['val_acc'].max():.4g}." in page
-    assert "too few seeds to compare it with (module.lr=0)" in page
+    assert "too few seeds to compare the best with (module.lr=0)" in page
     opened = visit(tmp_path / "sweep")
     opened.locator("#networks tbody tr").first.click()
     expect(opened.locator("#network-verdict")).to_contain_text(f"val_acc {rows['val_acc'].iloc[0]:.4g}")

@@ -124,7 +124,7 @@ class _AlongLine(_WithField):
         }
 
     def points(self, detail: int) -> Tensor:
-        points = np.linspace(*self.inputs, min(fits.POINTS, detail // 4))
+        points = np.linspace(self.inputs[0], self.inputs[1], min(fits.POINTS, detail // 4))
         return torch.from_numpy(points).to(self.network.data.dtype)
 
     def field(self, objective: Objective, z: Tensor) -> Tensor:

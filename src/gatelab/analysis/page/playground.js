@@ -63,8 +63,6 @@ class Playground {
   }
 
   choose(choice, lacking) {
-    // A run that the user only passed through, on the way to another stop, does not replace the faint curves.
-    if (this.run && this.step && (!this.isPlaying || performance.now() > this.run.began + WORTH_KEEPING_MS)) this.previous = this.run;
     const isNewShape = choice.shape !== this.choice?.shape;
     this.choice = choice;
     if (!(this.shown in this.shape.networks)) this.shown = 0;
@@ -109,6 +107,8 @@ class Playground {
   restart() {
     const { shape, choice } = this, { variant } = choice, own = (bytes) => bytes?.slice(); // a view would send all the page's bytes
     const mapped = (object, change) => Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value)]));
+    // A run that the user only passed through, on the way to another stop, does not replace the faint curves.
+    if (this.run && this.step && (!this.isPlaying || performance.now() > this.run.began + WORTH_KEEPING_MS)) this.previous = this.run;
     this.worker?.terminate();
     this.worker = new Worker(this.code);
     this.worker.onmessage = ({ data }) => this.receive(data);

@@ -14,9 +14,9 @@ from population_trainer.experiment.runs.folders import Collection
 
 MOST_NAMED = 6
 LEADS = {
-    WORSE: "It is ahead of {} by more than chance explains.",
-    AS_GOOD: "These seeds cannot tell it from {}.",
-    TOO_FEW: f"There are {TOO_FEW} to compare it with {{}}. Train more seeds.",
+    WORSE: "The best is ahead of {} by more than chance explains.",
+    AS_GOOD: "These seeds cannot tell the best from {}.",
+    TOO_FEW: f"There are {TOO_FEW} to compare the best with {{}}. Train more seeds.",
 }
 
 
@@ -24,20 +24,22 @@ def lead_in_brief(summary: pd.DataFrame) -> str:
     """For the end of the headline."""
     verdicts = summary[VERSUS_BEST][1:] if VERSUS_BEST in summary else pd.Series()
     if rivals := int((verdicts == AS_GOOD).sum()):
-        return f", but {rivals:,} other{'s are' if rivals > 1 else ' is'} as good"
+        return f", but {rivals:,} other{'s' * (rivals > 1)} may be as good"
     return ", ahead of every other" if len(verdicts) and (verdicts == WORSE).all() else ""
 
 
 def lead_lines(summary: pd.DataFrame, keys: list[str]) -> list[str]:
-    lines = []
-    for verdict, line in LEADS.items() if VERSUS_BEST in summary else ():
-        rows = summary[summary[VERSUS_BEST] == verdict]
-        names = [f"({setting_name(row, keys)})" for row in rows.head(MOST_NAMED).to_dict("records")]
-        names += [f"{len(rows) - MOST_NAMED:,} more"] * (len(rows) > MOST_NAMED)
-        lines += (
-            [line.format(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])))] if names else []
-        )
-    return lines
+    if VERSUS_BEST not in summary:
+        return []
+    groups = {line: summary[summary[VERSUS_BEST] == verdict] for verdict, line in LEADS.items()}
+    return [line.format(_listed(rows, keys)) for line, rows in groups.items() if len(rows)]
+
+
+def _listed(settings: pd.DataFrame, keys: list[str]) -> str:
+    named = settings if len(settings) <= MOST_NAMED else settings.head(MOST_NAMED // 2)
+    names = [f"({setting_name(row, keys)})" for row in named.to_dict("records")]
+    *first, last = names + [f"{len(settings) - len(named):,} other settings"] * (len(named) < len(settings))
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def spread_lines(collection: Collection, summary: pd.DataFrame, measure: Measure) -> list[str]:
@@ -50,8 +52,8 @@ def spread_lines(collection: Collection, summary: pd.DataFrame, measure: Measure
 
 
 def tie_lines(summary: pd.DataFrame) -> list[str]:
-    lines, deciding = [], deciding_measures(summary)
-    for (measure, tied), (breaker, _) in pairwise(deciding):
+    lines: list[str] = []
+    for (measure, tied), (breaker, _) in pairwise(deciding_measures(summary)):
         value = summary[measure.column].iloc[0]
         if pd.notna(value):
             which = "of those" if lines else "settings"

@@ -1,6 +1,7 @@
 // The playground's pictures, from the frames of machine.js: the wall, the curves, and one network's diagram.
 
 const WALL = 420, CHART_HEIGHT = 190, DIAGRAM = 360;
+const RUNAWAY = 10; // times the first loss; networks on their way to diverging would take up the whole axis
 const BAND = [0.1, 0.25, 0.5, 0.75, 0.9];
 
 // One network's part of an array that has several.
@@ -84,7 +85,8 @@ function bandOf(values, { isHigherBetter }) {
 // Each line has its `steps` and, for each, a band whose middle entry is drawn as the line.
 function drawBands(canvas, title, score, last, { present, previous, own }, { colours }) {
   const pen = sheet(title, CHART_HEIGHT, canvas), { along, ticks } = stepAxis(last);
-  const scale = scaleOf(score, [present, previous].flatMap((line) => line?.bands.flat() ?? []));
+  const ceiling = score.name?.endsWith("loss") ? RUNAWAY * Math.max(1, present.bands[0].at(-1)) : Infinity;
+  const scale = scaleOf(score, [present, previous].flatMap((line) => line?.bands.flat() ?? []).map((value) => Math.min(value, ceiling)));
   const at = frame(pen, title, "updates", ticks, scale.ticks, colours, 24);
   const edge = ({ steps, bands }, place) => steps.map((step, moment) => at(along(step), scale.share(bands[moment].at(place))));
   const middle = (line) => edge(line, line.bands[0].length >> 1);
@@ -118,7 +120,7 @@ function drawDiagram(canvas, picture, close, look) {
   const { colours } = look, layers = [0, 1, 2, 3].map((layer) => close[`units/${layer}`]).filter(Boolean);
   const outputs = close[`weights/${layers.length}`]?.shape[0] ?? picture.outputs.length;
   const counts = [picture.inputs.length, ...layers.map(({ shape }) => shape[1]), outputs], tallest = Math.max(...counts);
-  const size = Math.min(64, 300 / tallest - 3, 150 / layers.length), height = Math.max(120, tallest * (size + 3) + 8), margin = 52;
+  const size = Math.min(64, 300 / tallest - 3, 150 / layers.length), height = Math.max(120, tallest * (size + 3) + 8), margin = 62;
   const pen = sheet("The network's hidden units and weights", height, canvas, DIAGRAM);
   const at = (column, unit) => [margin + (column * (DIAGRAM - 2 * margin)) / (counts.length - 1), ((unit + 0.5) * height) / counts[column]];
   const reach = (column) => (column && column <= layers.length ? size / 2 : 3);
@@ -135,7 +137,7 @@ function drawDiagram(canvas, picture, close, look) {
         else if (picture.isProduct && Math.floor((source * counts[column]) / counts[column - 1]) === unit) trace(pen, ends, colours.grey, 1, [3, 3]);
       }
       if (column <= layers.length) pen.drawImage(unitImage(layers[column - 1], unit, picture.kind === "plane", look), x - size / 2, y - size / 2, size, size);
-      else write(pen, shortened((picture.isProduct ? "× " : "") + (outputs === picture.outputs.length ? picture.outputs[unit] : `unit ${unit + 1}`), 8), x + 9, y, "left", colours.ink);
+      else write(pen, shortened(outputs === picture.outputs.length ? picture.outputs[unit] : `unit ${unit + 1}`, 8), x + 9, y, "left", colours.ink);
       if (!biases) continue;
       const bias = biases.values[unit];
       for (const [colour, rim] of [["white", 2], [colourOf(bias), 0]]) trace(pen, [[x - reach(column), y]], colour, 2 + 12 * strength(bias) + rim);
@@ -147,5 +149,5 @@ function drawDiagram(canvas, picture, close, look) {
 function diagramLegend({ kind, isProduct }, close) {
   const over = { plane: "over the plane", fit: "along the input", table: "across the rows" }[kind];
   const units = "units/0" in close ? `A tile is a ${isProduct ? "factor" : "hidden unit"} ${over}, dark where it is low. ` : "";
-  return `${units}A line is a weight and a dot is a bias: orange if positive, blue if negative, and thicker if larger.`;
+  return `${units}A line is a weight and a dot is a bias: orange if positive, blue if negative, and thicker if larger.${isProduct ? " The dashes multiply the factors." : ""}`;
 }

@@ -130,9 +130,10 @@ def _after_validation(watchers: Watchers, own: Tensors) -> Tensors:
     for k, stopper in enumerate(watchers.stoppers):
         stopper.best, stopper.waited = strip_prefix(f"watchers/{k}", arrays).values()
         stopped = stopped | stopper.stops(scores, is_running)
+    period: Any = watchers.period
     if plateau := watchers.plateau:
         plateau.state, plateau.rates = strip_prefix("watchers/plateau", arrays), arrays["rates"]
-        plateau.step(scores, is_running & (arrays["step"] % watchers.period == 0))
+        plateau.step(scores, is_running & (arrays["step"] % period == 0))
     after = _state_of(watchers) | watchers.rates() | {"progress/stopped": stopped}
     return {name: values[0] for name, values in after.items()}
 

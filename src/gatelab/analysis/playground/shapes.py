@@ -32,6 +32,7 @@ from population_trainer.experiment.runs.folders import key_of
 from population_trainer.experiment.runs.opening import NOT_BUILT
 
 MOST_STEPS = 2**22
+PATIENCE = 10  # a run with no limit may take this many times as long at other values of the sliders
 
 
 class Shape:
@@ -81,7 +82,7 @@ class Shape:
                 self.left_out[slider.key] = str(reason)
         seeds, fit = fitting.seeds, fitting.seeds.setup.fit
         reached = int(self.setting.results["steps"].max())
-        steps = fit.max_steps if fit.max_steps <= MOST_STEPS else min(reached, MOST_STEPS)
+        steps = fit.max_steps if fit.max_steps <= MOST_STEPS else min(PATIENCE * reached, MOST_STEPS)
         is_drawn = is_of_gates(self.population.module(0), self.population.factory.data_source.data)
         pictures = Pictures(Network(self.population, self.replica)) if is_drawn else None
         variants = Variants(seeds, sliders, pictures, steps)

@@ -6,7 +6,7 @@ here for each stop, so the page only looks its inputs up.
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -205,7 +205,7 @@ class Variants:
         return any(self.home[slider] not in variant["stops"][slider] for variant in self.found)
 
 
-def _needed_for(results: dict[Choice, Hashable], optional: Sequence[int]) -> tuple[int, ...]:
+def _needed_for(results: Mapping[Choice, Hashable], optional: Sequence[int]) -> tuple[int, ...]:
     """The sliders that are left once each of the `optional` ones that makes no difference is dropped."""
     needed = list(range(len(next(iter(results)))))
     for slider in reversed(optional):

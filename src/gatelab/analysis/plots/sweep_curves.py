@@ -1,5 +1,7 @@
 """A sweep as points with intervals: along its one axis, or ranked where no map would suit."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -134,48 +136,49 @@ def ranking(
     axes: list[SweptAxis], summary: pd.DataFrame, results: pd.DataFrame, ranks: np.ndarray, measure: Measure
 ) -> Picture:
     """`ranks` has that of each network's setting. A tie in the rate gets a panel for what broke it."""
-    shown, measures, legends = summary.head(MOST_RANKED), [measure], [networks_in_each(summary)]
+    shown, is_shown, measures = summary.head(MOST_RANKED), ranks <= MOST_RANKED, [measure]
     if measure is RATE:
         deciding = [each for each, _ in deciding_measures(summary)]
         measures = [each for each in deciding if shown[each.column].nunique(dropna=False) > 1] or measures
-        if RATE not in measures:
-            legends.append(
-                f"All of these solve {shown['rate'].iloc[0]:.1%}, so this shows what broke the tie."
-            )
-    legends += [_intervals(shown)[2]] * (RATE in measures)
-    legends += [
-        f"{'The others are medians' if RATE in measures else 'Medians'}, with bars over the middle half."
-    ] * (measures != [RATE])
+    if RATE in measures:
+        legend = _intervals(shown)[2] + " The rest are medians, with their middle half." * (len(measures) > 1)
+    else:
+        tie = f"All solve {shown['rate'].iloc[0]:.1%}, and this broke the tie. " if measure is RATE else ""
+        legend = f"{tie}Medians, with bars over the middle half."
     rows = shown[[axis.key for axis in axes]].astype(object).to_numpy()
     labels = [shortened(", ".join(map(_short_label, row)), 60) for row in rows]
     title = measures[0].title + "".join(f", then {each.label}" for each in measures[1:])
     title += f": the best {len(shown)} of {len(summary):,} settings" * (len(shown) < len(summary))
-    caption = " ".join([*legends, f"Labels give {', '.join(axis.key for axis in axes)}."])
-    left, size = (
-        0.3 + 0.075 * max(map(len, labels)),
-        (4 if len(measures) == 1 else 2.6, 0.4 + 0.2 * len(shown)),
-    )
+    caption = f"{networks_in_each(summary)} {legend} Labels give {', '.join(axis.key for axis in axes)}."
+    left, width = 0.3 + 0.075 * max(map(len, labels)), 4 if len(measures) == 1 else 2.6
+    size = width, 0.4 + 0.2 * len(shown)
     figure, panels = sheet(title, caption, size, len(measures), left=left, gap=(left, 0.7), narrowest=1.8)
-    is_shown, places = ranks <= len(shown), np.arange(len(shown))
     for panel, each in zip(panels, measures, strict=True):
-        x = shown[each.column].astype(float).to_numpy()
         ends = _intervals(shown)[:2] if each is RATE else quartiles(each, results[is_shown], ranks[is_shown])
-        low, high = (np.where(np.isfinite(end), end, x) for end in ends)
-        has_point = np.isfinite(x)
-        panel.hlines(places[has_point], low[has_point], high[has_point], color=BLUE)
-        panel.plot(x[has_point], places[has_point], "o", color=BLUE, markersize=4.5)
-        if each.is_share:
-            panel.xaxis.set_major_formatter(PercentFormatter(1))
-        else:
-            panel.set_xscale("log" if spans_decades(np.concatenate([low, high])) else "linear")
-            plain_ticks(panel.xaxis)
-        panel.set_yticks(places, labels)
-        panel.set(
-            xlim=(-0.03, 1.03) if each is RATE else None, ylim=(len(shown) - 0.4, -0.6), xlabel=each.label
-        )
-        panel.grid()
-        keep_apart(panel.get_xticklabels())
+        _draw_ranked(panel, each, labels, shown[each.column].astype(float).to_numpy(), ends)
     return rendered("ranking", figure)
+
+
+def _draw_ranked(panel: Axes, measure: Measure, labels: list[str], x: np.ndarray, ends: Any) -> None:
+    """An end among the unsolved or the diverged networks is infinite, and is dotted to the panel's edge."""
+    places, has_point = np.arange(len(x)), np.isfinite(x)
+    solid = [np.where(np.isfinite(end), end, x)[has_point] for end in ends]
+    panel.hlines(places[has_point], solid[0], solid[1], color=BLUE)
+    panel.plot(x[has_point], places[has_point], "o", color=BLUE, markersize=4.5)
+    if measure.is_share:
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        panel.set_xscale("log" if spans_decades(np.concatenate(solid)) else "linear")
+        plain_ticks(panel.xaxis)
+    for end, edge in zip(
+        ends, panel.set_xlim((-0.03, 1.03) if measure is RATE else panel.get_xlim()), strict=True
+    ):
+        is_open = has_point & np.isinf(end)
+        panel.hlines(places[is_open], x[is_open], edge, color=BLUE, linestyles=":")
+    panel.set_yticks(places, labels)
+    panel.set(ylim=(len(x) - 0.4, -0.6), xlabel=measure.label)
+    panel.grid()
+    keep_apart(panel.get_xticklabels())
 
 
 def by_each_axis(measure: Measure, axes: list[SweptAxis], summary: pd.DataFrame) -> Picture:
