@@ -82,7 +82,7 @@ def unrendered(monkeypatch):
 def drawn(monkeypatch):
     """The Matplotlib figures behind the pictures, by name."""
     kept = {}
-    for module in (curves, heat_maps, sweep_curves):
+    for module in (curves, gallery, heat_maps, layers, sweep_curves):
         monkeypatch.setattr(module, "rendered", kept.__setitem__)
     return kept
 

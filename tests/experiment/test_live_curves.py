@@ -1,8 +1,10 @@
 """What the loggers get, read back with their own libraries while and after training."""
 
+import os
 import signal
 import time
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -91,10 +93,15 @@ def test_a_sweep_in_other_processes_grows_while_it_trains(process, tmp_path, lau
     launching = *f"hydra/launcher={launcher}".split(), "hydra.sweep.dir=s"
     child = process("train", "-m", *ENDLESS, *launching, "optimizer.lr=0.5", "seed=range(40)")
     folder = tmp_path / "s/tensorboard/all"  # its one setting is divided among the workers
-    wait_until(lambda: last_step(folder) > 0, child)
-    early = last_step(folder)
-    wait_until(lambda: last_step(folder) > early, child)
-    child.send_signal(signal.SIGINT)
+    try:
+        wait_until(lambda: last_step(folder) > 0, child)
+        early = last_step(folder)
+        wait_until(lambda: last_step(folder) > early, child)
+    finally:
+        child.send_signal(signal.SIGINT)
+        for job in tmp_path.glob("s/.submitit/[0-9]*"):  # named by its process, which Ctrl-C would reach too
+            with suppress(ProcessLookupError):
+                os.kill(int(job.name), signal.SIGINT)
     assert "Warning" not in child.communicate(timeout=60)[0]
     logged = scalars(folder)
     assert_once_each(logged)
@@ -242,7 +249,7 @@ def test_parallel_coordinates_survive_a_divergence_and_a_module_of_ones_own(comm
         "module._target_=plain_modules.Classifier",
     )
     command(
-        "train", "figures=false", "trainer.max_steps=50", *own, "+data.batch_size=8", "hydra.run.dir=all/own"
+        "train", "figures=false", "trainer.max_steps=50", *own, "+data.batch_size=8", "hydra.run.dir=all/own/r"
     )
     rows = drawn_in_parallel_coordinates("all")
     assert sorted(rows) == ["optimizer.lr=0.1", "optimizer.lr=100.0"]
@@ -252,7 +259,7 @@ def test_parallel_coordinates_survive_a_divergence_and_a_module_of_ones_own(comm
     )
     assert scalars("all/s/tensorboard/with-lr=100.0")["Result/share_diverged"]["value"].iloc[-1] == 1
     assert len(drawn_in_parallel_coordinates("all/own")) == 1
-    row = hparams("all/own")
+    row = hparams("all/own/r")
     assert (row["model"], row["data"]) == ("Classifier", "Clouds") and "optimizer.lr" not in row
 
 

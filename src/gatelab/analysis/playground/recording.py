@@ -25,7 +25,7 @@ from population_trainer.core.grid.varying import Varying
 from population_trainer.core.population import Population
 from population_trainer.core.scoring import evaluating
 from population_trainer.core.tensors import Tensors, add_prefix, strip_prefix, weights_of
-from population_trainer.engines.fast.watchers import Watchers
+from population_trainer.engines.fast.watchers import Plateau, Watchers
 
 #: The arrays that follow from a network's setting alone, whatever its seed.
 OF_SETTINGS = "numbers/", "rates"
@@ -116,7 +116,7 @@ def _program_of(
 
 
 def _state_of(watchers: Watchers) -> Tensors:
-    state = add_prefix("watchers/plateau", watchers.plateau.state if watchers.plateau else {})
+    state = add_prefix("watchers/plateau", getattr(watchers.plateau, "state", {}))
     for k, stopper in enumerate(watchers.stoppers):
         state |= {f"watchers/{k}/best": stopper.best, f"watchers/{k}/waited": stopper.waited}
     return state
@@ -130,8 +130,7 @@ def _after_validation(watchers: Watchers, own: Tensors) -> Tensors:
     for k, stopper in enumerate(watchers.stoppers):
         stopper.best, stopper.waited = strip_prefix(f"watchers/{k}", arrays).values()
         stopped = stopped | stopper.stops(scores, is_running)
-    period: Any = watchers.period
-    if plateau := watchers.plateau:
+    if isinstance(plateau := watchers.plateau, Plateau) and isinstance(period := watchers.period, int):
         plateau.state, plateau.rates = strip_prefix("watchers/plateau", arrays), arrays["rates"]
         plateau.step(scores, is_running & (arrays["step"] % period == 0))
     after = _state_of(watchers) | watchers.rates() | {"progress/stopped": stopped}
