@@ -70,7 +70,7 @@ def test_every_engine_logs_the_same_curves_at_true_steps(command):
     assert {"loss/median", "loss/q10", "loss/q90", "solved/share", "penalty/median"} <= set(logs["compiled"])
     for engine in ("vmap", "compiled"):
         for tag, points in logs[engine].items():
-            steps = [20, 40] if "seed/val/" in tag else points  # eager has only Lightning's validations
+            steps = [20, 40] if "val/" in tag else points  # eager has only Lightning's validations
             expected = pytest.approx([logs["eager"][tag][step] for step in steps], rel=1e-3)
             assert [points[step] for step in steps] == expected, tag
             assert tag.startswith("val/") or points.keys() == logs["eager"][tag].keys()

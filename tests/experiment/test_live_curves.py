@@ -249,7 +249,12 @@ def test_parallel_coordinates_survive_a_divergence_and_a_module_of_ones_own(comm
         "module._target_=plain_modules.Classifier",
     )
     command(
-        "train", "figures=false", "trainer.max_steps=50", *own, "+data.batch_size=8", "hydra.run.dir=all/own/r"
+        "train",
+        "figures=false",
+        "trainer.max_steps=50",
+        *own,
+        "+data.batch_size=8",
+        "hydra.run.dir=all/own/r",
     )
     rows = drawn_in_parallel_coordinates("all")
     assert sorted(rows) == ["optimizer.lr=0.1", "optimizer.lr=100.0"]
