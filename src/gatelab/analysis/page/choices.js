@@ -1,7 +1,7 @@
 // What the playground's menus and sliders have chosen: a shape, and a stop of each of its sliders.
 
 class Choice {
-  constructor(playground, shape = playground.shapes[0], stops = shape.sliders.map(({ home }) => home)) {
+  constructor(playground, shape, stops = shape.sliders.map(({ home }) => home)) {
     Object.assign(this, { playground, shape, stops });
   }
 
@@ -31,7 +31,7 @@ class Choice {
 
   // The nearest choice to some keys and values, of which the first count most. It also gives those that it lacks.
   static nearest(playground, entries) {
-    let shapes = playground.shapes.toSorted((a, b) => a.rank - b.rank);
+    let { shapes } = playground; // the best first
     for (const [key, value] of entries) {
       const fitting = shapes.filter(({ options }) => options[playground.menus.indexOf(key)] === value);
       if (fitting.length) shapes = fitting;

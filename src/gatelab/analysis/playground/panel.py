@@ -13,13 +13,14 @@ from gatelab.analysis.playground.seeds import Copies
 from gatelab.analysis.playground.shapes import Shape
 from gatelab.analysis.plots.selection import ChosenSetting, ranks_of, setting_at
 from gatelab.analysis.plots.swept import label_of, setting_name
-from population_trainer.core.errors import Unsupported, message_of
+from population_trainer.core.errors import InputError, Unsupported, message_of
 from population_trainer.core.statistics import tables
 from population_trainer.core.system import terminal
 from population_trainer.experiment.runs.folders import Collection
 
 #: Unless the user says how many programs to compile, each entry of the menus gets its own and one more.
 FEWEST_PROGRAMS, MOST_PROGRAMS, PROGRAMS_EACH = 12, 48, 2
+ONLY_COMPILED = "since only a run on the compiled engine can train in a page."
 
 
 def playground_of(
@@ -31,38 +32,38 @@ def playground_of(
     results, ranks = collection.results, ranks_of(collection, summary)
     floats = [key for key in collection.keys if _is_folded_float(collection, key)]
     menus = [key for key in collection.keys if key not in floats]
-    entries = results.groupby(menus or np.zeros(len(results)), dropna=False, sort=False).indices.values()
-    entries = [rows for rows in entries if (results["engine"].iloc[rows] == "compiled").all()]
-    if not entries:
-        return None, ["There is no playground, since only a run on the compiled engine can train in a page."]
-    programs = programs or min(MOST_PROGRAMS, max(FEWEST_PROGRAMS, PROGRAMS_EACH * len(entries)))
-    best_ranks = sorted(int(ranks[rows].min()) for rows in entries)[: max(1, programs // PROGRAMS_EACH)]
-    chosen = {
-        int(ranks[rows].min()): results.iloc[rows] for rows in entries if ranks[rows].min() in best_ranks
-    }
+    groups = results.groupby(menus or np.zeros(len(results)), dropna=False, sort=False).indices.values()
+    by_best_rank = {int(ranks[rows].min()): results.iloc[rows] for rows in groups}
+    usable = sorted(rank for rank, rows in by_best_rank.items() if (rows["engine"] == "compiled").all())
+    if not usable:
+        return None, [f"There is no playground, {ONLY_COMPILED}"]
+    programs = programs or min(MOST_PROGRAMS, max(FEWEST_PROGRAMS, PROGRAMS_EACH * len(usable)))
+    chosen = usable[: max(1, programs // PROGRAMS_EACH)]
+    notes = [f"The playground leaves out some settings, {ONLY_COMPILED}"] * (len(usable) < len(by_best_rank))
+    if len(chosen) < len(usable):
+        notes.append(
+            f"The playground has the best {len(chosen):,} of {len(usable):,} shapes; raise --programs."
+        )
     settings = [setting_at(collection, results[ranks == rank], rank) for rank in chosen]
-    tasks = {
-        repr([item for item in s.manifest.config.items() if item[0].startswith("data")]) for s in settings
-    }
+    copies = Copies(len(settings), len(set(map(_data_of, settings))))
 
     def compiled(setting: ChosenSetting) -> dict[str, Any] | str:
-        swept = {key: chosen[setting.rank][key].unique().tolist() for key in floats}
-        return _shape_or_reason(
-            setting, swept, menus, programs // len(settings), Copies(len(settings), len(tasks))
-        )
+        swept = {key: by_best_rank[setting.rank][key].unique().tolist() for key in floats}
+        return _shape_or_reason(setting, swept, menus, programs // len(settings), copies)
 
-    shapes, notes = [], []
+    shapes = []
     for setting, shape in zip(settings, _each(compiled, settings), strict=True):
         (row,) = setting.results.head(1).to_dict("records")
         if isinstance(shape, str):
             notes.append(f"There is no playground{f' for {setting_name(row, menus)}' * bool(menus)}: {shape}")
         else:
-            shapes.append(shape | {"rank": setting.rank, "options": [label_of(row[key]) for key in menus]})
-    if len(settings) < len(entries):
-        counts = f"{len(settings):,} of the sweep's {len(entries):,} shapes"
-        notes.append(f"The playground has the best {counts}; raise --programs for more.")
+            shapes.append(shape | {"options": [label_of(row[key]) for key in menus]})
     rates = {count: _rates_among(count) for count in {len(shape["networks"]) for shape in shapes}}
     return ({"menus": menus, "shapes": shapes, "rates": rates} if shapes else None), notes
+
+
+def _data_of(setting: ChosenSetting) -> str:
+    return repr([(key, value) for key, value in setting.manifest.config.items() if key.startswith("data")])
 
 
 def _is_folded_float(collection: Collection, key: str) -> bool:
@@ -79,7 +80,7 @@ def _shape_or_reason(
     except Unsupported as reason:
         return f"{reason}."
     except Exception as error:  # the user's own code runs here, and the rest of the page does not need it
-        if os.environ.get("HYDRA_FULL_ERROR") == "1" and not isinstance(error, ValueError):
+        if os.environ.get("HYDRA_FULL_ERROR") == "1" and not isinstance(error, InputError):
             raise
         return message_of(error)
 

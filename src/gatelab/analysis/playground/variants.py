@@ -6,19 +6,15 @@ here for each stop, so the page only looks its inputs up.
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
-
 from gatelab.analysis.playground.forks import try_in_forks
+from gatelab.analysis.playground.packing import Choice, Packing, needed_for
 from gatelab.analysis.playground.pictures import Pictures
-from gatelab.analysis.playground.recording import OF_SETTINGS, Recording, recorded
+from gatelab.analysis.playground.recording import Recording, recorded
 from gatelab.analysis.playground.seeds import Seeds
 from gatelab.analysis.playground.sliders import Slider
-from population_trainer.capture.sharing import READ_ONLY
-from population_trainer.compiler import wasm
 from population_trainer.core.data.variants import is_of_data
 from population_trainer.core.errors import Unsupported
 from population_trainer.core.grid.varying import Split
@@ -26,7 +22,6 @@ from population_trainer.core.grid.varying import Split
 MOST_SIDES = 3  # into which a slider's stops may be split
 MOST_COMBINATIONS = 1000  # of the sliders that one number depends on
 
-Choice = tuple[int, ...]  # a stop of each slider
 Box = tuple[tuple[int, ...], ...]  # some stops of each slider, which may share a variant
 
 
@@ -69,71 +64,58 @@ class Variants:
     def _untried(self) -> Iterator[Box]:
         tried = [*(variant["stops"] for variant in self.found), *self.refused]
         branching = [k for k, sides in enumerate(self.sides) if len(sides) > 1]
-        for count in range(len(branching) + 1):
-            for moved in itertools.combinations(branching, count):
-                sides = (own[1:] if k in moved else own[:1] for k, own in enumerate(self.sides))
-                for box in itertools.product(*sides) if len({*moved} & {*self.of_data}) <= 1 else ():
-                    if not any(all(map(set.issubset, map(set, box), other)) for other in tried):
-                        yield box
+        groups = (g for size in range(len(branching) + 1) for g in itertools.combinations(branching, size))
+        for moved in (group for group in groups if len({*group} & {*self.of_data}) <= 1):
+            sides = (own[1:] if k in moved else own[:1] for k, own in enumerate(self.sides))
+            yield from (box for box in itertools.product(*sides) if not any(_holds(t, box) for t in tried))
 
     def _centre(self, box: Box) -> Choice:
-        return tuple(
-            min(stops, key=lambda s: abs(s - home)) for stops, home in zip(box, self.home, strict=True)
-        )
+        return tuple(min(stops, key=lambda s: abs(s - self.home[k])) for k, stops in enumerate(box))
 
     def _choices(self, box: Box) -> tuple[list[Choice], list[Choice]]:
         """Those that are traced, and those of them that start the networks in a way of their own.
 
         Each slider moves alone from the box's centre, and again from its far corner, where no factor
-        of 0 hides what it does. The data's sliders never move together, as each combination is more data.
+        of 0 hides what it does.
         """
-        centre, every = self._centre(box), range(len(box))
+        centre, starting = self._centre(box), [k for k, s in enumerate(self.sliders) if s.changes_start]
         corner = tuple(
-            centre[k] if self.sliders[k].changes_start else max(box[k], key=lambda s: abs(s - centre[k]))
-            for k in every
+            centre[k] if k in starting else max(stops, key=lambda s: abs(s - centre[k]))
+            for k, stops in enumerate(box)
+        )
+        alone = [(k,) for k in range(len(box))]
+        traced = [centre, *_around(centre, box, *alone, *sorted(self.coupled)), *_around(corner, box, *alone)]
+        return self._allowed(traced), self._allowed(
+            [centre, *_around(centre, box, *(alone[k] for k in starting))]
         )
 
-        def around(origin: Choice, groups: Sequence[tuple[int, ...]]) -> list[Choice]:
-            moves = (
-                dict(zip(g, s, strict=True)) for g in groups for s in itertools.product(*(box[k] for k in g))
-            )
-            choices = [origin, *(tuple(move.get(k, origin[k]) for k in every) for move in moves)]
-            return [c for c in choices if sum(c[k] != self.home[k] for k in self.of_data) <= 1]
+    def _allowed(self, choices: list[Choice]) -> list[Choice]:
+        """The data's sliders never move together, as each combination would be more data."""
+        return [c for c in dict.fromkeys(choices) if sum(c[k] != self.home[k] for k in self.of_data) <= 1]
 
-        alone = [(k,) for k in every]
-        traced = around(centre, [*alone, *sorted(self.coupled)]) + around(corner, alone)
-        starts = around(centre, [(k,) for k in every if self.sliders[k].changes_start])
-        return list(dict.fromkeys(traced)), list(dict.fromkeys(starts))
+    def _values_at(self, choice: Choice) -> dict[str, float]:
+        values: dict[str, float] = {}
+        for slider, stop in zip(self.sliders, choice, strict=True):
+            values |= slider.values_at(slider.stops[stop])
+        return values
 
     def _recorded(self, traced: list[Choice], starts: list[Choice]) -> Recording:
         """Its networks are the first seed for each of `traced`, then all the seeds for each of `starts`."""
-        count, pictures = len(self.seeds), self.pictures
-        values = {
-            choice: {
-                k: v
-                for s, stop in zip(self.sliders, choice, strict=True)
-                for k, v in s.values_at(s.stops[stop]).items()
-            }
-            for choice in traced
-        }
-        population = self.seeds.untrained(
-            [0] * len(traced) + list(range(count)) * len(starts),
-            [values[choice] for choice in traced]
-            + [values[choice] for choice in starts for _ in range(count)],
-        )
+        seeds, pictures = range(len(self.seeds)), self.pictures
+        choices = traced + [choice for choice in starts for _ in seeds]
+        networks = [0] * len(traced) + [*seeds] * len(starts)
+        population = self.seeds.untrained(networks, list(map(self._values_at, choices)))
         settings = population.factory.group_settings_of(population.settings)
         measurements, inputs = (pictures.measurements, pictures.inputs) if pictures else ({}, {})
         try:
             return recorded(population, self.seeds.setup.fit, settings, self.steps, measurements, inputs)
         except Split as split:
-            sides = {
-                k: side for side, networks in enumerate(settings.sides_of(split)) for k in networks.tolist()
-            }
-            raise _Branches({choice: sides[k] for k, choice in enumerate(traced)}) from None
+            sides = enumerate(settings.sides_of(split))
+            raise _Branches({choices[k]: side for side, own in sides for k in own.tolist()}) from None
 
     def _divide(self, box: Box, sides: dict[Choice, int]) -> None:
         """Splits the stops of the sliders that branch, or else takes away the one that cannot be split."""
-        centre, blamed = self._centre(box), _needed_for(sides, range(len(box)))
+        centre, blamed = self._centre(box), needed_for(sides)
         parts = {k: _parts_of(k, box, centre, sides) for k in blamed}
         divided = {k: own for k, own in parts.items() if len(own) > 1}
         if divided and all(len(self.sides[k]) + len(own) - 1 <= MOST_SIDES for k, own in divided.items()):
@@ -150,51 +132,20 @@ class Variants:
     def _splits_alone(self, slider: int, box: Box, centre: Choice) -> bool:
         """Whether each of its stops needs a program of its own."""
         try:
-            self._recorded([(*centre[:slider], stop, *centre[slider + 1 :]) for stop in box[slider]], [])
+            self._recorded(_around(centre, box, (slider,)), [])
         except _Branches as branches:
             return len(self.sides[slider]) + len({*branches.sides.values()}) - 1 > MOST_SIDES
         return False
 
     def _variant(self, box: Box) -> dict[str, Any]:
         traced, starts = self._choices(box)
-        recording, count = self._recorded(traced, starts), len(self.seeds)
-        written = {name for program in recording.programs.values() for name in program.outputs}
-        arrays, tables = {}, {}
-        for name, values in recording.arrays.items():
-            if name.startswith(OF_SETTINGS):
-                own = dict(zip(traced, recording.schedules.get(name, values)[:, None], strict=False))
-            else:
-                own = dict(zip(starts, map(_once_if_alike, values[len(traced) :].split(count)), strict=True))
-            tables[name] = self._table(own, self.of_data if name.startswith("data/") else [])
-            is_alike = all(len(entry) == 1 for entry in own.values())
-            is_shared = is_alike and name.startswith(READ_ONLY) and name not in written
-            arrays[name] = (
-                values[:1].expand(count, *values.shape[1:]) if is_shared else values[-count:].contiguous()
-            )
-        numbers = [
-            name for name in tables if name.startswith(OF_SETTINGS) and name not in recording.schedules
-        ]
-        coupled = {tables[name]["sliders"] for name in numbers if len(tables[name]["sliders"]) > 1}
-        if new := {
-            g for g in coupled - self.coupled if math.prod(len(box[k]) for k in g) <= MOST_COMBINATIONS
-        }:
-            self.coupled |= new
+        packing = Packing(self._recorded(traced, starts), traced, starts, len(self.seeds))
+        coupled = packing.coupled_sliders() - self.coupled
+        coupled = {group for group in coupled if math.prod(len(box[k]) for k in group) <= MOST_COMBINATIONS}
+        if coupled:  # again, with every combination of those
+            self.coupled |= coupled
             return self._variant(box)
-        modules = wasm.modules_of(recording.programs, arrays)
-        tables |= {name: self._table({self.home: value}, []) for name, value in modules.constants.items()}
-        places = {name: place | tables.get(name, {}) for name, place in modules.layout["arrays"].items()}
-        return (
-            modules.layout
-            | recording.timetable
-            | {"stops": box, "programs": modules.binaries, "arrays": places}
-        )
-
-    def _table(self, entries: dict[Choice, Tensor], kept: list[int]) -> dict[str, Any]:
-        """An array's bytes by the stops of the sliders that it depends on, and of those that are `kept`."""
-        contents = {choice: values.detach().numpy().tobytes() for choice, values in entries.items()}
-        sliders = _needed_for(contents, [k for k in range(len(self.sliders)) if k not in kept])
-        values = {",".join(str(choice[k]) for k in sliders): content for choice, content in contents.items()}
-        return {"sliders": sliders, "values": values}
+        return packing.packed(self.of_data) | {"stops": box}
 
     def has_effect(self, slider: int) -> bool:
         """Whether moving it changes any input of a variant, or leads to other programs."""
@@ -205,26 +156,20 @@ class Variants:
         return any(self.home[slider] not in variant["stops"][slider] for variant in self.found)
 
 
-def _needed_for(results: Mapping[Choice, Hashable], optional: Sequence[int]) -> tuple[int, ...]:
-    """The sliders that are left once each of the `optional` ones that makes no difference is dropped."""
-    needed = list(range(len(next(iter(results)))))
-    for slider in reversed(optional):
-        rest = [k for k in needed if k != slider]
-        pairs = {(tuple(choice[k] for k in rest), result) for choice, result in results.items()}
-        if len(pairs) == len(dict(pairs)):
-            needed = rest
-    return tuple(needed)
+def _holds(outer: Box, inner: Box) -> bool:
+    return all({*stops} >= {*others} for stops, others in zip(outer, inner, strict=True))
+
+
+def _around(origin: Choice, box: Box, *groups: tuple[int, ...]) -> list[Choice]:
+    """For each group of sliders, every combination of their stops, with the others left at `origin`."""
+    arms = ([stops if k in group else (origin[k],) for k, stops in enumerate(box)] for group in groups)
+    return [choice for arm in arms for choice in itertools.product(*arm)]
 
 
 def _parts_of(slider: int, box: Box, centre: Choice, sides: dict[Choice, int]) -> list[tuple[int, ...]]:
     """Its stops, grouped by the side that they take when it moves alone."""
     parts: dict[int, list[int]] = {}
-    for stop in box[slider]:
-        with suppress(KeyError):
-            parts.setdefault(sides[(*centre[:slider], stop, *centre[slider + 1 :])], []).append(stop)
+    for choice in _around(centre, box, (slider,)):
+        if choice in sides:
+            parts.setdefault(sides[choice], []).append(choice[slider])
     return list(map(tuple, parts.values()))
-
-
-def _once_if_alike(values: Tensor) -> Tensor:
-    is_alike = ((values == values[:1]) | (values.isnan() & values[:1].isnan())).all()
-    return values[:1] if is_alike else values
