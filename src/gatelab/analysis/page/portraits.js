@@ -41,23 +41,29 @@ const shareOf = (byte) => (byte === BLANK ? NaN : byte / TOP);
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const tickText = (value) => (Math.abs(value) >= 1e6 || (value && Math.abs(value) < 1e-3) ? value.toExponential(0) : numberText(Number(value.toPrecision(3))));
 
-// A square grid of levels, smoothed, with the boundary as a line of some thickness.
-function planeImage(levels, dots, thickness, { shades }) {
-  const side = Math.sqrt(levels.length), field = new Float32Array(dots * dots), image = new ImageData(dots, dots);
-  const values = Float32Array.from(levels, (level) => 2 * shareOf(level) - 1).map((root) => root * Math.abs(root));
-  for (let dot = 0; dot < field.length; dot++) {
-    const x = (((dot % dots) + 0.5) / dots) * (side - 1), y = (1 - (Math.floor(dot / dots) + 0.5) / dots) * (side - 1);
-    const cell = Math.floor(y) * side + Math.floor(x), across = x - Math.floor(x), up = y - Math.floor(y);
-    const below = values[cell] * (1 - across) + values[cell + 1] * across, above = values[cell + side] * (1 - across) + values[cell + side + 1] * across;
-    field[dot] = below * (1 - up) + above * up;
+// A colour as one number, which is written to an image at once.
+const dotOf = (shade) => new Uint32Array(Uint8Array.of(...shade, 255).buffer)[0];
+const SURENESS = Float32Array.from({ length: 256 }, (_, level) => 2 * shareOf(level) - 1).map((root) => root * Math.abs(root));
+
+// A square grid of levels, smoothed, with the boundary as a line of some thickness. The playground draws hundreds in a frame.
+function planeImage(levels, dots, thickness, look) {
+  const side = Math.sqrt(levels.length), scale = (side - 1) / dots, field = new Float32Array(dots * dots), line = new Float32Array(side);
+  for (let row = 0; row < dots; row++) {
+    const y = (dots - row - 0.5) * scale, below = y | 0, up = y - below;
+    for (let cell = 0; cell < side; cell++) line[cell] = SURENESS[levels[below * side + cell] | 0] * (1 - up) + SURENESS[levels[(below + 1) * side + cell] | 0] * up;
+    for (let column = 0; column < dots; column++) {
+      const x = (column + 0.5) * scale, left = x | 0;
+      field[row * dots + column] = line[left] + (line[left + 1] - line[left]) * (x - left);
+    }
   }
-  for (let dot = 0, { data } = image; dot < field.length; dot++) {
-    const value = field[dot], under = dot + thickness * dots;
-    const isEdge = (dot % dots < dots - thickness && value * field[dot + thickness] < 0) || (under < field.length && value * field[under] < 0);
-    const shade = Number.isNaN(value) ? NOT_FINITE : isEdge ? BOUNDARY : shades[Math.round(((value + 1) / 2) * TOP)];
-    for (let channel = 0; channel < 3; channel++) data[4 * dot + channel] = shade[channel];
-    data[4 * dot + 3] = 255;
-  }
+  const image = new ImageData(dots, dots), colours = new Uint32Array(image.data.buffer);
+  const palette = (look.palette ??= Uint32Array.from([...look.shades, NOT_FINITE, BOUNDARY], dotOf));
+  for (let row = 0, dot = 0; row < dots; row++)
+    for (let column = 0; column < dots; column++, dot++) {
+      const value = field[dot];
+      const isEdge = (column < dots - thickness && value * field[dot + thickness] < 0) || (row < dots - thickness && value * field[dot + thickness * dots] < 0);
+      colours[dot] = palette[Number.isNaN(value) ? BLANK : isEdge ? BLANK + 1 : (((value + 1) * TOP + 1) / 2) | 0];
+    }
   return image;
 }
 

@@ -63,10 +63,14 @@ function drawWall(canvas, shape, { wall, close, latest, shown }, curve, look) {
   }
 }
 
+function extremes(values, low = Infinity, high = -Infinity) {
+  for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  return [low, high];
+}
+
 // The place of a value on an axis that holds all of `values`, and the axis's ticks.
 function scaleOf({ name, isShare }, values) {
   if (isShare) return { share: (value) => Math.min(1, Math.max(0, value)), ticks: ticksBetween(0, 1, (share) => `${100 * share}%`) };
-  const extremes = (some) => some.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
   const finite = values.filter(Number.isFinite), [least, most] = extremes(finite.filter((value) => value > 0));
   const isLogarithmic = name.endsWith("loss") && finite.every((value) => value >= 0) && most > 30 * least;
   const [low, high] = isLogarithmic ? [Math.log10(least), Math.log10(most)] : extremes(finite);
@@ -102,14 +106,13 @@ function drawBands(canvas, title, score, last, { present, previous, own }, { col
 }
 
 // A unit's response as an image: over the plane, or else as a strip along the input or the rows.
-function unitImage({ values, shape: [points, units] }, unit, isPlane, { unitShades }) {
-  const finite = values.filter(Number.isFinite), low = finite.reduce((a, b) => Math.min(a, b), 0), high = finite.reduce((a, b) => Math.max(a, b), 1);
-  const width = isPlane ? Math.sqrt(points) : points, height = points / width, image = new ImageData(width, height);
+function unitImage({ values, shape: [points, units] }, unit, isPlane, look) {
+  const [low, high] = extremes(values, 0, 1), width = isPlane ? Math.sqrt(points) : points, height = points / width;
+  const image = new ImageData(width, height), dots = new Uint32Array(image.data.buffer);
+  const palette = (look.unitPalette ??= Uint32Array.from([...look.unitShades, NOT_FINITE], dotOf));
   for (let point = 0; point < points; point++) {
-    const shade = unitShades[Math.round((TOP * (values[point * units + unit] - low)) / (high - low))] ?? NOT_FINITE;
-    const dot = 4 * ((height - 1 - Math.floor(point / width)) * width + (point % width));
-    image.data.set(shade, dot);
-    image.data[dot + 3] = 255;
+    const level = Math.round((TOP * (values[point * units + unit] - low)) / (high - low));
+    dots[(height - 1 - Math.floor(point / width)) * width + (point % width)] = palette[Number.isFinite(level) ? level : BLANK];
   }
   const canvas = new OffscreenCanvas(width, height);
   canvas.getContext("2d").putImageData(image, 0, 0);

@@ -34,7 +34,8 @@ def playground_of(
     menus = [key for key in collection.keys if key not in floats]
     groups = results.groupby(menus or np.zeros(len(results)), dropna=False, sort=False).indices.values()
     by_best_rank = {int(ranks[rows].min()): results.iloc[rows] for rows in groups}
-    usable = sorted(rank for rank, rows in by_best_rank.items() if (rows["engine"] == "compiled").all())
+    # If the engine was swept, its column has what was typed.
+    usable = sorted(rank for rank, rows in by_best_rank.items() if {*rows["engine"]} <= {"compiled", "auto"})
     if not usable:
         return None, [f"There is no playground, {ONLY_COMPILED}"]
     programs = programs or min(MOST_PROGRAMS, max(FEWEST_PROGRAMS, PROGRAMS_EACH * len(usable)))

@@ -184,6 +184,8 @@ class Shape:
 
 
 def _check_repeatable(population: Population, setting: ChosenSetting) -> None:
+    if population.engine != "compiled":
+        raise Unsupported(f"it ran on the {population.engine} engine")
     if population.notes.get("fit", 1) > 1:
         raise Unsupported("training.py fits more than once")
     # Opening the checkpoint vetted only what builds a network.
