@@ -64,11 +64,12 @@ class Training {
     Object.assign(this, { variant, shape, step: 0, slice: 1, records: [] });
     this.machine = new Machine(variant, shape.networks);
     this.everyone = Array.from({ length: shape.networks }, (_, network) => network);
-    this.updates = variant.updates.map((name) => this.machine.programs[name]);
+    this.turns = variant.turns.map(({ update, after }) => ({ update: this.machine.programs[update], after }));
     // A scheduler's values are longer than their array, which holds one window of steps at a time.
     this.schedules = Object.entries(variant.arrays)
       .map(([name, { content, type, cells, isShared }]) => ({ name, window: cells, values: isShared && new TYPES[type](content.buffer) }))
       .filter(({ window, values }) => values.length > window);
+    this.machine.run("start", 0, this.everyone);
     this.records.push(this.scores());
   }
 
@@ -77,16 +78,21 @@ class Training {
   }
 
   advance(target, milliseconds) {
-    const deadline = performance.now() + milliseconds, { reportEvery } = this.variant;
+    const deadline = performance.now() + milliseconds, { watchEvery } = this.variant;
     while (this.step < target && !this.isFinished && performance.now() < deadline) {
       const mark = this.shape.marks.find((step) => step > this.step) ?? this.shape.steps;
-      const periods = [reportEvery, ...this.schedules.map(({ window }) => window)].filter(Boolean);
+      const periods = [watchEvery, ...this.schedules.map(({ window }) => window)].filter(Boolean);
       const [start, began] = [this.step, performance.now()];
       this.trainUntil(Math.min(target, mark, start + this.slice, ...periods.map((every) => start - (start % every) + every)));
       this.slice = Math.ceil(((this.step - start) * SLICE_MS) / (performance.now() - began + 1));
       for (const { name, window, values } of this.schedules) if (this.step % window === 0) this.machine.write(name, values.subarray(this.step));
       if (this.step === mark) this.records.push(this.scores());
-      if (this.step % reportEvery === 0) this.validate();
+      if (this.step % watchEvery === 0) this.watch();
+    }
+    if (this.isFinished && !this.hasEnded) {
+      this.scores();
+      this.machine.run("end", this.step, this.everyone);
+      Object.assign(this, { hasEnded: true, latest: null });
     }
   }
 
@@ -95,23 +101,45 @@ class Training {
     const { blocks, shared, scratch, programs } = this.machine, { paths, judgeEvery } = this.variant;
     for (const block of blocks)
       for (let step = this.step; step < stop; step++) {
-        const update = (step === 0 && programs.first_update) || this.updates[paths ? paths[step] : 0];
+        const { update, after } = this.turns[paths[step]];
         update(block, shared, scratch, BigInt(step));
+        if (after.length) this.validate(after, block, step);
         if ((step + 1) % judgeEvery === 0) programs.judge(block, shared, scratch, BigInt(step + 1));
       }
     this.step = stop;
+    if (this.turns[paths[stop - 1]].after.length) this.reported = stop;
   }
 
-  validate() {
+  validate(calls, block, step) {
+    const { machine } = this;
+    for (const { program, batches } of calls)
+      for (const batch of batches ?? [null]) {
+        if (batch !== null && this.variant.batchIndex in machine.arrays) machine.write(this.variant.batchIndex, BigInt64Array.of(BigInt(batch)));
+        machine.programs[program](block, machine.shared, machine.scratch, BigInt(step));
+      }
+  }
+
+  // A validation for the curves, which leaves the networks as they were.
+  report() {
+    for (const block of this.machine.blocks) {
+      const kept = this.variant.restored.map((name) => this.machine.cellsOf(name, block)).map((cells) => [cells, cells.slice()]);
+      this.validate(this.variant.report, block, this.step);
+      for (const [cells, before] of kept) cells.set(before);
+    }
+    this.reported = this.step;
+  }
+
+  // What early stopping and a plateau do after a validation.
+  watch() {
     this.scores();
     this.machine.run("watch", this.step, this.everyone);
   }
 
-  // A validation may add to its metrics, so no step is scored twice.
   scores() {
     const { machine, step, everyone } = this;
     if (this.latest?.step === step) return this.latest;
-    for (const program of ["judge", "report"]) machine.run(program, step, everyone);
+    machine.run("judge", step, everyone);
+    if (this.reported !== step) this.report();
     const names = ["solved", ...this.shape.scores].filter((name) => `scores/${name}` in machine.arrays);
     this.latest = { step, scores: Object.fromEntries(names.map((name) => [name, machine.read(`scores/${name}`, everyone)])) };
     return this.latest;

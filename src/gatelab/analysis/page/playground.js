@@ -47,7 +47,7 @@ class Playground {
     const entries = isOurs ? [...address].filter(([key]) => key !== ADDRESS && key !== SHOWN) : [];
     this.shown = Number(address.get(SHOWN));
     this.choose(...Choice.nearest(this.playground, entries));
-    if (isOurs) byId("playground").scrollIntoView();
+    this.isToScroll = isOurs; // once it is drawn, and so has its size
   }
 
   writeAddress() {
@@ -172,6 +172,8 @@ class Playground {
     Object.assign(run, { frame, isWaiting: false });
     if (frame.isFinished && this.isPlaying) this.play(false);
     this.draw();
+    if (this.isToScroll) byId("playground").scrollIntoView();
+    this.isToScroll = false;
     if (run.isAskedAgain || frame.shown !== this.shown) this.ask(run.isAskedAgain ? run.target : this.step);
     else if (this.isPlaying)
       requestAnimationFrame(() => this.isPlaying && this.run === run && this.askForNext((performance.now() - run.asked) / 1000));

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gatelab.analysis.playground.recording import OF_SETTINGS, Recording
+from gatelab.analysis.playground.recording import OF_SETTINGS, STATE, Recording
 from population_trainer.capture.sharing import READ_ONLY
 from population_trainer.compiler import wasm
 
@@ -20,12 +20,12 @@ class Packing:
         self.recording, self.seeds = recording, seeds
         self.entries: dict[str, Entries] = {}
         for name, values in recording.arrays.items():
-            if name.startswith(OF_SETTINGS):
+            entries = dict(zip(starts, map(_once_if_alike, values[len(traced) :].split(seeds)), strict=True))
+            is_alike = all(len(entry) == 1 for entry in entries.values())
+            if name.startswith(OF_SETTINGS) or (is_alike and name.startswith(STATE)):
                 rows = recording.schedules.get(name, values)[: len(traced)]
-                self.entries[name] = dict(zip(traced, rows.split(1), strict=True))
-            else:
-                rows = values[len(traced) :]
-                self.entries[name] = dict(zip(starts, map(_once_if_alike, rows.split(seeds)), strict=True))
+                entries = dict(zip(traced, rows.split(1), strict=True))
+            self.entries[name] = entries
 
     def coupled_sliders(self) -> set[tuple[int, ...]]:
         """The groups of sliders that one number depends on together."""

@@ -1,6 +1,6 @@
 """All that the playground takes from a trace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from population_trainer.capture.graphs import Program
 from population_trainer.capture.lifting import Lifting
 from population_trainer.capture.numbers import ScalarsAsTensors
 from population_trainer.capture.recorder import record
-from population_trainer.capture.trace import Trace, first_inputs
+from population_trainer.capture.steps import BATCH_INDEX
+from population_trainer.capture.trace import Call, Trace, first_inputs
 from population_trainer.core.building.factory import splitting_on_errors
 from population_trainer.core.data.source import DataSource
 from population_trainer.core.errors import Unsupported, stepping_down_on_errors
@@ -29,6 +30,7 @@ from population_trainer.engines.fast.watchers import Plateau, Watchers
 
 #: The arrays that follow from a network's setting alone, whatever its seed.
 OF_SETTINGS = "numbers/", "rates"
+STATE = "metrics/"  # these may start from a setting's number too
 MOST_SCHEDULED = 100_000  # updates, since the page holds a scheduler's every value
 
 #: From a module and one network's arrays to more arrays.
@@ -67,9 +69,11 @@ def recorded(
     Each measurement becomes a program too. `inputs` are further arrays for those, which all networks share.
     """
     guards.check_fit(fit)
-    guards.check_hooks(population.trainable(0), fit.data_source.data)
-    guards.check_setup(population)
     trace = record(population, fit, group_settings)
+    if trace.feed:
+        raise Unsupported("its batches come from a loader that runs in Python")
+    if not trace.schedule.clock.is_usual:
+        raise Unsupported("a batch does not make exactly one update")
     programs = trace.programs(compiler.decomposer)
     arrays = dict(trace.arrays) | {name: t.expand(len(population), *t.shape) for name, t in inputs.items()}
     with splitting_on_errors(group_settings), stepping_down_on_errors("tracing"):
@@ -84,14 +88,24 @@ def recorded(
             results = programs[name].results
             arrays |= {key: t.new_zeros(()).expand(len(population), *t.shape) for key, t in results.items()}
         schedules = _schedules(trace, group_settings.firsts, steps)
-    paths = trace.update_paths.between(0, steps)
-    timetable = {
-        "updates": graphs.updates_among(programs),
-        "paths": None if paths is None else paths.numpy().tobytes(),
-        "judgeEvery": trace.interval,
-        "reportEvery": fit.validation_interval if trace.validation_has_state or is_watched else None,
-    }
+    timetable = _timetable(trace, steps) | {"watchEvery": fit.validation_interval if is_watched else None}
     return Recording(programs, arrays, schedules, timetable)
+
+
+def _timetable(trace: Trace, steps: int) -> dict[str, Any]:
+    def calls(some: Sequence[Call]) -> list[dict[str, Any]]:
+        return [{"program": program, "batches": batches and list(batches)} for program, batches in some]
+
+    reported = {name for call in trace.report for name in trace.recorded[call.program].outputs}
+    lasting = sorted(name for name in reported if name.startswith(("weights/", STATE)))
+    return {
+        "turns": [{"update": turn.update, "after": calls(turn.after)} for turn in trace.turns],
+        "paths": trace.schedule.places(0, steps).numpy().tobytes(),  # each step's place among the turns
+        "report": calls(trace.report),
+        "restored": lasting if trace.validates_in_turn else [],  # after a report
+        "batchIndex": BATCH_INDEX,
+        "judgeEvery": trace.interval,
+    }
 
 
 def _program_of(
@@ -124,12 +138,13 @@ def _state_of(watchers: Watchers) -> Tensors:
 
 def _after_validation(watchers: Watchers, own: Tensors) -> Tensors:
     """The engine's own rules for early stopping and for a plateau, on a population of one network."""
-    arrays = {name: values[None] for name, values in own.items()}
+    arrays, fit = {name: values[None] for name, values in own.items()}, watchers.fit
     scores, stopped = strip_prefix("watched", arrays), arrays["progress/stopped"]
     is_running = arrays["progress/steps"] == arrays["step"]
     for k, stopper in enumerate(watchers.stoppers):
         stopper.best, stopper.waited = strip_prefix(f"watchers/{k}", arrays).values()
-        stopped = stopped | stopper.stops(scores, is_running)
+        every = fit.cadence.updates if guards.acts_at_epoch_end(stopper.callback, fit) else 1
+        stopped = stopped | stopper.stops(scores, is_running & (arrays["step"] % every == 0))
     if isinstance(plateau := watchers.plateau, Plateau) and isinstance(period := watchers.period, int):
         plateau.state, plateau.rates = strip_prefix("watchers/plateau", arrays), arrays["rates"]
         plateau.step(scores, is_running & (arrays["step"] % period == 0))
