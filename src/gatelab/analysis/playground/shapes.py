@@ -108,12 +108,12 @@ class Shape:
         )
         listed = {key: numbers for key, numbers in job.folded.items() if key not in job.grid}
         folded = listed | {key: [value] for key, value in values.items()}
-        setup = side_runs.after_dry_run(replace(job, folded=folded, drawn=[], span=None))
-        stored = picked(self.population.settings, [self.replica])
-        settings = {
-            key: (column[:1] if key in values else stored[key]).repeat(len(self.rows))
-            for key, column in setup.settings.items()
-        }
+        # The dry run resumes one network with these keys, so it needs no table's file and no earlier run.
+        start = self.population.part(torch.tensor([self.replica]))
+        start.settings = {key: column for key, column in start.settings.items() if key not in job.grid}
+        start.settings |= {key: torch.tensor([value], dtype=torch.float64) for key, value in values.items()}
+        setup = side_runs.after_dry_run(replace(job, folded=folded, drawn=[], span=None, start=start))
+        settings = {key: start.settings[key].repeat(len(self.rows)) for key in setup.settings}
         own = settings.keys() & {"seed", *job.project.listable}
         settings |= {key: torch.tensor(self.rows[key].tolist()) for key in own}
         return Seeds(setup, settings, picked(self.population.given_weights, self.rows["replica"].tolist()))
