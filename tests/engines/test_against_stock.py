@@ -107,15 +107,16 @@ def test_a_program_ends_as_it_does_with_a_stock_trainer(number, tmp_path, record
 
 @pytest.mark.parametrize("number", range(PROGRAMS // 2))
 def test_a_program_resumes_to_the_weights_of_an_unbroken_run(number, tmp_path):
+    engine = "auto" if number % 2 else "eager"
     program, *_ = runnable_program(f"resumed {number}", tmp_path / "stock")
     program.callback_names = [
         name for name in program.callback_names if name != "pruning"
     ]  # has no state_dict
     print(program)
     with running_in(RunContext(folder=tmp_path)):
-        whole = fit(program, tmp_path / "whole", engine="eager", checkpoint_every=2 + number % 4)
+        whole = fit(program, tmp_path / "whole", engine=engine, checkpoint_every=2 + number % 4)
     for file in sorted(tmp_path.glob("checkpoints/step_*.ckpt"))[:3]:
         with running_in(RunContext(start=checkpoint.read(file))):
-            resumed = fit(program, tmp_path / file.stem, engine="eager")
+            resumed = fit(program, tmp_path / file.stem, engine=engine)
         assert resumed.progress["steps"] == whole.progress["steps"], file.name
         torch.testing.assert_close(resumed.weights, whole.weights, rtol=0, atol=0, msg=file.name)

@@ -249,7 +249,7 @@ SCHEDULES = {
     "by epoch": (partial(lr_scheduler.StepLR, step_size=2, gamma=0.5), {}),
     "plateau": (PLATEAU, {"monitor": "val/loss", "strict": False}),
 }
-# In each pair, the first has what the fast engines are meant to take.
+# In each pair, the first has the commonest.
 HOOKS = (
     [BatchNorm, BestSoFar, ResetAfterSanityCheck, LogsAMetric, Clamps, ReadsTheClock],
     [
@@ -348,7 +348,7 @@ class Program:
 
 
 def drawn_program(seed):
-    """Half of them keep to what the fast engines take, since one other part is enough to step down."""
+    """Half of them keep to the commonest parts."""
     generator = random.Random(seed)
     is_plain = generator.random() < 0.5
 
