@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from population_trainer.capture.schedule import STRUCTURE
 from population_trainer.core import lightning_internals
 from population_trainer.core.data.source import LOADER_HOOKS, DataSource, Loaders
 from population_trainer.core.errors import Unsupported
@@ -34,22 +35,19 @@ RECORDED_CALLBACKS = {
     *(Callback, stock.LambdaCallback, stock.GradientAccumulationScheduler, stock.BaseFinetuning),
     *(stock.WeightAveraging, stock.EMAWeightAveraging, stock.StochasticWeightAveraging),
 }
-#: Those that may come between a module's last validation and the end of its fit, or that change its batches.
-LATE_HOOKS = (
-    "on_train_batch_end",
-    "on_train_epoch_end",
-    "on_train_end",
-    "on_fit_end",
-    "teardown",
-    *BATCH_HOOKS,
-)
+#: Those that may come between a module's last validation and the end of its fit.
+LATE_HOOKS = "on_train_batch_end", "on_train_epoch_end", "on_train_end", "on_fit_end", "teardown"
 
 
 def check_fit(fit: Fit) -> None:
     if not fit.gpus and fit.options["devices"] != 1:
         raise Unsupported(f"trainer.devices={fit.options['devices']} needs Lightning's own processes")
+    has_stopper = any(isinstance(watcher, EarlyStopping) for watcher in fit.watchers)
+    honoured = HONOURED_OPTIONS | (
+        set() if has_stopper else {"min_steps", "min_epochs"}
+    )  # which hold one back
     for name, value in fit.options.items():
-        if name not in HONOURED_OPTIONS and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
+        if name not in honoured and value not in HONOURED_VALUES.get(name, [TRAINER_DEFAULTS[name]]):
             raise Unsupported(f"trainer.{name}={value} needs Lightning's own loop")
     if not isinstance(fit.options.get("val_check_interval"), int | float | None):
         raise Unsupported("trainer.val_check_interval goes by the clock")
@@ -68,10 +66,8 @@ def check_callbacks(module: LightningModule | None, callbacks: list[Callback]) -
 
 
 def has_hook(module: LightningModule | None, callbacks: list[Callback], *names: str) -> bool:
-    owners = [(callback, Callback) for callback in callbacks] + [(module, LightningModule)] * (
-        module is not None
-    )
-    return any(_overrides(owner, base, name) for owner, base in owners for name in names)
+    in_module = module is not None and any(_overrides(module, LightningModule, name) for name in names)
+    return in_module or any(_overrides(callback, Callback, name) for callback in callbacks for name in names)
 
 
 def has_batch_hooks(data: LightningDataModule) -> bool:
@@ -105,7 +101,7 @@ def check_paths(found: Any, watched: Collection[str], has_own_state: bool) -> No
 
 def _changes_structure(found: Any) -> bool:
     """After the first turn, in which the optimisers make their state."""
-    return len({path.leaves["metrics/structure"] for path in found.turns}) > 1
+    return len({path.leaves[STRUCTURE] for path in found.turns}) > 1
 
 
 def check_watchers(fit: Fit, plateau: LRSchedulerConfig | None, logged: Collection[str]) -> None:
@@ -156,5 +152,7 @@ def check_saved_state(population: Population) -> None:
 
 def validates_alone(module: LightningModule, fit: Fit) -> bool:
     """Whether its last validation depended on nothing but the network as the fit then left it."""
-    has_hooks = has_hook(module, [], *LATE_HOOKS, "val_dataloader") or has_batch_hooks(fit.data_source.data)
+    has_hooks = has_hook(module, [], *LATE_HOOKS, *BATCH_HOOKS, "val_dataloader") or has_batch_hooks(
+        fit.data_source.data
+    )
     return not (has_hooks or fit.acting_callbacks or fit.options.get("overfit_batches"))

@@ -16,6 +16,7 @@ from population_trainer.capture.feeding import Feed
 from population_trainer.capture.findings import Findings
 from population_trainer.capture.graphs import Program
 from population_trainer.capture.schedule import GRADIENTS, STRUCTURE, Path, Paths
+from population_trainer.capture.structures import is_in_slots
 from population_trainer.capture.trace import LOGS, Call, Trace, Turn, draws_in
 from population_trainer.core.building import sameness
 from population_trainer.core.building.factory import splitting_on_errors
@@ -101,7 +102,7 @@ class _Assembly:
         """Whether a later update is also the first, given zeros for the slots that the first one makes."""
         changed = self.steps.structures.differences(first.needs[STRUCTURE], later.needs[STRUCTURE])
         is_alike = first.outcomes == later.outcomes
-        if not (changed and is_alike and all(path.startswith("optimizers[") for path in changed)):
+        if not (changed and is_alike and all(map(is_in_slots, changed))):
             return False
         inputs, generator = self.found.inputs(), torch.Generator().manual_seed(0)
         inputs |= {name: value.clone() for name, value in self.found.first_values.items()}
@@ -134,9 +135,8 @@ class _Assembly:
         def run() -> Tensors:
             results = programs[0](inputs)
             for path, program in zip(paths[1:], programs[1:], strict=True):
-                is_taken = are_taken(path.pieces[0].branches, inputs) & (
-                    inputs[STRUCTURE] == path.needs[STRUCTURE]
-                )
+                has_structure = inputs[STRUCTURE] == path.needs[STRUCTURE]
+                is_taken = has_structure & are_taken(path.pieces[0].branches, inputs)
                 results = {name: t.where(is_taken, results[name]) for name, t in program(inputs).items()}
             return results
 
@@ -170,25 +170,22 @@ class _Assembly:
         def is_needed(name: str) -> bool:
             return name in carried or not name.startswith(("metrics/", *LOGS))
 
-        while undecided := [p for p in programs if _metrics_in(p) - carried]:
-            if not (
-                read := set().union(*(_metrics_in(self.found.only(p, is_needed)) for p in undecided))
-                - carried
-            ):
-                break
+        while True:
+            needed = [self.found.only(p, is_needed) for p in programs if _metrics_in(p) - carried]
+            if (read := set().union(*map(_metrics_in, needed))) <= carried:
+                return carried
             carried |= read
-        return carried
 
     def merge_samples(self, samplers: Samplers) -> dict[str, Program]:
         """Adds the data's arrays. Gives the programs for merged rows if those are proved exact, or none."""
         sampler, merged = self.fit.data_source.sampler.merged(), {}
-        # Each sample may get draws of its own.
-        if sampler and not (
+        # Each sample may get draws of its own, and only the updates and the report are recorded again.
+        is_simple = not (
             draws_in(self.programs) or self.findings.validates_in_turn or "start" in self.programs
-        ):
-            merged = merging.merged_programs(
-                self.found, self.programs, self.paths, sampler.draw(picked(self.population.settings, 0))
-            )
+        )
+        if sampler and is_simple:
+            draw = sampler.draw(picked(self.population.settings, 0))
+            merged = merging.merged_programs(self.found, self.programs, self.paths, draw)
         if merged:
             samplers = [(members, sampler.merged() or sampler) for members, sampler in samplers]
         data = drawn(samplers, self.population.settings)
@@ -198,9 +195,7 @@ class _Assembly:
     def trace(self, merged: dict[str, Program], samplers: Samplers) -> Trace:
         fit, found = self.fit, self.found
         feed = self._feed()
-        self.arrays |= found.recorder.first_draws.arrays(self.population) | (
-            feed.tables_at(0) if feed else {}
-        )
+        self.arrays |= feed.tables_at(0) if feed else found.recorder.first_draws.arrays(self.population)
         self.arrays |= arrays_for(found, list(self.programs.values()))
         self.arrays |= before_the_end(found)
         has_own_state = self._has_own_state()
@@ -257,9 +252,8 @@ class _Assembly:
         """A checkpoint's networks are built again, and then get these changes."""
         structures, changes = self.steps.structures, dict[int, saving.Changes]()
         numbers = {number for turn in self.turns for number in turn.structures}
-        for number in numbers | {
-            path.leaves[STRUCTURE] for path in self.found.ends if not self.found.can_stop
-        }:
+        numbers |= {path.leaves[STRUCTURE] for path in self.found.ends if not self.found.can_stop}
+        for number in numbers:
             changes[number] = {}
             if any(path.startswith("self") for path in structures.differences(0, number)):
                 structures.restore(number)

@@ -218,12 +218,10 @@ class StepRecorder:
         """The new values of the arrays."""
         if _shapes_in(self.module) != self.shapes:
             raise Unsupported("the step adds, removes or resizes a parameter or a buffer")
-        tensors = add_prefix("weights", weights_of(self.module)) | self._metric_states()
+        tensors: Tensors = add_prefix("weights", weights_of(self.module)) | self._metric_states()
         gradients = {name: p.grad for name, p in self.module.named_parameters() if p.grad is not None}
         tensors |= add_prefix(GRADIENTS, gradients)
-        changes: dict[str, Any] = {
-            n: t for n, t in tensors.items() if t is not self.inputs.get(n) or graphs.is_written(t)
-        }
+        changes = {n: t for n, t in tensors.items() if t is not self.inputs.get(n) or graphs.is_written(t)}
         with torch_internals.outside_dispatch_modes():
             self._free_buffers()
             structure, values, replaced = self.structures.collect(start, {*self.numbers.numbers})

@@ -68,7 +68,7 @@ class Structures:
             name.startswith(named.STATE) for number in numbers for name in self.found[number].places
         )
         paths = [path for number in numbers for path in self.differences(numbers[0], number)]
-        return has_values or not all(re.match(r"optimizers\[\d+]\.state", path) for path in paths)
+        return has_values or not all(map(is_in_slots, paths))
 
     def load(self, number: int, input_for: Callable[[str, Any], Any]) -> None:
         """Goes back to a structure. `input_for` gives what stands for each value that changes."""
@@ -188,3 +188,7 @@ class Structures:
                 ):
                     traced_metrics.refuse(metric, f"the metric {path} is not a part of the module")
         return snapshot
+
+
+def is_in_slots(path: str) -> bool:
+    return bool(re.match(r"optimizers\[\d+]\.state", path))

@@ -75,7 +75,8 @@ class SteppedFit:
                 self.fit_loop.on_run_start()
             raise _Started
 
-        trainer, done = self.trainer, ("setup", "configure_model")
+        trainer = self.trainer
+        done = [hook for hook in ("setup", "configure_model") if is_overridden(hook, self.module)]
         trainer.state.fn, trainer.state.status, trainer.training = (
             TrainerFn.FITTING,
             TrainerStatus.RUNNING,
