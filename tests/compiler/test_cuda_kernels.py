@@ -180,9 +180,9 @@ def test_training_gives_the_bits_of_the_cpu(overrides, device):
     trace = trace_of(f"{overrides} replicas={replicas}")
     pair = [backend_for(trace, "compiled", devices)[0] for devices in ([device], [torch.device("cpu")])]
     for each in pair:
-        each.train(0, 3, trace.update_paths.between(0, 3))
-        each.train(3, steps, trace.update_paths.between(3, steps))
-        for program in trace.recorded.keys() - {"update", "update/1"}:
+        each.train(0, 3, trace.variants(0, 3))
+        each.train(3, steps, trace.variants(3, steps))
+        for program in trace.recorded:
             each.run(program, steps)
     assert isinstance(pair[0], CompiledForCuda)
     assert not any(
